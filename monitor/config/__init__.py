@@ -1,0 +1,1 @@
+"""Settings: what a config file may say, and how it is read."""

@@ -1,0 +1,1 @@
+"""Shift, misfit and change points: arrays in, verdicts out."""

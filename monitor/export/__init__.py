@@ -1,0 +1,1 @@
+"""Metrics, text and pages. All read frozen reports."""

@@ -1,0 +1,1 @@
+"""Bytes and files in, batches out."""

@@ -1,0 +1,19 @@
+"""Every stated limit. docs/limits.md explains them."""
+
+BODY_BYTES = 32 * 2**20  # also after decompression
+NESTING = 64
+CLASSES = 2_000
+SEGMENTS = 500
+NAME_LENGTH = 200  # of a model, class, segment or version
+ID_LENGTH = 500
+SECONDS_AHEAD = 300.0
+
+
+def sample_rows(classes: int) -> int:
+    """The most rows of a window, or of a reference, that stay in memory."""
+    return min(500_000, max(5_000_000 // classes, 20_000))
+
+
+def waiting_rows(classes: int) -> int:
+    """The most rows that wait for a label, and the most labels."""
+    return min(1_200_000, 12_000_000 // classes)

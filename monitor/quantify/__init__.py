@@ -1,0 +1,1 @@
+"""EM, calibration, correction, intervals and the audit: arrays in, arrays out."""

@@ -1,0 +1,43 @@
+"""What makes a row of scores usable."""
+
+import numpy as np
+
+from monitor.arrays import Floats, Mask
+
+
+def sum_tolerance(classes: int) -> float:
+    """How far from 1 the sum of a row of rounded scores may be."""
+    return min(0.2, max(0.02, 0.005 * classes))
+
+
+def unusable(scores: Floats) -> Mask:
+    """Mark the rows of (n, k) scores that are not probabilities, even allowing for rounding."""
+    classes = scores.shape[1]
+    with np.errstate(invalid="ignore", over="ignore"):
+        totals = scores @ np.ones(classes, scores.dtype)
+        faulty: Mask = ~(np.abs(totals - 1) <= sum_tolerance(classes) + 1e-6)
+        # The whole array's minimum is far quicker to find than each row's.
+        if len(scores) and not scores.min() >= 0:
+            faulty |= (scores < 0).any(axis=1)
+    return faulty
+
+
+def diagnose(row: Floats) -> tuple[str, str]:
+    """Give an unusable row's rejection reason, and its likely cause in words."""
+    if not np.isfinite(row).all():
+        return "not_a_number", "a score is missing, NaN, infinite or not a number"
+    if row.min() < 0:
+        return "negative", (
+            f"a score is negative ({row.min():.3g}). If these are logits or log-probabilities, "
+            "apply softmax or set input.logits: true"
+        )
+    total = sum(row.tolist())
+    if abs(total / 100 - 1) <= sum_tolerance(len(row)):
+        cause = "These look like percentages: divide them by 100"
+    elif row.max() > 1:
+        cause = "If these are logits, apply softmax or set input.logits: true"
+    elif total < 1:
+        cause = "If these are the top few classes, ask for all of them (top_k=None)"
+    else:
+        cause = "Multi-label scores are no class mix: use softmax, or one model per label"
+    return "bad_sum", f"scores sum to {total:.4g}, expected 1. {cause}"

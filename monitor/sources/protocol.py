@@ -1,0 +1,28 @@
+"""What the daemon and a source know of each other."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from monitor.formats.message import Message
+
+
+class Intake(Protocol):
+    """One model, as one source sees it. Any thread may call it; it outlives reloads."""
+
+    def position(self) -> Any:
+        """The position given with the last messages taken, or None at the very first start."""
+
+    def take(self, messages: Sequence[Message], position: Any, *, again: bool = False) -> bool:
+        """Add the messages' rows, and store them and `position` in one transaction.
+
+        `position` is plain data (text keys, lists, numbers) that the caller no longer changes.
+        `again` marks messages that were counted before, here or on another replica: they fill
+        the window and leave the counters alone. Returns once they are stored, or False if the
+        store is failing; the rows then count from memory, and are stored when it recovers.
+        """
+
+    def window_start(self) -> float | None:
+        """The time of the oldest row that a window holds, or None without rows."""
+
+    def forget(self) -> None:
+        """Drop the rows that came from this kind of source, before reading them again."""

@@ -1,0 +1,56 @@
+"""What a tick yields. None means not known."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+State = Literal["ok", "too_few_rows", "stale", "error"]
+
+
+class ClassReport(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    prevalence: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    emq: float | None = None
+    predicted: float | None = None
+    training_prior: float
+    baseline: float | None = None
+    shift: bool | None = None
+    # While `shift` fires: the share in the newest part of the window that shows it best.
+    recent: float | None = None
+    expected_precision: float | None = None
+    expected_recall: float | None = None
+    audited: float | None = None
+    audited_lower: float | None = None
+    audited_upper: float | None = None
+    audit_estimate: float | None = None  # the label-free estimate for the audit's stretch
+    precision: float | None = None
+    recall: float | None = None
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    model: str
+    segment: str
+    time: datetime
+    state: State
+    reason: str | None = None
+    rows: int
+    window_start: datetime | None = None
+    last_score: datetime | None = None
+    last_estimate: datetime | None = None
+    shift: bool | None = None
+    shift_since: datetime | None = None
+    misfit: bool | None = None
+    misfit_reason: str | None = None
+    change_points: int = 0
+    last_change: datetime | None = None
+    divergence: float | None = None
+    expected_accuracy: float | None = None
+    em_iterations: int | None = None
+    em_converged: bool | None = None
+    audit_start: datetime | None = None
+    audit_end: datetime | None = None
+    audit_labels: int | None = None
+    accuracy: float | None = None
+    classes: dict[str, ClassReport]
