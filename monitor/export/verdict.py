@@ -1,0 +1,144 @@
+"""A report in one sentence: what moved, by how much, since when, and whether to believe it."""
+
+import math
+from datetime import UTC, datetime
+
+from monitor.stream.report import ClassReport, Report
+
+SMALLEST = 1e-6
+NO_ESTIMATE = {
+    "too_few_rows": "too few rows",
+    "stale": "the scores have stopped",
+    "error": "estimating failed",
+}
+
+
+def percent(share: float) -> str:
+    """A share, with two significant digits of its distance from 0 or 1.
+
+    >>> [percent(share) for share in (0.0003, 0.02, 0.4567, 0.9997)]
+    ['0.03%', '2.0%', '45.7%', '99.97%']
+    """
+    margin = min(share, 1 - share)
+    if margin <= 0:
+        return f"{share:.0%}"
+    if margin < SMALLEST:
+        return "<0.0001%" if share < 0.5 else ">99.9999%"
+    text = f"{100 * share:.{max(1, -1 - math.floor(math.log10(margin)))}f}"
+    return f"{float(text)}%"
+
+
+def clock(time: datetime, now: datetime) -> str:
+    """A time in UTC, with its date unless that is the date of `now`."""
+    time = time.astimezone(UTC)
+    today = time.date() == now.astimezone(UTC).date()
+    return time.strftime("%H:%M:%S UTC" if today else "%Y-%m-%d %H:%M UTC")
+
+
+def verdict(report: Report) -> str:
+    clauses = _estimate(report) if report.state == "ok" else _no_estimate(report)
+    sentence = "; ".join(clauses)
+    return f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def leading_classes(report: Report) -> list[str]:
+    """The one or two classes worth naming. When one class moves, it drags the others along."""
+    classes = report.classes
+    names = [name for name, share in classes.items() if share.shift] or list(classes)
+    if len(classes) == 2:
+        return [min(names, key=lambda name: usual(classes[name]))]
+    moves = {name: _surprise(classes[name]) for name in names}
+    first, *others = sorted(names, key=moves.__getitem__, reverse=True)
+    if report.shift and others and moves[others[0]] >= moves[first] / 3:
+        return [first, others[0]]
+    return [first]
+
+
+def usual(share: ClassReport) -> float:
+    return share.training_prior if share.baseline is None else share.baseline
+
+
+def _surprise(share: ClassReport) -> float:
+    """Divergence from the usual share, so that 0.1% to 2% outranks 50% to 48%."""
+    latest = share.prevalence if share.recent is None else share.recent
+    if latest is None:
+        return 0.0
+    now, then = (min(max(value, SMALLEST), 1 - SMALLEST) for value in (latest, usual(share)))
+    return now * math.log(now / then) + (1 - now) * math.log((1 - now) / (1 - then))
+
+
+def _estimate(report: Report) -> list[str]:
+    names = leading_classes(report)
+    clauses = []
+    if report.misfit:
+        clauses.append(f"do not trust this estimate: {_misfit_reason(report)}")
+    if report.shift:
+        moves = ", and ".join(_move(name, report.classes[name]) for name in names)
+        opening = "it shows a shift" if report.misfit else "shift"
+        clauses.append(f"{opening}{_since(report)}: {moves}")
+    else:
+        clauses.append(_standing(report, names[0]))
+        changed, start = report.last_change, report.window_start
+        if changed and start and changed >= start:
+            clauses.append(f"the scores changed at {clock(changed, report.time)}")
+    if report.em_converged is False:
+        clauses.append("EM did not converge, so the figures are rough")
+    return clauses
+
+
+def _move(name: str, share: ClassReport) -> str:
+    assert share.prevalence is not None
+    latest = share.prevalence if share.recent is None else share.recent
+    direction = "up" if latest > usual(share) else "down"
+    move = f'"{name}" is {direction} from a baseline of {percent(usual(share))} to'
+    # The newest rows get a mention only when the whole window tells another story.
+    slack = abs(latest - usual(share)) / 5
+    if abs(latest - share.prevalence) <= slack:
+        return f"{move} {_with_interval(share)}"
+    return (
+        f"{move} {percent(latest)} in the newest rows "
+        f"({percent(share.prevalence)} over the whole window)"
+    )
+
+
+def _standing(report: Report, name: str) -> str:
+    share = report.classes[name]
+    opening = "no baseline, so no shift alert" if share.baseline is None else "no shift alert"
+    measure = "training prior" if share.baseline is None else "baseline"
+    subject = f'"{name}"' if len(report.classes) == 2 else f'the class that differs most, "{name}",'
+    return (
+        f"{opening}: {subject} is at {_with_interval(share)} "
+        f"against a {measure} of {percent(usual(share))}"
+    )
+
+
+def _with_interval(share: ClassReport) -> str:
+    assert share.prevalence is not None
+    if share.lower is None or share.upper is None:
+        return percent(share.prevalence)
+    return f"{percent(share.prevalence)} (likely {percent(share.lower)} to {percent(share.upper)})"
+
+
+def _no_estimate(report: Report) -> list[str]:
+    clauses = [f"no estimate: {(report.reason or NO_ESTIMATE[report.state]).rstrip('.')}"]
+    if report.shift:
+        firing = [f'"{name}"' for name, share in report.classes.items() if share.shift]
+        if len(report.classes) == 2:
+            firing = [f'"{name}"' for name in leading_classes(report)]
+        subject = " and ".join(firing) if 0 < len(firing) <= 2 else f"{len(firing)} classes"
+        clauses.append(f"the shift alert on {subject} is still on{_since(report)}")
+    if report.misfit:
+        clauses.append(f"the last estimate was not to be trusted: {_misfit_reason(report)}")
+    return clauses
+
+
+def _since(report: Report) -> str:
+    # A file that is estimated as a whole has no times: its alert is as old as the report.
+    untimed = report.state == "ok" and report.window_start is None
+    if untimed or report.shift_since is None:
+        return ""
+    return f" since {clock(report.shift_since, report.time)}"
+
+
+def _misfit_reason(report: Report) -> str:
+    return (report.misfit_reason or "something other than the class mix has changed").rstrip(".")
