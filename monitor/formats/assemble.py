@@ -1,0 +1,112 @@
+"""Columns in, a checked batch out. Bodies and tables both end here."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from monitor import limits
+from monitor.arrays import Floats, Integers, Mask
+from monitor.formats import cells
+from monitor.formats.refusal import RefusedError, show
+from monitor.formats.schema import Schema
+from monitor.quantify.scores import diagnose, unusable
+from monitor.stream.batch import Batch, Rejection
+
+
+class Column(NamedTuple):
+    cells: Any  # a list, or an array of epoch times
+    repeats: list[int] | None = None  # how many rows each cell stands for, if not one
+
+
+def assemble(
+    scores: Floats,
+    origins: Integers,
+    times: Floats,
+    columns: Mapping[str, Column],
+    schema: Schema,
+    place: Callable[[int], str],
+) -> Batch:
+    """Check (n, k) float64 scores and the fields beside them.
+
+    `times` serve the rows that name none. `place` says where a row is, to start a message.
+    """
+    faults: cells.Faults = {}
+    values = {}
+    for name, column in columns.items():
+        values[name], found = _convert(name, column, schema)
+        faults |= found
+    if (named := values.get("timestamp")) is not None:
+        times = np.where(np.isnan(named), times, named)
+    if schema.input.logits:
+        scores = _softmax(scores)
+    faulty = unusable(scores)
+    with np.errstate(over="ignore"):
+        narrow = scores.astype(np.float32)
+    batch = Batch(
+        narrow, times, origins, values.get("segment"), values.get("id"), values.get("label")
+    )
+    if not faults and not faulty.any():
+        return batch
+
+    def explain(row: int) -> str:
+        return place(row) + (faults[row].detail if row in faults else diagnose(scores[row])[1])
+
+    reasons = _reasons(scores, faulty, faults)
+    rejections: list[Rejection] = []
+    for reason in sorted(set(reasons.tolist()) - {""}):
+        rejections += batch.reject(reasons == reason, reason, explain).rejections
+    return replace(batch[reasons == ""], rejections=tuple(rejections))
+
+
+def complete_pairs(scores: Floats, rows: Mask | slice, schema: Schema) -> None:
+    """Fill in the negative class of rows that gave only the positive one's score."""
+    positive = schema.positive_index
+    if schema.input.logits:
+        scores[rows, 1 - positive] = 0
+    else:
+        # Stopping at 0 lets a score of 73 be told as a percentage, not as a negative number.
+        scores[rows, 1 - positive] = np.maximum(1 - scores[rows, positive], 0)
+
+
+def _convert(name: str, column: Column, schema: Schema) -> tuple[Any, cells.Faults]:
+    values: Any
+    if name == "timestamp":
+        values, faults = cells.times(column.cells, schema.timezone)
+    else:
+        limit = limits.ID_LENGTH if name == "id" else limits.NAME_LENGTH
+        values, faults = cells.texts(column.cells, name, limit)
+    if name == "label":
+        names = {label: schema.class_name(label) for label in set(values)}
+        if any(label != name for label, name in names.items()):
+            values[:] = [names[label] for label in values]
+    if name == "version":
+        for other in set(values) - {"", schema.version, f"{schema.version}.0"}:
+            refusal = RefusedError(
+                "wrong_version", f"version is {show(other)}, but the config has {schema.version!r}"
+            )
+            faults |= dict.fromkeys(np.flatnonzero(values == other).tolist(), refusal)
+    if column.repeats is None:
+        return values, faults
+    if faults:
+        sources = np.repeat(np.arange(len(values)), column.repeats).tolist()
+        faults = {row: faults[cell] for row, cell in enumerate(sources) if cell in faults}
+    return values.repeat(column.repeats), faults
+
+
+def _softmax(logits: Floats) -> Floats:
+    with np.errstate(invalid="ignore", over="ignore"):
+        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+        scores: Floats = weights / weights.sum(axis=1, keepdims=True)
+    return scores
+
+
+def _reasons(scores: Floats, faulty: Mask, faults: cells.Faults) -> Any:
+    """Each row's one reason for rejection, or ""."""
+    reasons = np.full(len(scores), "", object)
+    reasons[faulty] = "bad_sum"
+    reasons[(scores < 0).any(axis=1)] = "negative"
+    reasons[~np.isfinite(scores).all(axis=1)] = "not_a_number"
+    reasons[list(faults)] = [refusal.reason for refusal in faults.values()]
+    return reasons

@@ -1,0 +1,128 @@
+"""Find the rows in a JSON document. Its keys say which sender wrote it."""
+
+from typing import Any
+
+import numpy as np
+
+from monitor.arrays import Floats
+from monitor.formats.cells import numbers
+from monitor.formats.documents import lookup
+from monitor.formats.refusal import RefusedError, show
+from monitor.formats.rows import Singles, as_pairs, is_pair
+from monitor.formats.schema import Schema
+from monitor.formats.tensors import SCORE_NAMES, choose_output, open_inference, shaped
+
+Rows = list[Any] | Floats
+
+
+def find_rows(document: Any, schema: Schema) -> Rows | None:
+    """The rows as they were sent, or None if the document has no scores."""
+    if schema.input.scores and (found := lookup(document, schema.input.scores)) is not None:
+        return _own(found, schema)
+    if type(document) is not dict:
+        return _bare(document, schema) if type(document) is list else None
+    if "scores" in document:
+        if type(document.get("labels")) is list:  # Hugging Face's zero-shot pipeline
+            return _own(as_pairs(document["labels"], document["scores"]), schema)
+        return _own(document["scores"], schema)
+    if "predictions" in document:
+        return _predictions(document["predictions"], schema)
+    if "outputs" in document:
+        return _outputs(document, schema)
+    if type(data := document.get("data")) is dict and ("ndarray" in data or "tensor" in data):
+        return _seldon(data, schema)
+    for keys in schema.spellings:  # a line of a table
+        if keys[0] in document and all(map(document.__contains__, keys)):
+            return [[document[key] for key in keys]]
+    if "score" in document:
+        score = document["score"]
+        return Singles(score if type(score) is list else [score])
+    return None
+
+
+def no_scores(document: Any, schema: Schema) -> RefusedError:
+    if type(document) is not dict:
+        return RefusedError("malformed", f'{show(document)} is no body. Send {{"scores": [...]}}')
+    if "instances" in document or "inputs" in document:
+        return RefusedError("malformed", "this is a request to the model. Send its response")
+    remedy = "Send `scores`, or name the field in input.scores"
+    if schema.input.scores:
+        remedy = f"input.scores is {schema.input.scores!r}"
+    return RefusedError("malformed", f"no scores among the keys {show([*document])}. {remedy}")
+
+
+def _own(scores: Any, schema: Schema) -> Rows:
+    """Rows, or a single one."""
+    if type(scores) is not list:
+        return [scores] if type(scores) is dict else Singles([scores])
+    if not scores or type(scores[0]) is list:
+        return scores
+    if is_pair(scores[0]):
+        return [scores]
+    if type(scores[0]) is dict or not {list, dict}.isdisjoint(map(type, scores)):
+        return scores
+    return Singles(scores) if schema.input.positive_only else [scores]
+
+
+def _bare(items: list[Any], schema: Schema) -> Rows:
+    """A list with no envelope, as Hugging Face and many small servers answer."""
+    if items and type(items[0]) in (list, dict) and not is_pair(items[0]):
+        return _predictions(items, schema)
+    return _own(items, schema)
+
+
+def _predictions(items: Any, schema: Schema) -> Rows:
+    """One entry per instance: a row, a number, or a mapping of outputs."""
+    if type(items) is dict:
+        items = items[choose_output(items, schema)]
+    if type(items) is not list:
+        return Singles([items])
+    kinds = set(map(type, items))
+    if dict in kinds:
+        items = [_instance(item, schema) if type(item) is dict else item for item in items]
+        kinds = set(map(type, items))
+    if kinds.isdisjoint((list, dict)):
+        return Singles(items)
+    if kinds == {list} and all(len(item) == 1 and not is_pair(item[0]) for item in items):
+        return Singles(item[0] for item in items)
+    return items  # type: ignore[no-any-return]
+
+
+def _instance(item: dict[str, Any], schema: Schema) -> Any:
+    if schema.input.output and (found := lookup(item, schema.input.output)) is not None:
+        return found
+    if is_pair(item):
+        return [item]  # The predicted class's score, which must not pass for the positive one's.
+    for key in SCORE_NAMES:
+        if key in item and key not in schema.positions:
+            names = item.get("labels", item.get("classes"))
+            named = type(names) is list and len(names) > 1
+            return as_pairs(names, item[key]) if named else item[key]  # type: ignore[arg-type]
+    if item.keys() == {"score"}:
+        return item["score"]
+    return item
+
+
+def _outputs(document: dict[Any, Any], schema: Schema) -> Rows | None:
+    outputs = document["outputs"]
+    first = outputs[0] if type(outputs) is list and outputs else None
+    if type(first) is not dict or "shape" not in first:
+        return _predictions(outputs, schema)  # TF Serving's columnar form
+    if "platform" in document:
+        return None  # A model's metadata describes its outputs, and has none.
+    return open_inference(document, schema)
+
+
+def _seldon(data: dict[str, Any], schema: Schema) -> Rows:
+    names = data.get("names") or []
+    rows: Rows
+    if "tensor" in data:
+        rows = shaped(numbers(data["tensor"]["values"]), data["tensor"]["shape"], schema)
+    elif len(names) > 1:
+        rows = _own(data["ndarray"], schema)
+    else:
+        rows = _predictions(data["ndarray"], schema)
+    # Seldon calls the columns t:0, t:1... when the model has not named them.
+    if len(names) < 2 or names[0] == "t:0" or tuple(names) == schema.classes:
+        return rows
+    return [as_pairs(names, row) for row in (rows.tolist() if type(rows) is np.ndarray else rows)]

@@ -1,0 +1,166 @@
+"""Single values, and columns of them, as numbers, times and text."""
+
+import math
+import re
+import struct
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime, tzinfo
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from monitor.arrays import Floats, Texts
+from monitor.formats.refusal import RefusedError, show
+
+Faults = dict[int, RefusedError]  # by the index of the cell
+
+_FLOATS = list[float]
+_LAST_SECOND = 1e10  # in the year 2286. Larger epochs are in smaller units.
+_UNITS = np.array([1, 1e3, 1e6, 1e9])
+_UNIT_STARTS = _UNITS[1:] * 1e8
+_YEAR_FIRST = re.compile(r"^(\d{4})[/.-](\d\d?)[/.-](\d\d?)(?:[ T]+(\d\d?)(?=:))?")
+
+
+class Miscount(NamedTuple):
+    """Stands in each cell of a field whose list is not as long as the rows are many."""
+
+    cells: int
+    rows: int
+
+
+def numbers(values: list[Any]) -> Floats:
+    """JSON values as float64. Text, booleans, null and the like become NaN."""
+    try:
+        values = msgspec.convert(values, _FLOATS)
+    except (ValueError, OverflowError):
+        values = [
+            value if type(value) is float or (type(value) is int and abs(value) < 1e300) else np.nan
+            for value in values
+        ]
+    array = np.empty(len(values))
+    struct.pack_into(f"{len(values)}d", array.data, 0, *values)  # Twice as quick as np.array.
+    return array
+
+
+def written_numbers(cells: Sequence[Any]) -> Floats:
+    """A table's cells as float64, NaN where there is no number."""
+    try:
+        return numbers(msgspec.convert(cells, _FLOATS, strict=False))
+    except (ValueError, OverflowError):
+        return numbers([_written_number(cell) if type(cell) is str else cell for cell in cells])
+
+
+def _written_number(cell: str) -> float:
+    # No score is in the thousands, so a comma can only be a decimal one.
+    cell = cell.strip().replace(",", ".").replace("\N{MINUS SIGN}", "-")
+    try:
+        return float(cell[:-1]) / 100 if cell.endswith("%") else float(cell)
+    except ValueError:
+        return math.nan
+
+
+def text(value: Any, field: str, limit: int) -> str:
+    """A name or an id. Numbers and booleans become their JSON text, and null is none."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, int | float):
+        value = str(value).lower()
+    elif not isinstance(value, str):
+        raise RefusedError("malformed", f"{field} is {show(value)}. Send text or a number")
+    if len(value) > limit:
+        raise RefusedError("over_limit", f"{field} is over {limit} characters long. Shorten it")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise RefusedError("malformed", f"{field} {show(value)} is not valid Unicode") from None
+    return str(value)
+
+
+def texts(cells: Sequence[Any], field: str, limit: int) -> tuple[Texts, Faults]:
+    with suppress(TypeError, UnicodeEncodeError):
+        "".join(cells).encode()  # Fails unless every cell is sound text.
+        if max(map(len, cells), default=0) <= limit:
+            return np.fromiter(cells, object, len(cells)), {}
+    values, faults = _each(lambda cell: text(cell, field, limit), cells, field, "")
+    return np.fromiter(values, object, len(cells)), faults
+
+
+def times(cells: Sequence[Any] | Floats, zone: tzinfo) -> tuple[Floats, Faults]:
+    """Epoch seconds, NaN for an empty cell.
+
+    >>> from datetime import UTC
+    >>> times(["2027-01-02T06:00:00Z", 1798869600000, None], UTC)[0].tolist()
+    [1798869600.0, 1798869600.0, nan]
+    """
+    faults: Faults = {}
+    if isinstance(cells, np.ndarray):
+        epochs = cells
+    else:
+        try:
+            epochs = numbers(msgspec.convert(cells, _FLOATS, strict=False))
+        except (ValueError, OverflowError):
+            values, faults = _each(lambda cell: _epoch(cell, zone), cells, "timestamp", math.nan)
+            epochs = numbers(values)
+    seconds = epochs / _UNITS[_UNIT_STARTS.searchsorted(epochs)]
+    for index in ((seconds < 0) | (seconds > _LAST_SECOND)).nonzero()[0].tolist():
+        faults[index] = _bad_time(cells[index])
+    return seconds, faults
+
+
+def _epoch(cell: Any, zone: tzinfo) -> float:
+    try:
+        if type(cell) is not str:
+            if type(cell) is bool:
+                raise TypeError
+            return math.nan if cell is None else float(cell)
+        if cell[4:5] != "-":
+            with suppress(ValueError):
+                return float(cell.strip().replace(",", ".") or "nan")
+        try:
+            moment = datetime.fromisoformat(cell)
+        except ValueError:
+            moment = datetime.fromisoformat(_as_iso(cell))
+        seconds = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+    except (TypeError, ValueError, OverflowError):
+        raise _bad_time(cell) from None
+    if seconds > _LAST_SECOND:
+        raise _bad_time(cell)
+    return seconds
+
+
+def _as_iso(cell: str) -> str:
+    """Mend the near misses that databases and spreadsheets write, such as 2027/1/2 6:00 UTC."""
+
+    def pad(found: re.Match[str]) -> str:
+        year, month, day, hour = found.groups()
+        return f"{year}-{month:0>2}-{day:0>2}" + (f"T{hour:0>2}" if hour else "")
+
+    return _YEAR_FIRST.sub(pad, cell.strip().upper().replace(" UTC", "Z"))
+
+
+def _bad_time(cell: Any) -> RefusedError:
+    return RefusedError(
+        "bad_timestamp",
+        f"timestamp {show(cell)} is neither ISO 8601 nor an epoch time, and day and month are "
+        "never guessed. Write it like 2027-01-02T06:00:00Z",
+    )
+
+
+def _each(
+    convert: Callable[[Any], Any], cells: Sequence[Any], field: str, blank: Any
+) -> tuple[list[Any], Faults]:
+    values, faults = [], {}
+    for cell in cells:
+        try:
+            if type(cell) is Miscount:
+                raise RefusedError(
+                    "malformed",
+                    f"{field} has {cell.cells} values for {cell.rows} rows. Send one, or one each",
+                )
+            values.append(convert(cell))
+        except RefusedError as refusal:
+            faults[len(values)] = refusal.with_traceback(None)
+            values.append(blank)
+    return values, faults

@@ -1,0 +1,173 @@
+"""Gathers the rows of many documents, so that numpy checks them all at once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import iconcat
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from monitor import limits
+from monitor.arrays import Floats
+from monitor.formats import cells
+from monitor.formats.assemble import Column, assemble, complete_pairs
+from monitor.formats.bodies import Rows
+from monitor.formats.refusal import RefusedError
+from monitor.formats.rows import Singles, ordered
+from monitor.formats.schema import Schema
+from monitor.stream.batch import Batch, Label, Rejection
+
+
+class _Part(msgspec.Struct, gc=False):
+    """The rows of one document."""
+
+    origin: int
+    time: float
+    fields: dict[Any, Any]
+    sent: int
+    kept: Sequence[int]  # the rows that had a score for each class
+    single: bool
+
+
+class Collector:
+    def __init__(self, schema: Schema) -> None:
+        self._schema, self._width = schema, len(schema.classes)
+        self._parts: list[_Part] = []
+        self._blocks: list[Floats] = []
+        self._values: list[Any] = []  # row after row, following the blocks
+        self._labels: list[Label] = []
+        self._rejections: dict[tuple[int, str], Rejection] = {}
+
+    def add(self, origin: int, time: float, rows: Rows, fields: dict[Any, Any]) -> None:
+        sent = len(rows)
+        if not sent:
+            return
+        kept: Sequence[int] = range(sent)
+        single = False
+        if type(rows) is list:
+            kept = self._add_rows(origin, rows)
+        elif type(rows) is Singles or np.ndim(rows) == 1:
+            single = True
+            self._add_singles(rows)
+        else:
+            self._add_block(np.ravel(rows))
+        if kept:
+            self._parts.append(_Part(origin, time, fields, sent, kept, single))
+
+    def add_labels(self, origin: int, labels: dict[str, Any]) -> None:
+        for key, value in labels.items():
+            try:
+                name = cells.text(value, "a label", limits.NAME_LENGTH)
+                if not (cells.text(key, "an id", limits.ID_LENGTH) and name):
+                    raise RefusedError("malformed", "a label or its id is empty")
+                self._labels.append(Label(origin, key, self._schema.class_name(name)))
+            except RefusedError as refusal:
+                self.refuse(origin, refusal)
+
+    def refuse(self, origin: int, refusal: RefusedError, place: str = "") -> None:
+        key = origin, refusal.reason
+        first = self._rejections.get(key)
+        detail, rows = (first.detail, first.rows) if first else (place + refusal.detail, 0)
+        self._rejections[key] = Rejection(*key, detail, rows + refusal.rows)
+
+    def _add_rows(self, origin: int, rows: list[Any]) -> Sequence[int]:
+        first, width = rows[0], self._width
+        if type(first) is list and len(first) == width and type(first[0]) is not dict:
+            if len(rows) == 1:
+                self._values += first
+                return (0,)
+            if set(map(type, rows)) == {list} and set(map(len, rows)) == {width}:
+                reduce(iconcat, rows, self._values)
+                return range(len(rows))
+        kept = []
+        for index, row in enumerate(rows):
+            try:
+                self._values += ordered(row, self._schema)
+                kept.append(index)
+            except RefusedError as refusal:
+                self.refuse(origin, refusal, _place(index, len(rows)))
+        return kept
+
+    def _add_singles(self, scores: Rows) -> None:
+        try:
+            _ = self._schema.positive_index
+        except RefusedError as refusal:
+            raise RefusedError(refusal.reason, refusal.detail, len(scores)) from None
+        # Each fills both columns, until complete_pairs mends the negative one.
+        if isinstance(scores, np.ndarray):
+            self._add_block(scores.repeat(2))
+        elif len(scores) == 1:
+            self._values += scores * 2
+        else:
+            self._add_block(cells.numbers(scores).repeat(2))
+
+    def _add_block(self, block: Floats) -> None:
+        if self._values:
+            self._blocks.append(cells.numbers(self._values))
+            self._values = []
+        self._blocks.append(block)
+
+    def batch(self) -> Batch:
+        parts, schema = self._parts, self._schema
+        scores = cells.numbers(self._values)
+        if self._blocks:
+            scores = np.concatenate([*self._blocks, scores])
+        scores = scores.reshape(-1, self._width)
+        counts = [len(part.kept) for part in parts]
+        repeats = None if len(scores) == len(parts) else counts
+
+        def by_row(values: list[Any], dtype: type) -> Any:
+            array = np.array(values, dtype)
+            return array.repeat(repeats) if repeats else array
+
+        if any(singles := [part.single for part in parts]):
+            complete_pairs(scores, slice(None) if all(singles) else by_row(singles, bool), schema)
+        keys = set().union(*[part.fields for part in parts])
+        columns = {name: _column(name, parts, repeats) for name in schema.fields if name in keys}
+        starts: list[Any] = []
+
+        def place(row: int) -> str:
+            if not starts:
+                starts.append(np.cumsum([0, *counts]))
+            index = starts[0].searchsorted(row, "right") - 1
+            return _place(parts[index].kept[row - starts[0][index]], parts[index].sent)
+
+        origins = by_row([part.origin for part in parts], np.intp)
+        times = by_row([part.time for part in parts], float)
+        batch = assemble(scores, origins, times, columns, schema, place)
+        if not self._labels and not self._rejections:
+            return batch
+        rejections = (*self._rejections.values(), *batch.rejections)
+        return replace(batch, labels=tuple(self._labels), rejections=rejections)
+
+
+def _column(name: str, parts: list[_Part], counts: list[int] | None) -> Column:
+    """A field of every document: one value for all its rows, or a list with one for each."""
+    values = [part.fields.get(name) for part in parts]
+    numbered = name == "id" and any(part.sent > 1 for part in parts)
+    if not numbered and list not in map(type, values):
+        return Column(values, counts)
+    spread: list[Any] = []
+    for value, part in zip(values, parts, strict=True):
+        if type(value) is list and len(value) == part.sent:
+            whole = len(part.kept) == part.sent
+            spread += value if whole else [value[index] for index in part.kept]
+        elif type(value) is list:
+            spread += [cells.Miscount(len(value), part.sent)] * len(part.kept)
+        elif numbered and part.sent > 1 and type(value) in (str, int) and value != "":
+            spread += _numbered(str(value), part.kept)
+        else:
+            spread += [value] * len(part.kept)
+    return Column(spread)
+
+
+def _numbered(stem: str, rows: Sequence[int]) -> list[str]:
+    if len(stem) > limits.ID_LENGTH:
+        return [stem] * len(rows)  # To be refused, without first being copied for each row.
+    return [f"{stem}/{index}" for index in rows]
+
+
+def _place(index: int, rows: int) -> str:
+    return f"row {index}: " if rows > 1 else ""

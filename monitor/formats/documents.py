@@ -1,0 +1,125 @@
+"""Bytes in, JSON documents out."""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from monitor import limits
+from monitor.formats.refusal import RefusedError
+
+GZIP_MAGIC = b"\x1f\x8b"
+BINARY = object()  # The key under which a document holds the bytes that followed it.
+
+_decode = msgspec.json.Decoder().decode
+_WHOLE_LINE = re.compile(rb"^(?:\{.*\}|\[.*\])[ \t\r]*$", re.MULTILINE)
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+
+
+def parse_plain(body: bytes) -> Any:
+    """The document of a body that is one sound piece of JSON, as most are. Else None."""
+    try:
+        if len(body) <= 2 * limits.NESTING:
+            return _decode(body)
+        if len(body) <= limits.BODY_BYTES:
+            document = _decode(body)
+            return None if _too_deep(body) else document
+    except (ValueError, RecursionError):
+        pass
+    return None
+
+
+def documents(body: bytes) -> Iterator[Any]:
+    """The one document of a body, or one for each line. A refusal stands for a bad one."""
+    try:
+        if body.startswith(GZIP_MAGIC):
+            body = _inflate(body)
+        if len(body) > limits.BODY_BYTES:
+            raise RefusedError(
+                "over_limit", f"the body is over {limits.BODY_BYTES >> 20} MB. Send smaller ones"
+            )
+        yield _with_binary(body) or parse(body)
+    except RefusedError as refusal:
+        if len(body) > limits.BODY_BYTES or not _WHOLE_LINE.search(body):
+            yield refusal
+            return
+        for line in io.BytesIO(body):
+            try:
+                if not line.isspace():
+                    yield parse(line)
+            except RefusedError as refusal:
+                yield refusal
+
+
+def parse(text: bytes) -> Any:
+    if (document := parse_plain(text)) is not None:
+        return document
+    try:
+        # This parser is slower, but takes the bare NaN that Python and TF Serving write.
+        document = json.loads(text)
+    except RecursionError:
+        raise _nesting_refusal() from None
+    except ValueError as error:
+        raise RefusedError("malformed", f"not valid JSON ({error!s:.100})") from None
+    if _too_deep(text):
+        raise _nesting_refusal()
+    return document
+
+
+def _inflate(body: bytes) -> bytes:
+    try:
+        return gzip.GzipFile(fileobj=io.BytesIO(body)).read(limits.BODY_BYTES + 1)
+    except (OSError, EOFError, zlib.error):
+        raise RefusedError("malformed", "the gzip data is damaged or cut short") from None
+
+
+def _with_binary(body: bytes) -> dict[Any, Any] | None:
+    """Split an Open Inference body. Its length header is no help: KServe's logger drops it."""
+    if b'"binary_data_size"' not in body:
+        return None
+    try:
+        _, end = json.JSONDecoder().raw_decode(body.decode("latin-1"), body.index(b"{"))
+    except (ValueError, RecursionError):
+        return None
+    header = parse(body[:end])
+    return {**header, BINARY: memoryview(body)[end:]} if "outputs" in header else None
+
+
+def _too_deep(text: bytes) -> bool:
+    if len(text) < 4096 and text.count(b"[") + text.count(b"{") <= limits.NESTING:
+        return False
+    return _depth(text) > limits.NESTING and _depth(_STRING.sub(b"", text)) > limits.NESTING
+
+
+def _depth(text: bytes) -> int:
+    codes = np.frombuffer(text, np.uint8) | 0x20  # Makes braces of brackets.
+    braces = codes[(codes == ord("{")) | (codes == ord("}"))]
+    return int(np.where(braces == ord("{"), 1, -1).cumsum().max(initial=0))
+
+
+def _nesting_refusal() -> RefusedError:
+    return RefusedError("over_limit", f"the JSON is nested over {limits.NESTING} deep. Flatten it")
+
+
+def lookup(document: Any, path: str) -> Any:
+    """The value at a key or a dotted path, or None.
+
+    >>> lookup({"result": [{"proba": 0.7}]}, "result.0.proba")
+    0.7
+    """
+    if type(document) is dict and path in document:
+        return document[path]
+    for step in path.split("."):
+        if type(document) is dict:
+            document = document.get(step)
+        elif type(document) is list and step.isdecimal() and int(step) < len(document):
+            document = document[int(step)]
+        else:
+            return None
+    return document

@@ -1,0 +1,69 @@
+"""Envelopes round a model's answer: CloudEvents and SageMaker Data Capture."""
+
+import base64
+import csv
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from monitor.formats.cells import written_numbers
+from monitor.formats.documents import GZIP_MAGIC, documents
+from monitor.formats.refusal import RefusedError
+from monitor.formats.schema import Schema
+
+_HEALTH_KEYS = frozenset(("live", "ready", "status", "models", "platform", "extensions"))
+
+
+def counts(event: Mapping[str, Any], schema: Schema, prefix: str = "") -> bool:
+    """Whether a CloudEvent may hold an answer that no other event repeats."""
+    component = event.get(prefix + "component") or schema.input.component
+    request = str(event.get(prefix + "type")).endswith((".request", ".feedback"))
+    return component == schema.input.component and not request
+
+
+def event_fields(event: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    return {
+        "id": event.get(prefix + "requestid") or event.get(prefix + "id"),
+        "timestamp": event.get(prefix + "time"),
+    }
+
+
+def event_data(event: dict[str, Any]) -> Iterator[Any]:
+    """The documents in a CloudEvent that came as one JSON object."""
+    if "data_base64" in event:
+        return documents(base64.b64decode(event["data_base64"]))
+    data = event.get("data")
+    return documents(data.encode()) if type(data) is str else iter([data])
+
+
+def is_text(body: bytes) -> bool:
+    """Whether a logged answer is empty or plain text, as those to probes and scrapes are."""
+    return not body.lstrip().startswith((b"{", b"[", GZIP_MAGIC))
+
+
+def is_health(document: Any) -> bool:
+    """Whether a logged answer with no scores is to a probe or a request for metadata."""
+    return type(document) is dict and (not document or not _HEALTH_KEYS.isdisjoint(document))
+
+
+def capture_fields(record: dict[str, Any]) -> dict[str, Any]:
+    metadata = record.get("eventMetadata") or {}
+    return {
+        "id": metadata.get("inferenceId") or metadata.get("eventId"),
+        "timestamp": metadata.get("inferenceTime"),
+    }
+
+
+def capture_data(record: dict[str, Any], schema: Schema) -> Iterator[Any]:
+    """The documents in the output that SageMaker captured."""
+    output = record["captureData"].get("endpointOutput")
+    if output is None:
+        raise RefusedError("malformed", "the capture has no endpointOutput. Capture the Output too")
+    encoding = output.get("encoding", "BASE64")
+    data = base64.b64decode(output["data"]) if encoding == "BASE64" else output["data"].encode()
+    if encoding != "CSV" and data.lstrip().startswith((b"{", b"[")):
+        return documents(data)
+    lines = [line.strip(" []") for line in data.decode().splitlines() if line.strip()]
+    rows = [written_numbers(cells).tolist() for cells in csv.reader(lines)]
+    if schema.input.positive_only:
+        rows = [[score] for row in rows for score in row]
+    return iter([{"predictions": rows}])

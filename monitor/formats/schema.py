@@ -1,0 +1,119 @@
+"""All that a format needs to know about a model."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, tzinfo
+from functools import cached_property
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+from monitor.config.inputs import InputConfig
+from monitor.config.model import ModelConfig
+from monitor.errors import ConfigError
+from monitor.formats.refusal import RefusedError, show
+
+if TYPE_CHECKING:
+    from monitor.formats.reference import Reference
+
+FIELDS = ("timestamp", "segment", "id", "version", "label")
+
+
+@dataclass(frozen=True)
+class Schema:
+    classes: tuple[str, ...]
+    positive: str | None = None  # the class of a single score
+    version: str | None = None
+    timezone: tzinfo = UTC
+    input: InputConfig = field(default_factory=InputConfig)
+    fields: tuple[str, ...] = FIELDS  # those that are read beside the scores
+
+    @classmethod
+    def of(cls, config: ModelConfig, reference: "Reference | None") -> "Schema":
+        return cls.with_classes(config, reference.classes if reference else config.classes or ())
+
+    @classmethod
+    def with_classes(cls, config: ModelConfig, classes: tuple[str, ...]) -> "Schema":
+        named = {"positive_class": [config.positive_class], "input.names": config.input.names}
+        for key, names in named.items():
+            for name in names:
+                if name is not None and name not in classes:
+                    raise ConfigError(
+                        f"{key} has {name!r}, which is not a class. Use one of {show([*classes])}."
+                    )
+        positive = config.positive_class or natural_positive(classes)
+        if config.input.positive_only and (positive is None or len(classes) != 2):
+            raise ConfigError(
+                "input.positive_only needs two classes and positive_class. Set that, or remove it."
+            )
+        zone = UTC if config.timezone == "UTC" else ZoneInfo(config.timezone)
+        schema = cls(classes, positive, config.version, zone, config.input)
+        if config.version is None:
+            schema = schema.without("version")
+        return schema if config.labels.sampling else schema.without("id")
+
+    def without(self, *fields: str) -> "Schema":
+        """The same, but these fields are left unread, so that they cannot spoil a row."""
+        return replace(self, fields=tuple(name for name in self.fields if name not in fields))
+
+    @cached_property
+    def positive_index(self) -> int:
+        """Where a single score goes. Refuses if the model does not say."""
+        if len(self.classes) != 2:
+            raise RefusedError(
+                "wrong_width",
+                f"one number per row, but the model has {len(self.classes)} classes. "
+                "Send every class's probability, not the predicted label",
+            )
+        if self.positive is None:
+            raise RefusedError(
+                "wrong_width",
+                f"one number per row, but of which of {show([*self.classes])}? Set positive_class. "
+                "If these are predicted labels, send probabilities",
+            )
+        return self.classes.index(self.positive)
+
+    @cached_property
+    def paths(self) -> Mapping[str, str]:
+        """The fields that the config has moved."""
+        return {name: path for name in self.fields if (path := getattr(self.input, name))}
+
+    @cached_property
+    def spellings(self) -> tuple[tuple[str, ...], ...]:
+        """The sets of names that a row's scores may stand under, best first."""
+        own = tuple(self.input.names.get(name, name) for name in self.classes)
+        prefixed = tuple(f"p_{name}" for name in self.classes)
+        return (own, prefixed, self.classes) if self.input.names else (prefixed, own)
+
+    @cached_property
+    def positions(self) -> Mapping[str, int]:
+        """The class of each key that a keyed row may have."""
+        numbers = [str(index) for index in range(len(self.classes))]
+        # With the classes 1 and 2, the key "0" must not make "1" mean two things.
+        ranked = [numbers] if set(numbers).isdisjoint(self.classes) else []
+        ranked += map(list, reversed(self.spellings))
+        return {key: index for keys in ranked for index, key in enumerate(keys)}
+
+    def class_name(self, label: str) -> str:
+        """The class that a label means, though a tool wrote 1.0 or TRUE. Else the label."""
+        return self._classes_by_label.get(label) or self._classes_by_label.get(loose(label), label)
+
+    @cached_property
+    def _classes_by_label(self) -> Mapping[str, str]:
+        found = {loose(name): name for name in self.classes}
+        if len(found) < len(self.classes):
+            found = {}
+        found |= {theirs: name for name, theirs in self.input.names.items()}
+        return found | {name: name for name in self.classes}
+
+
+def loose(name: str) -> str:
+    """A name without what spreadsheets and data frames change about it."""
+    return name.strip().casefold().removesuffix(".0")
+
+
+def natural_positive(classes: Collection[str]) -> str | None:
+    """The positive class of 0/1 and of false/true."""
+    names = {loose(name): name for name in classes}
+    if len(classes) == 2 and names.keys() in ({"0", "1"}, {"false", "true"}):
+        return names.get("1") or names["true"]
+    return None
