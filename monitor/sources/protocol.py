@@ -26,3 +26,15 @@ class Intake(Protocol):
 
     def forget(self) -> None:
         """Drop the rows that came from this kind of source, before reading them again."""
+
+
+class Source(Protocol):
+    """An open connection that feeds intakes. After any exception it is closed and opened anew."""
+
+    problem: str | None  # a fault that leaves the rest readable, such as one bad file
+    lag: float | None  # unread messages
+
+    def read(self) -> bool:
+        """Deliver the next messages, if any. False asks for a pause before the next call."""
+
+    def close(self) -> None: ...
