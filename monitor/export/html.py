@@ -1,0 +1,122 @@
+"""The status page and the HTML report. Each is one document that loads nothing else."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cache
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+
+from monitor.export import panel
+from monitor.export.charts import WIDEST_ODDS, bar_position
+from monitor.export.history import History
+from monitor.export.panel import Panel
+from monitor.export.verdict import clock, percent, verdict
+from monitor.stream.status import DaemonStatus, ModelStatus
+
+STYLES = ("vendor/uplot/uPlot.min.css", "style.css")
+REPORT_SCRIPTS = ("vendor/uplot/LICENSE", "vendor/uplot/uPlot.iife.min.js", "charts.js")
+LIVE_SCRIPTS = (*REPORT_SCRIPTS, "vendor/idiomorph/idiomorph.min.js", "live.js")
+# A report cannot fetch more on a click, so it holds more than the page does, within a size.
+REPORT_CHARTS, REPORT_SEGMENTS = 12, 20
+
+
+def render_report(
+    title: str, status: ModelStatus, history: History, convergence: Sequence[Sequence[float]]
+) -> str:
+    """`convergence` is EM's path: the class shares at the start and after each pass."""
+    segments = panel.worst_segments(status)[:REPORT_SEGMENTS]
+    return _render(
+        "report.html",
+        REPORT_SCRIPTS,
+        title=title,
+        model=status,
+        panel=Panel(status.reports[0], history, convergence, most_charts=REPORT_CHARTS),
+        segment_panels={report.segment: Panel(report, history) for report in segments},
+        now=status.reports[0].time,
+        live=False,
+    )
+
+
+def render_page(
+    status: DaemonStatus, shown: Panel | None, now: datetime, *, missing: str | None, whole: bool
+) -> str:
+    """The list of models, or the one that is `shown`. Unless `whole`, only what changes."""
+    name = shown and shown.report.model
+    return _render(
+        "page.html" if whole else "live.html",
+        LIVE_SCRIPTS,
+        status=status,
+        model=next((model for model in status.models if model.name == name), None),
+        panel=shown,
+        missing=missing,
+        now=now,
+        live=True,
+    )
+
+
+@cache
+def content_policy(scripts: tuple[str, ...]) -> str:
+    """A Content-Security-Policy that admits the bundled code and nothing else."""
+    script, style = (
+        base64.b64encode(hashlib.sha256(_bundle(names).encode()).digest()).decode()
+        for names in (scripts, STYLES)
+    )
+    connect = "'self'" if scripts == LIVE_SCRIPTS else "'none'"
+    return (
+        f"default-src 'none'; script-src 'sha256-{script}'; style-src 'sha256-{style}'; "
+        f"connect-src {connect}; img-src data:; base-uri 'none'; form-action 'none'"
+    )
+
+
+def _render(template: str, scripts: tuple[str, ...], **values: Any) -> str:
+    text = (
+        _templates()
+        .get_template(template)
+        .render(
+            script=_bundle(scripts), style=_bundle(STYLES), policy=content_policy(scripts), **values
+        )
+    )
+    # A rejection may quote half of a surrogate pair, which UTF-8 cannot hold.
+    return text.encode(errors="replace").decode()
+
+
+@cache
+def _bundle(names: tuple[str, ...]) -> str:
+    texts = ((name, (files(__package__) / "assets" / name).read_text("utf-8")) for name in names)
+    return "\n".join(f"/* {text} */" if name.endswith("LICENSE") else text for name, text in texts)
+
+
+def _link(**query: str | None) -> str:
+    return "?" + urlencode({key: value for key, value in query.items() if value})
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("monitor.export"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.filters.update(
+        percent=lambda share: "\N{EN DASH}" if share is None else percent(share),
+        number="{:,.0f}".format,
+        clock=clock,
+        verdict=verdict,
+        badges=panel.badges,
+        alerting=panel.alerting,
+        worst_models=panel.worst_models,
+        worst_segments=panel.worst_segments,
+    )
+    templates.globals.update(
+        BADGES=panel.BADGES, WIDEST_ODDS=WIDEST_ODDS, bar_position=bar_position, link=_link
+    )
+    return templates

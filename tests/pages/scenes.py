@@ -1,0 +1,116 @@
+"""Made-up reports, and a server that shows them."""
+
+import asyncio
+import threading
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+from aiohttp import web
+
+from monitor.export.history import History
+from monitor.sources.pages import routes
+from monitor.stream.report import ClassReport, Report
+from monitor.stream.status import DaemonStatus, ModelStatus
+
+START = datetime(2027, 1, 2, 3, tzinfo=UTC)
+USUAL = {"ok": 0.98, "fraud": 0.02}
+RAISED = {"ok": 0.939, "fraud": 0.061}
+
+
+def at(tick):
+    return START + timedelta(seconds=10 * tick)
+
+
+def report(mix=USUAL, baseline=USUAL, *, tick=0, firing=(), recent=None, share=None, **fields):
+    """Intervals reach a tenth of the way to 0 or 1. A `mix` of None is no estimate."""
+    classes = {}
+    for name, usual in baseline.items():
+        known = {"baseline": usual, "shift": name in firing, "recent": (recent or {}).get(name)}
+        if mix:
+            value = mix[name]
+            margin = min(value, 1 - value) / 10
+            known |= {"prevalence": value, "lower": value - margin, "upper": value + margin}
+            known |= {"emq": value, "predicted": 0.6 * value + 0.4 * usual}
+        classes[name] = ClassReport(training_prior=usual, **known | (share or {}))
+    defaults = {
+        "model": "payments",
+        "segment": "",
+        "time": at(tick),
+        "state": "ok" if mix else "stale",
+        "rows": 5000,
+        "window_start": at(tick - 360),
+        "shift": bool(firing),
+        "misfit": False,
+    }
+    return Report(classes=classes, **defaults | fields)
+
+
+def model_status(*reports, **fields):
+    defaults = {
+        "name": reports[0].model,
+        "rows": {"http": 5000},
+        "rejected": {},
+        "recent_rejections": (),
+        "rows_past_segment_cap": 0,
+        "labels": None,
+        "tick_seconds": 0.01,
+    }
+    return ModelStatus(reports=reports, **defaults | fields)
+
+
+class Scene:
+    """Stands in for the daemon behind the page."""
+
+    def __init__(self):
+        self.models, self.histories, self.asked = {}, {}, []
+        self.health = {
+            "sources": (),
+            "store_healthy": True,
+            "damaged_stores": 0,
+            "reload_error": None,
+            "last_reload": START,
+        }
+
+    def tick(self, *reports, **fields):
+        name = reports[0].model
+        self.histories.setdefault(name, History()).add(reports)
+        self.models[name] = model_status(*reports, **fields)
+
+    def status(self):
+        return DaemonStatus(models=tuple(self.models.values()), **self.health)
+
+    def history(self, model):
+        return self.histories[model]
+
+    async def convergence(self, model, segment):
+        self.asked.append((model, segment))
+        return path(next(r for r in self.models[model].reports if r.segment == segment))
+
+
+def path(report):
+    shares = report.classes.values()
+    return [[s.emq + (s.training_prior - s.emq) / 4**step for s in shares] for step in range(9)]
+
+
+@contextmanager
+def serving(scene, port=0):
+    """The page's address. It lies under a prefix, as behind a proxy."""
+    inner, outer = web.Application(), web.Application()
+    inner.add_routes(routes(scene))
+    outer.add_subapp("/prefix/", inner)
+    runner, loop = web.AppRunner(outer, shutdown_timeout=0.1), asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+
+    def run(step):
+        asyncio.run_coroutine_threadsafe(step, loop).result(30)
+
+    try:
+        run(runner.setup())
+        run(web.TCPSite(runner, "127.0.0.1", port).start())
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}/prefix/"
+    finally:
+        run(runner.cleanup())
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
