@@ -16,7 +16,7 @@ from monitor.stream.batch import Batch, Rejection
 
 
 class Column(NamedTuple):
-    cells: Any  # a list, or an array of epoch times
+    cells: list[Any]
     repeats: list[int] | None = None  # how many rows each cell stands for, if not one
 
 
@@ -42,16 +42,18 @@ def assemble(
     if schema.input.logits:
         scores = _softmax(scores)
     faulty = unusable(scores)
-    with np.errstate(over="ignore"):
-        narrow = scores.astype(np.float32)
+    if sound := not faulty.any():
+        narrow = scores if schema.reference else scores.astype(np.float32)
+    else:
+        narrow = np.where(faulty[:, None], 0, scores).astype(float if schema.reference else "f4")
     batch = Batch(
         narrow, times, origins, values.get("segment"), values.get("id"), values.get("label")
     )
-    if not faults and not faulty.any():
+    if sound and not faults:
         return batch
 
     def explain(row: int) -> str:
-        return place(row) + (faults[row].detail if row in faults else diagnose(scores[row])[1])
+        return place(row) + (diagnose(scores[row])[1] if faulty[row] else faults[row].detail)
 
     reasons = _reasons(scores, faulty, faults)
     rejections: list[Rejection] = []
@@ -81,18 +83,34 @@ def _convert(name: str, column: Column, schema: Schema) -> tuple[Any, cells.Faul
         names = {label: schema.class_name(label) for label in set(values)}
         if any(label != name for label, name in names.items()):
             values[:] = [names[label] for label in values]
-    if name == "version":
-        for other in set(values) - {"", schema.version, f"{schema.version}.0"}:
-            refusal = RefusedError(
-                "wrong_version", f"version is {show(other)}, but the config has {schema.version!r}"
-            )
-            faults |= dict.fromkeys(np.flatnonzero(values == other).tolist(), refusal)
+    if refusals := _unwanted(name, values, schema):
+        found = {cell: refusals[value] for cell, value in enumerate(values) if value in refusals}
+        faults = found | faults
     if column.repeats is None:
         return values, faults
     if faults:
         sources = np.repeat(np.arange(len(values)), column.repeats).tolist()
         faults = {row: faults[cell] for row, cell in enumerate(sources) if cell in faults}
     return values.repeat(column.repeats), faults
+
+
+def _unwanted(name: str, values: Any, schema: Schema) -> dict[str, RefusedError]:
+    """The values of a field that are sound text, and still spoil their rows."""
+    if name == "version":
+        expected = f"but the config has {show(schema.version)}"
+        return {
+            other: RefusedError("wrong_version", f"version is {show(other)}, {expected}")
+            for other in set(values) - {"", schema.version, f"{schema.version}.0"}
+        }
+    if name == "label" and schema.reference:
+        expected = f"one of the classes {show([*schema.classes])}. Mend it, or give it scores"
+        return {
+            other: RefusedError("unknown_class", f"the label {show(other)} is not {expected}")
+            if other
+            else RefusedError("malformed", "the label is empty. Fill it in, or remove the row")
+            for other in set(values) - set(schema.classes)
+        }
+    return {}
 
 
 def _softmax(logits: Floats) -> Floats:
@@ -105,8 +123,8 @@ def _softmax(logits: Floats) -> Floats:
 def _reasons(scores: Floats, faulty: Mask, faults: cells.Faults) -> Any:
     """Each row's one reason for rejection, or ""."""
     reasons = np.full(len(scores), "", object)
+    reasons[list(faults)] = [refusal.reason for refusal in faults.values()]
     reasons[faulty] = "bad_sum"
     reasons[(scores < 0).any(axis=1)] = "negative"
     reasons[~np.isfinite(scores).all(axis=1)] = "not_a_number"
-    reasons[list(faults)] = [refusal.reason for refusal in faults.values()]
     return reasons

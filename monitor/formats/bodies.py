@@ -104,12 +104,12 @@ def _instance(item: dict[str, Any], schema: Schema) -> Any:
 
 
 def _outputs(document: dict[Any, Any], schema: Schema) -> Rows | None:
+    if "platform" in document and "name" in document:
+        return None  # A model's metadata describes its outputs, and has none.
     outputs = document["outputs"]
     first = outputs[0] if type(outputs) is list and outputs else None
     if type(first) is not dict or "shape" not in first:
         return _predictions(outputs, schema)  # TF Serving's columnar form
-    if "platform" in document:
-        return None  # A model's metadata describes its outputs, and has none.
     return open_inference(document, schema)
 
 

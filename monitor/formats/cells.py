@@ -44,8 +44,10 @@ def numbers(values: list[Any]) -> Floats:
     return array
 
 
-def written_numbers(cells: Sequence[Any]) -> Floats:
+def written_numbers(cells: Sequence[Any] | Floats) -> Floats:
     """A table's cells as float64, NaN where there is no number."""
+    if isinstance(cells, np.ndarray):
+        return cells
     try:
         return numbers(msgspec.convert(cells, _FLOATS, strict=False))
     except (ValueError, OverflowError):
@@ -74,7 +76,7 @@ def text(value: Any, field: str, limit: int) -> str:
     try:
         value.encode()
     except UnicodeEncodeError:
-        raise RefusedError("malformed", f"{field} {show(value)} is not valid Unicode") from None
+        raise RefusedError("malformed", f"{field} {show(value)} is not UTF-8. Save it so") from None
     return str(value)
 
 
@@ -87,7 +89,7 @@ def texts(cells: Sequence[Any], field: str, limit: int) -> tuple[Texts, Faults]:
     return np.fromiter(values, object, len(cells)), faults
 
 
-def times(cells: Sequence[Any] | Floats, zone: tzinfo) -> tuple[Floats, Faults]:
+def times(cells: Sequence[Any], zone: tzinfo) -> tuple[Floats, Faults]:
     """Epoch seconds, NaN for an empty cell.
 
     >>> from datetime import UTC
@@ -95,14 +97,11 @@ def times(cells: Sequence[Any] | Floats, zone: tzinfo) -> tuple[Floats, Faults]:
     [1798869600.0, 1798869600.0, nan]
     """
     faults: Faults = {}
-    if isinstance(cells, np.ndarray):
-        epochs = cells
-    else:
-        try:
-            epochs = numbers(msgspec.convert(cells, _FLOATS, strict=False))
-        except (ValueError, OverflowError):
-            values, faults = _each(lambda cell: _epoch(cell, zone), cells, "timestamp", math.nan)
-            epochs = numbers(values)
+    try:
+        epochs = numbers(msgspec.convert(cells, _FLOATS, strict=False))
+    except (ValueError, OverflowError):
+        values, faults = _each(lambda cell: _epoch(cell, zone), cells, "timestamp", math.nan)
+        epochs = numbers(values)
     seconds = epochs / _UNITS[_UNIT_STARTS.searchsorted(epochs)]
     for index in ((seconds < 0) | (seconds > _LAST_SECOND)).nonzero()[0].tolist():
         faults[index] = _bad_time(cells[index])

@@ -1,6 +1,6 @@
 """Gathers the rows of many documents, so that numpy checks them all at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import iconcat
@@ -31,9 +31,14 @@ class _Part(msgspec.Struct, gc=False):
     single: bool
 
 
+def _row_of_body(index: int, rows: int) -> str:
+    return f"row {index}: " if rows > 1 else ""
+
+
 class Collector:
-    def __init__(self, schema: Schema) -> None:
-        self._schema, self._width = schema, len(schema.classes)
+    def __init__(self, schema: Schema, place: Callable[[int, int], str] = _row_of_body) -> None:
+        """`place` starts the message about a row, given its index and its document's rows."""
+        self._schema, self._width, self._place = schema, len(schema.classes), place
         self._parts: list[_Part] = []
         self._blocks: list[Floats] = []
         self._values: list[Any] = []  # row after row, following the blocks
@@ -87,7 +92,7 @@ class Collector:
                 self._values += ordered(row, self._schema)
                 kept.append(index)
             except RefusedError as refusal:
-                self.refuse(origin, refusal, _place(index, len(rows)))
+                self.refuse(origin, refusal, self._place(index, len(rows)))
         return kept
 
     def _add_singles(self, scores: Rows) -> None:
@@ -119,12 +124,14 @@ class Collector:
         repeats = None if len(scores) == len(parts) else counts
 
         def by_row(values: list[Any], dtype: type) -> Any:
-            array = np.array(values, dtype)
+            array: Any = np.array(values, dtype)
             return array.repeat(repeats) if repeats else array
 
         if any(singles := [part.single for part in parts]):
             complete_pairs(scores, slice(None) if all(singles) else by_row(singles, bool), schema)
         keys = set().union(*[part.fields for part in parts])
+        if schema.reference:
+            keys.add("label")
         columns = {name: _column(name, parts, repeats) for name in schema.fields if name in keys}
         starts: list[Any] = []
 
@@ -132,7 +139,7 @@ class Collector:
             if not starts:
                 starts.append(np.cumsum([0, *counts]))
             index = starts[0].searchsorted(row, "right") - 1
-            return _place(parts[index].kept[row - starts[0][index]], parts[index].sent)
+            return self._place(parts[index].kept[row - starts[0][index]], parts[index].sent)
 
         origins = by_row([part.origin for part in parts], np.intp)
         times = by_row([part.time for part in parts], float)
@@ -167,7 +174,3 @@ def _numbered(stem: str, rows: Sequence[int]) -> list[str]:
     if len(stem) > limits.ID_LENGTH:
         return [stem] * len(rows)  # To be refused, without first being copied for each row.
     return [f"{stem}/{index}" for index in rows]
-
-
-def _place(index: int, rows: int) -> str:
-    return f"row {index}: " if rows > 1 else ""

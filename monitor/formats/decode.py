@@ -28,7 +28,7 @@ def decode(messages: Sequence[Message], schema: Schema) -> Batch:
     for origin, message in enumerate(messages):
         body, headers, envelope = message.body, message.headers, None
         if headers and "ce-type" in headers:
-            if not events.counts(headers, schema, "ce-") or events.is_text(body):
+            if not events.counts(headers, schema, "ce-") or events.is_health_text(body):
                 continue
             envelope = events.event_fields(headers, "ce-")
         if (document := parse_plain(body)) is not None:
@@ -107,7 +107,6 @@ def _fields(document: dict[str, Any], envelope: dict[str, Any], schema: Schema) 
             if fields.get(name) is None:
                 fields[name] = value
     for name, path in schema.paths.items():
-        # Where the true label has been moved, `label` may well be the predicted one.
-        if (value := lookup(document, path)) is not None or name == "label":
+        if (value := lookup(document, path)) is not None or name not in schema.keys_of(name):
             fields[name] = value
     return {name: value for name, value in fields.items() if value is not None}

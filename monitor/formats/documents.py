@@ -18,7 +18,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 BINARY = object()  # The key under which a document holds the bytes that followed it.
 
 _decode = msgspec.json.Decoder().decode
-_WHOLE_LINE = re.compile(rb"^(?:\{.*\}|\[.*\])[ \t\r]*$", re.MULTILINE)
+_WHOLE_LINE = re.compile(rb"^(?:\xef\xbb\xbf)?(?:\{.*\}|\[.*\])[ \t\r]*$", re.MULTILINE)
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 
@@ -46,7 +46,7 @@ def documents(body: bytes) -> Iterator[Any]:
             )
         yield _with_binary(body) or parse(body)
     except RefusedError as refusal:
-        if len(body) > limits.BODY_BYTES or not _WHOLE_LINE.search(body):
+        if len(body) > limits.BODY_BYTES or not has_whole_line(body):
             yield refusal
             return
         for line in io.BytesIO(body):
@@ -70,6 +70,11 @@ def parse(text: bytes) -> Any:
     if _too_deep(text):
         raise _nesting_refusal()
     return document
+
+
+def has_whole_line(text: bytes) -> bool:
+    """Whether this is JSON Lines, rather than one document spread over many lines."""
+    return _WHOLE_LINE.search(text) is not None
 
 
 def _inflate(body: bytes) -> bytes:

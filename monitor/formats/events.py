@@ -2,15 +2,21 @@
 
 import base64
 import csv
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from monitor.formats.cells import written_numbers
-from monitor.formats.documents import GZIP_MAGIC, documents
+from monitor.formats.documents import documents
 from monitor.formats.refusal import RefusedError
 from monitor.formats.schema import Schema
 
-_HEALTH_KEYS = frozenset(("live", "ready", "status", "models", "platform", "extensions"))
+_HEALTH_TEXT = re.compile(rb'(?i)# HELP|\s*+"?(?:ok|pong|alive|live|ready|healthy)?"?\s*+\Z')
+_HEALTH_KEYS = frozenset(
+    {"live", "ready", "status", "name", "models", "version", "extensions"}
+    | {"versions", "platform", "inputs", "outputs", "parameters"}
+    | {"model_version_status", "model_spec", "metadata"}
+)
 
 
 def counts(event: Mapping[str, Any], schema: Schema, prefix: str = "") -> bool:
@@ -35,14 +41,14 @@ def event_data(event: dict[str, Any]) -> Iterator[Any]:
     return documents(data.encode()) if type(data) is str else iter([data])
 
 
-def is_text(body: bytes) -> bool:
-    """Whether a logged answer is empty or plain text, as those to probes and scrapes are."""
-    return not body.lstrip().startswith((b"{", b"[", GZIP_MAGIC))
+def is_health_text(body: bytes) -> bool:
+    """Whether a logged answer is the plain text that a probe or a scrape gets."""
+    return _HEALTH_TEXT.match(body) is not None
 
 
 def is_health(document: Any) -> bool:
     """Whether a logged answer with no scores is to a probe or a request for metadata."""
-    return type(document) is dict and (not document or not _HEALTH_KEYS.isdisjoint(document))
+    return type(document) is dict and _HEALTH_KEYS.issuperset(document)
 
 
 def capture_fields(record: dict[str, Any]) -> dict[str, Any]:

@@ -57,6 +57,8 @@ def _by_name(pairs: Iterable[tuple[Any, Any]], schema: Schema) -> list[Any]:
         if position is None:
             position = positions.get(schema.class_name(str(name)))
         if position is None:
+            if type(value) is str:
+                continue  # Such as the predicted class, beside the scores.
             raise RefusedError(
                 "unknown_class",
                 f"{show(name)} is not one of the classes {show([*schema.classes])}. "

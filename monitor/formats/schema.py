@@ -26,6 +26,7 @@ class Schema:
     timezone: tzinfo = UTC
     input: InputConfig = field(default_factory=InputConfig)
     fields: tuple[str, ...] = FIELDS  # those that are read beside the scores
+    reference: bool = False  # then each row needs a class as its label, and scores stay float64
 
     @classmethod
     def of(cls, config: ModelConfig, reference: "Reference | None") -> "Schema":
@@ -76,6 +77,14 @@ class Schema:
     def paths(self) -> Mapping[str, str]:
         """The fields that the config has moved."""
         return {name: path for name in self.fields if (path := getattr(self.input, name))}
+
+    def keys_of(self, field: str) -> tuple[str, ...]:
+        """Where to look for a field, best first."""
+        if field not in self.paths:
+            return (field,)
+        # Where the true label has been moved, a plain `label` may well be the predicted one.
+        strict = field == "label" and not self.reference
+        return (self.paths[field],) if strict else (self.paths[field], field)
 
     @cached_property
     def spellings(self) -> tuple[tuple[str, ...], ...]:
