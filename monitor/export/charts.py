@@ -13,12 +13,12 @@ from monitor.export.verdict import usual
 from monitor.stream.report import ClassReport
 
 Chart = dict[str, Any]
-WIDEST_ODDS = 20  # the ends of an interval bar, as an odds ratio either way
+WIDEST_ODDS = 10  # the ends of an interval bar, as an odds ratio either way
 
 
 def history_chart(past: Past, name: str) -> Chart:
     points, column = past.points, past.classes.index(name)
-    times = (points["start"] + points["end"]) / 2
+    times = points["end"]
     return {
         "kind": "history",
         "times": times.round(3).tolist(),

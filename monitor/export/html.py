@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 import jinja2
 
 from monitor.export import panel
-from monitor.export.charts import WIDEST_ODDS, bar_position
+from monitor.export.charts import bar_position
 from monitor.export.history import History
 from monitor.export.panel import Panel
 from monitor.export.verdict import clock, percent, verdict
@@ -116,7 +116,5 @@ def _templates() -> jinja2.Environment:
         worst_models=panel.worst_models,
         worst_segments=panel.worst_segments,
     )
-    templates.globals.update(
-        BADGES=panel.BADGES, WIDEST_ODDS=WIDEST_ODDS, bar_position=bar_position, link=_link
-    )
+    templates.globals.update(BADGES=panel.BADGES, bar_position=bar_position, link=_link)
     return templates

@@ -8,15 +8,15 @@ import numpy as np
 
 from monitor.export.charts import Chart, convergence_chart, history_chart
 from monitor.export.history import History, Past
-from monitor.export.verdict import leading_classes
+from monitor.export.verdict import leading_classes, usual
 from monitor.stream.report import Report
 from monitor.stream.status import DaemonStatus, ModelStatus
 
 # Worst first. The keys are also CSS classes.
 BADGES = {
     "error": "Error",
-    "shift": "Shift",
     "misfit": "Misfit",
+    "shift": "Shift",
     "stale": "Stale",
     "too_few_rows": "Too few rows",
     "no_baseline": "No baseline",
@@ -106,7 +106,7 @@ class Panel:
 
     @cached_property
     def ranked(self) -> list[str]:
-        """The classes, those that the verdict names first, then by their largest move."""
+        """The classes, those that the verdict names first, then alerts, then the largest moves."""
         classes = self.report.classes
         leading = leading_classes(self.report)
         if len(classes) == 2:
@@ -114,21 +114,23 @@ class Panel:
         if len(classes) <= FEW_CLASSES:
             return list(classes)
         moves = {
-            name: abs(share.prevalence - (share.baseline or share.training_prior))
+            name: abs(share.prevalence - usual(share))
             for name, share in classes.items()
             if share.prevalence is not None
         }
         # Peaks over the whole chart hold the order still from one tick to the next.
         names, points = self.past
-        fired = {name for name, share in classes.items() if share.shift}
+        fired: set[str] = set()
         if names:
             peaks = np.fmax.reduce(np.abs(points["prevalence"] - points["baseline"]), initial=0)
             moves |= {name: peak for name, peak in zip(names, peaks.tolist(), strict=True) if peak}
-            fired |= {names[index] for index in np.flatnonzero(points["firing"].any(axis=0))}
+            fired = {names[index] for index in np.flatnonzero(points["firing"].any(axis=0))}
         first = leading if self.report.shift and self.report.state == "ok" else []
-        return sorted(
-            classes, key=lambda name: (name not in first, name not in fired, -moves.get(name, 0))
-        )
+
+        def rank(name: str) -> tuple[bool, bool, bool, float]:
+            return name in first, bool(classes[name].shift), name in fired, moves.get(name, 0)
+
+        return sorted(classes, key=rank, reverse=True)
 
     @cached_property
     def charted(self) -> list[str]:

@@ -1,5 +1,6 @@
 """The past reports of one segment, in a fixed number of points."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ from monitor.stream.report import Report
 
 Points = NDArray[np.void]
 
-MEANS = ("prevalence", "predicted", "baseline")
-SHARES = (*MEANS, "lower", "upper")
+LINES = ("prevalence", "predicted", "baseline")
+SHARES = (*LINES, "lower", "upper")
 FLAGS = ("shift", "misfit", "change", "gap")
 
 
@@ -19,11 +20,7 @@ class Trace:
 
     def __init__(self, classes: tuple[str, ...], capacity: int) -> None:
         self.classes = classes
-        fields: list[Any] = [("start", "f8"), ("end", "f8"), ("ticks", "i8")]
-        fields += [(name, "?") for name in FLAGS]
-        fields += [("firing", "?", (len(classes),))]
-        fields += [(name, "f4", (len(classes),)) for name in SHARES]
-        self._points: Points = np.empty(capacity, fields)
+        self._points: Points = np.empty(capacity, _point_type(len(classes)))
         self._size = 0
         self._time = -np.inf
 
@@ -48,6 +45,15 @@ class Trace:
         self._size += 1
 
 
+@cache
+def _point_type(classes: int) -> np.dtype[np.void]:
+    fields: list[Any] = [("start", "f8"), ("end", "f8"), ("ticks", "i8")]
+    fields += [(name, "?") for name in FLAGS]
+    fields += [("firing", "?", (classes,))]
+    fields += [(name, "f4", (classes,)) for name in SHARES]
+    return np.dtype(fields)
+
+
 def _thin(points: Points) -> Points:
     """Merge a quarter of the pairs of neighbours: those that are narrowest for their age.
 
@@ -61,10 +67,9 @@ def _thin(points: Points) -> Points:
     firsts = firsts[np.argsort(widths, kind="stable")[: len(points) // 8]]
 
     merged, later = points[firsts], points[firsts + 1]
-    weight = (later["ticks"] / (merged["ticks"] + later["ticks"]))[:, None]
-    for name in MEANS:
-        mean = merged[name] + weight * (later[name] - merged[name])
-        merged[name] = np.where(np.isnan(mean), np.fmax(merged[name], later[name]), mean)
+    # A real tick stands for the run. Means would make the past look calmer than the present.
+    for name in LINES:
+        merged[name] = np.where(np.isnan(later[name]), merged[name], later[name])
     for name in (*FLAGS, "firing"):
         merged[name] |= later[name]
     # The band spans all of its ticks, so that a brief spike still shows.

@@ -46,7 +46,8 @@ def leading_classes(report: Report) -> list[str]:
     classes = report.classes
     names = [name for name, share in classes.items() if share.shift] or list(classes)
     if len(classes) == 2:
-        return [min(names, key=lambda name: usual(classes[name]))]
+        # The rarer one; of equals the second, which is usually the positive class.
+        return [min(reversed(names), key=lambda name: usual(classes[name]))]
     moves = {name: _surprise(classes[name]) for name in names}
     first, *others = sorted(names, key=moves.__getitem__, reverse=True)
     if report.shift and others and moves[others[0]] >= moves[first] / 3:
@@ -73,7 +74,7 @@ def _estimate(report: Report) -> list[str]:
     if report.misfit:
         clauses.append(f"do not trust this estimate: {_misfit_reason(report)}")
     if report.shift:
-        moves = ", and ".join(_move(name, report.classes[name]) for name in names)
+        moves = ", and ".join(_move(report, name) for name in names)
         opening = "it shows a shift" if report.misfit else "shift"
         clauses.append(f"{opening}{_since(report)}: {moves}")
     else:
@@ -86,19 +87,17 @@ def _estimate(report: Report) -> list[str]:
     return clauses
 
 
-def _move(name: str, share: ClassReport) -> str:
+def _move(report: Report, name: str) -> str:
+    share = report.classes[name]
     assert share.prevalence is not None
     latest = share.prevalence if share.recent is None else share.recent
-    direction = "up" if latest > usual(share) else "down"
-    move = f'"{name}" is {direction} from a baseline of {percent(usual(share))} to'
+    direction = "risen" if latest > usual(share) else "fallen"
+    level = _level(report, share)
     # The newest rows get a mention only when the whole window tells another story.
-    slack = abs(latest - usual(share)) / 5
-    if abs(latest - share.prevalence) <= slack:
-        return f"{move} {_with_interval(share)}"
-    return (
-        f"{move} {percent(latest)} in the newest rows "
-        f"({percent(share.prevalence)} over the whole window)"
-    )
+    if abs(latest - share.prevalence) > abs(latest - usual(share)) / 5:
+        whole = percent(share.prevalence)
+        level = f"{percent(latest)} in the newest rows ({whole} over the whole window)"
+    return f'"{name}" has {direction} to {level} from a baseline of {percent(usual(share))}'
 
 
 def _standing(report: Report, name: str) -> str:
@@ -107,14 +106,14 @@ def _standing(report: Report, name: str) -> str:
     measure = "training prior" if share.baseline is None else "baseline"
     subject = f'"{name}"' if len(report.classes) == 2 else f'the class that differs most, "{name}",'
     return (
-        f"{opening}: {subject} is at {_with_interval(share)} "
+        f"{opening}: {subject} is at {_level(report, share)} "
         f"against a {measure} of {percent(usual(share))}"
     )
 
 
-def _with_interval(share: ClassReport) -> str:
+def _level(report: Report, share: ClassReport) -> str:
     assert share.prevalence is not None
-    if share.lower is None or share.upper is None:
+    if report.misfit or share.lower is None or share.upper is None:
         return percent(share.prevalence)
     return f"{percent(share.prevalence)} (likely {percent(share.lower)} to {percent(share.upper)})"
 
@@ -126,18 +125,18 @@ def _no_estimate(report: Report) -> list[str]:
         if len(report.classes) == 2:
             firing = [f'"{name}"' for name in leading_classes(report)]
         subject = " and ".join(firing) if 0 < len(firing) <= 2 else f"{len(firing)} classes"
-        clauses.append(f"the shift alert on {subject} is still on{_since(report)}")
+        clauses.append(f"the shift alert on {subject}{_since(report, 'from')} is still on")
     if report.misfit:
         clauses.append(f"the last estimate was not to be trusted: {_misfit_reason(report)}")
     return clauses
 
 
-def _since(report: Report) -> str:
+def _since(report: Report, word: str = "since") -> str:
     # A file that is estimated as a whole has no times: its alert is as old as the report.
     untimed = report.state == "ok" and report.window_start is None
     if untimed or report.shift_since is None:
         return ""
-    return f" since {clock(report.shift_since, report.time)}"
+    return f" {word} {clock(report.shift_since, report.time)}"
 
 
 def _misfit_reason(report: Report) -> str:

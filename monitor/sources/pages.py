@@ -9,6 +9,7 @@ from aiohttp import web
 from monitor.export.history import History
 from monitor.export.html import LIVE_SCRIPTS, content_policy, render_page
 from monitor.export.panel import Panel
+from monitor.stream.report import Report
 from monitor.stream.status import DaemonStatus
 
 
@@ -29,14 +30,18 @@ def routes(view: View) -> list[web.RouteDef]:
         status, query = view.status(), request.query
         only = status.models[0].name if len(status.models) == 1 else None
         model, segment = query.get("model", only), query.get("segment", "")
+        whole = "update" not in query
         shown = missing = None
         if model is not None:
             try:
-                shown = await _panel(view, status, model, segment)
-                shown.span, shown.chosen = query.get("span"), query.get("class")
+                report = _find(status, model, segment)
+                # EM's path comes with the first update, so that opening the page never waits.
+                traced = report.state == "ok" and not whole
+                path = await view.convergence(model, segment) if traced else []
+                history = view.history(model)
+                shown = Panel(report, history, path, query.get("span"), query.get("class"))
             except KeyError:
                 missing = f'model "{model}"' + (f' with a segment "{segment}"' if segment else "")
-        whole = "update" not in query
         text = await asyncio.to_thread(
             render_page, status, shown, datetime.now(UTC), missing=missing, whole=whole
         )
@@ -55,8 +60,6 @@ def routes(view: View) -> list[web.RouteDef]:
     return [web.get("/", page)]
 
 
-async def _panel(view: View, status: DaemonStatus, model: str, segment: str) -> Panel:
+def _find(status: DaemonStatus, model: str, segment: str) -> Report:
     reports = {each.name: each.reports for each in status.models}[model]
-    report = {report.segment: report for report in reports}[segment]
-    path = await view.convergence(model, segment) if report.state == "ok" else []
-    return Panel(report, view.history(model), path)
+    return {report.segment: report for report in reports}[segment]

@@ -15,6 +15,7 @@ from monitor.stream.status import DaemonStatus, ModelStatus
 START = datetime(2027, 1, 2, 3, tzinfo=UTC)
 USUAL = {"ok": 0.98, "fraud": 0.02}
 RAISED = {"ok": 0.939, "fraud": 0.061}
+MARKUP = """</script><img src=x> '"&amp; {{ 1 }}"""
 
 
 def at(tick):
@@ -90,6 +91,12 @@ class Scene:
 def path(report):
     shares = report.classes.values()
     return [[s.emq + (s.training_prior - s.emq) / 4**step for s in shares] for step in range(9)]
+
+
+def plotted(page, section):
+    """The series that the chart library holds for a section's first chart."""
+    chart = page.locator(f"{section} share-chart:has(canvas)").first
+    return chart.evaluate("chart => chart.plot.data")
 
 
 @contextmanager

@@ -14,6 +14,12 @@ const axis = (more) => ({
   ...more,
 });
 const shareAxis = axis({ size: 62, values: (_, shares) => shares.map(tickPercent) });
+const passAxis = axis({
+  size: 28,
+  space: 70,
+  incrs: [1, 2, 5, 10, 20, 50, 100, 1000],
+  values: (_, passes) => passes.map((pass) => (pass ? `pass ${pass}` : "prior")),
+});
 // From zero, so that noise does not look like a move.
 const shareScale = { range: (_, low, high) => [0, Math.min(1, high * 1.1) || 1] };
 
@@ -31,20 +37,20 @@ function drawMarks(plot, spec) {
   const pixel = uPlot.pxRatio;
   const x = (time) => plot.valToPos(time, "x", true);
   // However brief an alert was, it gets a visible width inside the plot.
-  const boxes = (spans) => {
+  const boxes = (spans, inset = 0) => {
     const path = new Path2D();
     for (const [start, end] of spans) {
       const left = Math.min(Math.max(x(start), bbox.left), bbox.left + bbox.width - 3 * pixel);
       const right = Math.min(x(end), bbox.left + bbox.width);
-      path.rect(left, bbox.top, Math.max(right - left, 3 * pixel), bbox.height);
+      path.rect(left, bbox.top + inset, Math.max(right - left, 3 * pixel), bbox.height - inset);
     }
     return path;
   };
   ctx.save();
-  for (const mark of ["gap", "shift"]) {
-    ctx.fillStyle = colour(`${mark}-tint`)();
-    ctx.fill(boxes(spec[mark]));
-  }
+  ctx.fillStyle = colour("shift-tint")();
+  ctx.fill(boxes(spec.shift));
+  ctx.fillStyle = colour("gap-tint")();
+  ctx.fill(boxes(spec.gap, 10 * pixel)); // an alert that stays on shows above it
   ctx.fillStyle = colour("text")();
   for (const left of spec.changes.map(x)) {
     ctx.fill(new Path2D(`M${left} ${bbox.top} l${-4 * pixel} ${-7 * pixel} h${8 * pixel} z`));
@@ -91,7 +97,7 @@ const KINDS = {
     data: (spec) => [[...spec.lines[0].keys()], ...spec.lines],
     options: (chart) => ({
       scales: { x: { time: false }, y: shareScale },
-      axes: [axis({ label: "Pass", labelFont: "12px system-ui", labelSize: 16, size: 28, incrs: [1, 2, 5, 10, 50, 100, 500] }), shareAxis],
+      axes: [passAxis, shareAxis],
       series: [{}, ...chart.spec.lines.map((_, index) => line(`line-${index}`, 2))],
     }),
     describe: (spec, at) => `Pass ${at}: ${spec.lines.map((shares) => percent(shares[at])).join(", ")}`,

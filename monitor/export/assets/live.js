@@ -1,7 +1,7 @@
 // Keeps the status page current: fetch it again, and change only what differs.
 
 const PAUSE_MS = 1000;
-const TIMEOUT_MS = 5000;
+const TIMEOUT_MS = 10000;
 const HOLD_SELECTION_MS = 15000;
 
 const banner = document.getElementById("lost");
@@ -38,8 +38,9 @@ async function fetchPage() {
 async function update() {
   const started = performance.now();
   const { page, status } = await fetchPage().catch(() => ({}));
+  // A large model, or a busy daemon, is asked less often.
   const pause = page ? Math.max(PAUSE_MS, 5 * (performance.now() - started)) : PAUSE_MS;
-  setTimeout(whenVisible, Math.min(pause, 2 * TIMEOUT_MS));
+  setTimeout(whenVisible, Math.min(pause, TIMEOUT_MS));
 
   if (page) Idiomorph.morph(live(), page, { callbacks });
   banner.hidden = Boolean(page);
@@ -53,4 +54,4 @@ async function update() {
 const whenVisible = () => requestAnimationFrame(update);
 
 document.title = live().dataset.title;
-setTimeout(whenVisible, PAUSE_MS);
+whenVisible();
