@@ -31,8 +31,13 @@ class Intake(Protocol):
 class Source(Protocol):
     """An open connection that feeds intakes. After any exception it is closed and opened anew."""
 
-    problem: str | None  # a fault that leaves the rest readable, such as one bad file
-    lag: float | None  # unread messages
+    @property
+    def problem(self) -> str | None:
+        """A fault that leaves the rest readable, such as one bad file."""
+
+    @property
+    def lag(self) -> float | None:
+        """Unread messages."""
 
     def read(self) -> bool:
         """Deliver the next messages, if any. False asks for a pause before the next call."""

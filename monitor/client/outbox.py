@@ -1,0 +1,192 @@
+"""A bounded queue between a model's threads and the one that sends, with its counters."""
+
+import atexit
+import logging
+import multiprocessing.util
+import os
+import re
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from functools import cache
+
+from monitor.client.link import Link, Outcome, UnreachableError
+from monitor.client.records import Record, lines
+
+log = logging.getLogger("monitor.client")
+
+MAX_BYTES = 128 * 2**20
+RECORD_BYTES = 200  # Python's overhead on each
+BATCH_BYTES = 4 * 2**20
+LINGER = 0.1  # seconds for a batch to gather
+LONGEST_BACKOFF = 2.0
+EXIT_WAIT = 3.0
+IDLE_EXIT = 60.0
+DISTINCT_WARNINGS = 50
+
+
+class Outbox:
+    def __init__(self, link: Link, max_rows: int) -> None:
+        self._link, self._max_rows, self._closed = link, max_rows, False
+        self.reset()
+        _outboxes.add(self)
+
+    def reset(self) -> None:
+        """Also runs in a forked child: the parent keeps its rows, thread and locks."""
+        self.sent = self.rejected = self.dropped = self.pending = 0
+        self._queue: deque[Record] = deque()
+        self._bytes = self._popped = 0
+        self._sending_from: int | None = None  # how many records left before the batch in flight
+        self._lock = threading.RLock()  # A signal handler may record, too.
+        self._progress = threading.Condition(self._lock)
+        self._hurry = threading.Event()
+        self._running = self._overflowed = False
+        self._warned: set[str] = set()
+
+    def put(self, record: Record) -> None:
+        rows, size = record.rows, record.size + RECORD_BYTES
+        with self._lock:
+            if self._closed or rows > self._max_rows or size > MAX_BYTES:
+                limit = "the reporter is closed" if self._closed else "one call held too many"
+                self.discard(rows, limit)
+                return
+            self._queue.append(record)
+            self.pending += rows
+            self._bytes += size
+            while self._queue and (self.pending > self._max_rows or self._bytes > MAX_BYTES):
+                rows, self._overflowed = self._pop().rows, True
+                self.pending -= rows
+                self.dropped += rows
+            if not self._running:
+                threading.Thread(target=self._run, name="prevalence-reporter", daemon=True).start()
+                self._running = True
+                _close_at_exit(os.getpid())
+
+    def discard(self, rows: int, why: str) -> None:
+        with self._lock:
+            self.dropped += rows
+        self._warn(f"dropped rows: {why}")
+
+    def flush(self, timeout: float) -> bool:
+        with self._lock:
+            goal = self._popped + len(self._queue)
+            self._hurry.set()
+            return self._progress.wait_for(lambda: self._closed or self._done() >= goal, timeout)
+
+    def close(self, timeout: float) -> None:
+        self.flush(timeout)
+        with self._lock:
+            lost, self.pending, self._closed = self.pending, 0, True
+            self._queue.clear()
+            self._hurry.set()
+            self._progress.notify_all()
+        if lost:
+            self.discard(lost, f"{lost} were still unsent at the close")
+
+    def _done(self) -> int:
+        return self._popped if self._sending_from is None else self._sending_from
+
+    def _pop(self) -> Record:
+        record = self._queue.popleft()
+        self._bytes -= record.size + RECORD_BYTES
+        self._popped += 1
+        return record
+
+    def _run(self) -> None:
+        """Ends when idle, so that a reporter which is no longer used can be collected."""
+        busy = time.monotonic()
+        while True:
+            with self._lock:
+                if not self._queue and (self._closed or time.monotonic() - busy > IDLE_EXIT):
+                    self._running = False
+                    return
+                batch, self._sending_from = [], self._popped
+                floor = self._bytes - BATCH_BYTES
+                while self._queue and self._bytes > floor:
+                    batch.append(self._pop())
+                full = bool(self._queue)
+            for route in ("scores", "labels"):
+                for rows, parts in self._bodies([each for each in batch if each.route == route]):
+                    self._count(rows, self._post(route, rows, parts))
+                    busy = time.monotonic()
+            with self._lock:
+                self._sending_from = None
+                self._progress.notify_all()
+            if not full:
+                self._hurry.wait(LINGER)
+                self._hurry.clear()
+
+    def _bodies(self, records: list[Record]) -> Iterator[tuple[int, list[bytes]]]:
+        rows, size, parts = 0, 0, []
+        for record in records:
+            left = record.rows
+            try:
+                for count, line in lines(record):
+                    left, rows, size = left - count, rows + count, size + len(line)
+                    parts.append(line)
+                    if size >= BATCH_BYTES:
+                        yield rows, parts
+                        rows, size, parts = 0, 0, []
+            except Exception as error:
+                self._count(left, Outcome(dropped=left, reasons=[str(error)]))
+        if parts:
+            yield rows, parts
+
+    def _post(self, route: str, rows: int, parts: list[bytes]) -> Outcome:
+        backoff = LINGER
+        while not self._closed:
+            if self._overflowed:
+                self._warn("dropped its oldest rows: they come faster than the daemon takes them")
+            try:
+                return self._link.post(route, rows, parts)
+            except UnreachableError as error:
+                self._warn(f"cannot reach the daemon, and will keep trying: {error}")
+            if self._hurry.wait(backoff):
+                self._hurry.clear()
+                backoff = LINGER / 2
+            backoff = min(2 * backoff, LONGEST_BACKOFF)
+        return Outcome()
+
+    def _count(self, rows: int, outcome: Outcome) -> None:
+        for reason in outcome.reasons:
+            self._warn(f"{'dropped rows' if outcome.dropped else 'had rows rejected'}: {reason}")
+        with self._lock:
+            if not self._closed:
+                self.pending -= rows
+                self.sent += outcome.sent
+                self.rejected += outcome.rejected
+                self.dropped += outcome.dropped
+
+    def _warn(self, text: str) -> None:
+        """Once for each kind of fault, whatever its numbers and quoted values."""
+        kind = re.sub(r"'[^']*'|-?\d[\d.e+-]*", "", text)
+        if kind not in self._warned and len(self._warned) < DISTINCT_WARNINGS:
+            self._warned.add(kind)
+            log.warning("The reporter of %r %s", self._link.model, repr(text)[1:-1])
+
+
+_outboxes = weakref.WeakSet[Outbox]()
+
+
+def _close_all() -> None:
+    deadline = time.monotonic() + EXIT_WAIT
+    for outbox in list(_outboxes):
+        outbox.close(max(deadline - time.monotonic(), 0))
+
+
+@cache
+def _close_at_exit(_pid: int) -> None:
+    """Once in each process: a multiprocessing child ends without running atexit."""
+    multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
+
+
+def _reset_all() -> None:
+    for outbox in _outboxes:
+        outbox.reset()
+
+
+atexit.register(_close_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_all)

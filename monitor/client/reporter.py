@@ -1,0 +1,102 @@
+"""The client that model code calls."""
+
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from monitor.client.link import Link
+from monitor.client.outbox import EXIT_WAIT, Outbox
+from monitor.client.records import Record, class_name, encode, freeze
+from monitor.config.daemon import DEFAULT_LISTEN
+
+
+class Reporter:
+    """Sends scores and late labels in the background. Threads and forks may share one.
+
+    Every row and label is in one counter: `pending`, `sent`, `rejected` or `dropped`.
+    Past `max_rows` pending, the oldest are dropped.
+    """
+
+    def __init__(
+        self,
+        url: str = f"http://{DEFAULT_LISTEN}",
+        model: str = "default",
+        *,
+        token: str | None = None,
+        ca_file: str | Path | None = None,
+        max_rows: int = 1_000_000,
+    ) -> None:
+        self._outbox = Outbox(Link(url, model, token, ca_file), max_rows)
+        self._copy = partial(Reporter, url, model, token=token, ca_file=ca_file, max_rows=max_rows)
+
+    def record(
+        self,
+        scores: Any,
+        *,
+        segment: Any = None,
+        id: Any = None,
+        timestamp: Any = None,
+        version: Any = None,
+    ) -> None:
+        """Queue the positive class's score, one row, or rows. Never blocks or raises.
+
+        Each keyword takes one value, or one per row. `timestamp` defaults to now.
+        """
+        try:
+            fields = {"timestamp": time.time() if timestamp is None else timestamp}
+            if segment is not None:
+                fields["segment"] = segment
+            if id is not None:
+                fields["id"] = id
+            if version is not None:
+                fields["version"] = version
+            if (record := freeze(scores, fields)).rows:
+                self._outbox.put(record)
+        except Exception as error:
+            self._outbox.discard(1, str(error))
+
+    def label(self, id: Any, name: Any) -> None:
+        """Queue the true class of the row that was recorded with `id`. Never blocks or raises."""
+        try:
+            line = encode({class_name(id): class_name(name)})[1:-1]
+            self._outbox.put(Record(1, len(line), line, route="labels"))
+        except Exception as error:
+            self._outbox.discard(1, str(error))
+
+    def flush(self, timeout: float = 10.0) -> bool:
+        """Wait until nothing queued before this call is pending. False if time runs out."""
+        return self._outbox.flush(timeout)
+
+    def close(self, timeout: float = EXIT_WAIT) -> None:
+        """Flush, and drop what is left or comes later. Runs by itself at exit."""
+        self._outbox.close(timeout)
+
+    @property
+    def pending(self) -> int:
+        return self._outbox.pending
+
+    @property
+    def sent(self) -> int:
+        """Taken by the daemon."""
+        return self._outbox.sent
+
+    @property
+    def rejected(self) -> int:
+        """Refused by the daemon, whose reasons are logged."""
+        return self._outbox.rejected
+
+    @property
+    def dropped(self) -> int:
+        """Never delivered."""
+        return self._outbox.dropped
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, tuple[()]]:
+        """A pickled model, or a spawned worker, gets an empty reporter with the same settings."""
+        return self._copy, ()

@@ -1,0 +1,163 @@
+"""Read a Redis stream for one model, through a consumer group."""
+
+import logging
+import re
+import socket
+import time
+import uuid
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from monitor.config.sources import REFERENCE, RedisConfig, RedisUrl
+from monitor.formats.message import Message
+from monitor.sources.entries import entry_body
+from monitor.sources.protocol import Intake
+from monitor.sources.secrets import Secrets
+
+log = logging.getLogger(__name__)
+
+START = "0-0"
+BATCH, BATCH_BYTES = 10_000, 4 * 2**20
+TIMEOUT = 5.0
+SIGN_OF_LIFE = 2.0  # seconds within which a running consumer asks for entries
+
+
+class RedisSource:
+    problem: str | None = None
+
+    def __init__(
+        self, config: RedisConfig, model: str, intakes: Mapping[str, Intake], secrets: Secrets
+    ) -> None:
+        self._stream, self._group = config.stream, f"{config.group}:{model}"
+        self._intake = intakes[model]
+        self._other_models = {name.encode() for name in intakes if name != model}
+        position = self._intake.position() or {}
+        self._last: str = position.get("last", START)
+        self._consumer = position.get("consumer", f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}")
+        self._redis: Any = redis.Redis.from_url(
+            _resolve_url(config.url, secrets),
+            protocol=2,
+            socket_timeout=TIMEOUT,
+            socket_connect_timeout=TIMEOUT,
+            # A silent retry would hide entries whose first reply was lost on the way.
+            retry=Retry(NoBackoff(), 0),
+        )
+        self._redis.set_response_callback("XREADGROUP", lambda reply, **_: reply)
+        self._joined, self._settled = False, False
+        self._count, self._lag_time = 1, 0.0
+        self.lag: float | None = None
+
+    def read(self) -> bool:
+        if not self._joined:
+            self._join()
+        # Entries that were handed to us and never stored come before new ones.
+        entries = self._fetch(self._last) or self._fetch(">")
+        if entries:
+            self._deliver(entries)
+        if not self._settled:
+            self._settle()
+        if time.monotonic() - self._lag_time > 0.5:
+            self.lag, self._lag_time = self._group_info().get("lag"), time.monotonic()
+        return bool(entries)
+
+    def close(self) -> None:
+        self._redis.close()
+
+    def _join(self) -> None:
+        stream, group = self._stream, self._group
+        try:
+            self._redis.xgroup_create(stream, group, START, mkstream=True)
+            created = True
+        except redis.ResponseError as error:
+            if "BUSYGROUP" not in str(error):
+                raise
+            created = False
+        info = self._redis.xinfo_stream(stream)
+        if created and _order(info["last-generated-id"]) < _order(self._last):
+            self._last = START  # The stream was deleted, and its ids have begun again.
+        if not self._replicas() and self._group_info()["last-delivered-id"] != self._last.encode():
+            self._redis.xgroup_setid(stream, group, self._last)
+        trimmed = info.get("entries-added", 0) > info["length"] > 0
+        if trimmed and _order(START) < _order(self._last) < _order(info["first-entry"][0]):
+            log.warning("%r was trimmed past the last entry read: some may be lost.", stream)
+        self._joined = True
+        self._settle()
+
+    def _replicas(self) -> list[bytes]:
+        """The group's other consumers. A daemon with no state clears out those that are gone."""
+        consumers = partial(self._redis.xinfo_consumers, self._stream, self._group)
+        others = [each["name"] for each in consumers() if each["name"] != self._consumer.encode()]
+        if others and self._intake.position() is None:
+            time.sleep(SIGN_OF_LIFE)
+            if all(each["idle"] >= 1000 * SIGN_OF_LIFE for each in consumers()):
+                while others:
+                    self._redis.xgroup_delconsumer(self._stream, self._group, others.pop())
+        return others
+
+    def _fetch(self, after: str) -> list[Any]:
+        wanted = {self._stream: after}
+        reply = self._redis.xreadgroup(self._group, self._consumer, wanted, self._count)
+        return reply[0][1] if reply else []
+
+    def _deliver(self, entries: list[Any]) -> None:
+        ids = [entry_id for entry_id, _ in entries]
+        if _order(ids[0]) <= (last := _order(self._last)):  # Redis went back to a snapshot.
+            entries = [entry for entry in entries if _order(entry[0]) > last]
+        messages, size, trimmed = [], 1, 0
+        for entry_id, flat in entries:
+            if not flat:
+                trimmed += 1
+                continue
+            fields = dict(zip(flat[::2], flat[1::2], strict=True))
+            if fields.get(b"model") not in self._other_models:
+                body = entry_body(fields)
+                size += len(body)
+                messages.append(Message(body, int(entry_id.partition(b"-")[0]) / 1000))
+        if trimmed:
+            log.warning("%d entries were trimmed from %r before being read.", trimmed, self._stream)
+        if entries:
+            self._last = ids[-1].decode()
+        if self._take(messages):
+            self._redis.xack(self._stream, self._group, *ids)
+        else:
+            self._settled = False
+        self._count = max(1, min(BATCH, 4 * self._count, BATCH_BYTES * len(ids) // size))
+
+    def _settle(self) -> None:
+        """Acknowledge what a crash or a failing store left pending, once that is on disk."""
+        if not self._take([]):
+            return
+        while pending := self._redis.xpending_range(
+            self._stream, self._group, "-", self._last, BATCH, self._consumer
+        ):
+            self._redis.xack(self._stream, self._group, *(each["message_id"] for each in pending))
+        self._settled = True
+
+    def _take(self, messages: list[Message]) -> bool:
+        return self._intake.take(messages, {"consumer": self._consumer, "last": self._last})
+
+    def _group_info(self) -> dict[str, Any]:
+        groups = self._redis.xinfo_groups(self._stream)
+        return next((group for group in groups if group["name"] == self._group.encode()), {})
+
+
+def _order(entry_id: str | bytes) -> list[int]:
+    text = entry_id if isinstance(entry_id, str) else entry_id.decode()
+    return [int(part) for part in text.split("-")]
+
+
+def _resolve_url(written: str, secrets: Secrets) -> str:
+    url = RedisUrl.parse(secrets.resolve(written) if REFERENCE.fullmatch(written) else written)
+    escape = partial(quote, safe="")
+    login = quote(secrets.resolve(url.login, escape), safe="%:")
+    options = secrets.resolve(url.options, escape)
+    password = login.split(":", 1)[-1]
+    secrets.hide(password, unquote(password))
+    secrets.hide(*(value for key, value in parse_qsl(options) if re.search("password", key)))
+    return f"{url.scheme}://{login and login + '@'}{secrets.resolve(url.address)}?{options}"
