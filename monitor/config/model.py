@@ -27,7 +27,7 @@ class AlertConfig(Section, frozen=True):
         check_mix("baseline", self.baseline)
         for segment, mix in self.segment_baselines.items():
             check_mix(f"segment_baselines.{segment}", mix)
-        if self.cycle == 0 or self.false_alarm_every == 0:
+        if 0.0 in (self.cycle, self.false_alarm_every):
             raise ValueError("cycle and false_alarm_every must be longer than 0s")
 
 

@@ -33,6 +33,12 @@ class Duration(float):
         return cls(seconds)
 
 
+def spell_duration(seconds: float) -> str:
+    """In the largest unit that fits, to about three digits."""
+    unit = next((unit for unit in "dhms" if seconds >= UNITS[unit]), "ms")
+    return f"{round(seconds / UNITS[unit], 1):g}{unit}"
+
+
 class Address(NamedTuple):
     host: str
     port: int

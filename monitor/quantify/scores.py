@@ -1,8 +1,10 @@
 """What makes a row of scores usable."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from monitor.arrays import Floats, Mask
+from monitor.errors import ScoreError
 
 
 def sum_tolerance(classes: int) -> float:
@@ -15,7 +17,8 @@ def unusable(scores: Floats) -> Mask:
     classes = scores.shape[1]
     with np.errstate(invalid="ignore", over="ignore"):
         totals = scores @ np.ones(classes, scores.dtype)
-        faulty: Mask = ~(np.abs(totals - 1) <= sum_tolerance(classes) + 1e-6)
+        slack = sum_tolerance(classes) + 1e-6
+        faulty: Mask = ~((totals >= 1 - slack) & (totals <= 1 + slack))
         # The whole array's minimum is far quicker to find than each row's.
         if len(scores) and not scores.min() >= 0:
             faulty |= (scores < 0).any(axis=1)
@@ -41,3 +44,40 @@ def diagnose(row: Floats) -> tuple[str, str]:
     else:
         cause = "Multi-label scores are no class mix: use softmax, or one model per label"
     return "bad_sum", f"scores sum to {total:.4g}, expected 1. {cause}"
+
+
+def as_scores(values: ArrayLike, classes: int) -> Floats:
+    """Check a caller's scores. For two classes, a flat array is the second one's score."""
+    try:
+        scores = np.asarray(values)
+        scores = scores if scores.dtype == np.float32 else scores.astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ScoreError(f"scores must be rows of numbers: {error}") from None
+    if scores.ndim == 1 and classes == 2:
+        scores = np.stack([1 - scores, scores]).T
+    if scores.ndim != 2 or scores.shape[1] != classes or not len(scores):
+        raise ScoreError(f"scores have shape {scores.shape}, expected rows of {classes} classes")
+    if (faulty := unusable(scores)).any():
+        row = faulty.argmax()
+        raise ScoreError(f"row {row}: {diagnose(scores[row])[1]}")
+    return scores
+
+
+def as_mix(values: ArrayLike, name: str, classes: int | None = None) -> Floats:
+    mix = np.asarray(values, float)
+    if mix.ndim != 1 or len(mix) < 2 or classes not in (None, len(mix)):
+        raise ScoreError(f"{name} has shape {mix.shape}, expected one share for each class")
+    if unusable(mix[None])[0]:
+        raise ScoreError(f"{name} sums to {mix.sum():.4g}. Give shares of 0 or more, summing to 1")
+    normalised: Floats = mix / mix.sum()
+    return normalised
+
+
+def decimals(scores: Floats) -> int | None:
+    """The places, 2 to 4, to which the newest scores were all rounded, if they were."""
+    newest = scores[-200:].astype(float)
+    for places in (2, 3, 4):
+        if np.abs(newest - newest.round(places)).max() < 2e-7 * newest.max():
+            # A score too small for that test to see is no rounded score either.
+            return places if newest[newest > 0].min() > 0.9 * 10.0**-places else None
+    return None

@@ -1,0 +1,173 @@
+"""Calibration: a softmax over one rising curve of the log-scores, plus a bias for each class.
+
+A straight curve is bias-corrected temperature scaling (Alexandari, Kundaje and Shrikumar, 2020).
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from monitor.arrays import Floats, Integers
+from monitor.quantify.bounded import bounded_step
+from monitor.quantify.reference import class_shares, even_sample
+
+Method = Literal["auto", "bcts", "none"]
+
+BENDS = np.log([1e-12, 1e-6, 1e-4, 1e-3, 1e-2, 0.05, 0.2, 0.5, 0.8])
+SHAPE_CELLS = 250_000  # scores that the curve's shape is learnt from
+
+# Precisions of the normal priors that carry a small reference.
+BIAS_PULL = 0.5
+SLOPE_PULL = 0.05
+BEND_PULL = 8.0
+
+
+@dataclass(frozen=True)
+class Calibration:
+    kind: Literal["none", "bcts", "spline"] = "none"
+    knots: Floats = field(default_factory=lambda: np.empty(0))  # where each piece begins
+    slopes: Floats = field(default_factory=lambda: np.empty(0))
+    bias: Floats = field(default_factory=lambda: np.empty(0))
+    # Log loss per row on the reference: as scored, and left out one row at a time.
+    loss_before: float = np.nan
+    loss_after: float = np.nan
+
+    def apply(self, scores: Floats) -> Floats:
+        """Calibrated (n, k) posteriors, float32, stored by column, which suits few classes."""
+        columns = _normalised_columns(scores)
+        if self.kind == "none":
+            return columns.T
+        logits = self.curve(_logs(columns, self.knots[0]))
+        logits += self.bias.astype(np.float32)[:, None]
+        return _softmax(logits).T
+
+    def curve(self, logs: Floats) -> Floats:
+        turns = np.diff(self.slopes, prepend=0).astype(np.float32)
+        total: Floats = turns[0] * logs
+        piece = np.empty_like(logs)
+        for knot, turn in zip(self.knots[1:].tolist(), turns[1:], strict=True):
+            total += np.multiply(np.maximum(logs, knot, out=piece), turn, out=piece)
+        return total
+
+
+def calibrate(scores: Floats, labels: Integers, prior: Floats, method: Method) -> Calibration:
+    """Fit a calibration to labelled scores that are meant to assume `prior`."""
+    columns = _normalised_columns(scores)
+    classes, rows = columns.shape
+    # Zeros count as somewhat less than the smallest score seen.
+    smallest = float(np.log(columns.min(where=columns > 1e-30, initial=0.01)))
+    floor = smallest - 2
+    logs = _logs(columns, floor)
+
+    def fit(features: Floats, picked: Integers, bend_pull: float = 0) -> _Fitted:
+        return _fit(features, picked, np.log(class_shares(picked, classes) / prior), bend_pull)
+
+    offsets = np.log(class_shares(labels, classes) / prior)
+    raw_losses = _losses(logs + offsets[:, None].astype(np.float32), labels)
+    before = float(raw_losses.mean())
+    untouched = Calibration(loss_before=before, loss_after=before)
+    if method == "none":
+        return untouched
+
+    best = fit(logs[None], labels)
+    chosen = Calibration("bcts", np.array([floor]), best.slopes, best.bias, before, best.loss)
+    if method == "bcts":
+        return chosen
+
+    knots = np.r_[floor, smallest, BENDS[smallest + 0.5 < BENDS]]
+    sample = even_sample(labels, SHAPE_CELLS // classes)
+    edges = np.r_[knots, 0].astype(np.float32)[:, None, None]
+    pieces = np.clip(logs[:, sample], edges[:-1], edges[1:])
+    bent = fit(pieces, labels[sample], BEND_PULL)
+    slopes = bent.slopes
+    if len(sample) < rows:
+        bent = fit(Calibration("spline", knots, slopes).curve(logs)[None], labels)
+        slopes = slopes * bent.slopes
+    if bent.loss < best.loss:
+        best, chosen = bent, Calibration("spline", knots, slopes, bent.bias, before, bent.loss)
+
+    saved = best.losses - raw_losses
+    return untouched if saved.mean() > 2 * saved.std() / np.sqrt(rows) else chosen
+
+
+class _Fitted(NamedTuple):
+    slopes: Floats
+    bias: Floats
+    losses: Floats  # each row's, had it been left out of the fit
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean())
+
+
+def _fit(features: Floats, labels: Integers, expected_bias: Floats, bend_pull: float) -> _Fitted:
+    """Penalised Newton fit of `softmax(slopes @ features + bias)`, with features (pieces, k, n)."""
+    pieces, classes, rows = features.shape
+    bends = np.diff(np.eye(pieces), axis=0)
+    pull = np.diag(np.r_[np.full(pieces, SLOPE_PULL / pieces), np.full(classes, BIAS_PULL)])
+    pull[:pieces, :pieces] += bend_pull * bends.T @ bends
+    centre = np.r_[np.ones(pieces), expected_bias]
+    lowest = np.r_[np.full(pieces, 1e-3), np.full(classes, -np.inf)]
+    truth = (labels, np.arange(rows))
+
+    def evaluate(weights: Floats) -> tuple[float, Floats, Floats]:
+        slopes, bias = np.split(weights.astype(np.float32), [pieces])
+        logits = np.tensordot(slopes, features, 1) + bias[:, None]
+        losses = _losses(logits, labels)
+        return losses.sum() + (weights - centre) @ pull @ (weights - centre) / 2, losses, logits
+
+    # From a low slope, Newton's method climbs without overshooting.
+    weights = np.r_[np.full(pieces, 0.3), expected_bias]
+    cost, losses, logits = evaluate(weights)
+    for _ in range(50):
+        posteriors = _softmax(logits)
+        centred = features - np.einsum("pkn,kn->pn", features, posteriors)[:, None]
+        weighted = centred * posteriors
+        misses = -posteriors
+        misses[truth] += 1
+        gradients = np.vstack([centred[:, labels, truth[1]], misses])
+        cross, together = weighted.sum(axis=2), (posteriors @ posteriors.T).astype(float)
+        curvature = pull + np.block(
+            [
+                [weighted.reshape(pieces, -1) @ centred.reshape(pieces, -1).T, cross],
+                [cross.T, np.diag(together.sum(axis=1)) - together],
+            ]
+        )
+        slope = gradients.sum(axis=1, dtype=float) - pull @ (weights - centre)
+        step = bounded_step(curvature, slope, lowest - weights)
+        while slope @ step > 0.01 and (trial := evaluate(weights + step))[0] >= cost:
+            step /= 2
+        if slope @ step <= 0.01:
+            break
+        weights, (cost, losses, logits) = weights + step, trial
+
+    # One Newton step away from a row is leave-one-out cross-validation, without the n refits.
+    optimism = (np.linalg.inv(curvature).astype(np.float32) @ gradients * gradients).sum(axis=0)
+    return _Fitted(weights[:pieces], weights[pieces:], losses + optimism)
+
+
+def _normalised_columns(scores: Floats) -> Floats:
+    columns = np.array(scores.T, np.float32, order="C")
+    columns /= columns.sum(axis=0)
+    return columns
+
+
+def _logs(columns: Floats, floor: float) -> Floats:
+    logs: Floats = np.log(np.maximum(columns, np.float32(np.exp(floor))))
+    return logs
+
+
+def _losses(logits: Floats, labels: Integers) -> Floats:
+    lowered = logits - logits.max(axis=0)
+    totals = np.exp(np.maximum(lowered, -30)).sum(axis=0, dtype=float)
+    losses: Floats = np.log(totals) - lowered[labels, np.arange(len(labels))]
+    return losses
+
+
+def _softmax(logits: Floats) -> Floats:
+    """In place. The floor keeps out denormal numbers, which are slow in every later pass."""
+    logits -= logits.max(axis=0)
+    np.exp(np.maximum(logits, -30, out=logits), out=logits)
+    logits /= logits.sum(axis=0)
+    return logits

@@ -1,0 +1,140 @@
+"""The correction of EMQ, and how far noise in the window and the reference can move it.
+
+Take the posteriors under any fixed mix, the anchor. Their mean over a window is `M @ mix`, where
+column j of M is their mean over class j, whether or not they are calibrated. So each row has an
+unbiased vote `inverse(M) @ posterior` for the mix, and the votes' spread gives the interval.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.arrays import Floats, Integers
+from monitor.quantify.bounded import bounded_step
+from monitor.quantify.em import adjust
+
+Z95 = 1.959964
+# A class with this many reference rows is described half by them and half by the calibration.
+HALF_TRUST = 10.0
+UNSEEN = 0.25
+FLOOR = 1.0
+
+
+@dataclass(frozen=True)
+class ClassProfiles:
+    """What each class's calibrated scores look like: a weighting of the reference's rows."""
+
+    scores: Floats  # (m, k)
+    prior: Floats  # the score prior
+    membership: Floats  # (m, k), each column summing to 1
+    rows: Floats  # the labelled rows behind each column
+
+    @classmethod
+    def from_labels(cls, scores: Floats, prior: Floats, labels: Integers) -> "ClassProfiles":
+        counts = np.bincount(labels, minlength=len(prior))
+        membership = _posterior_membership(scores) * np.float32(HALF_TRUST)
+        membership[np.arange(len(labels)), labels] += 1
+        membership /= (counts + HALF_TRUST).astype(np.float32)
+        return cls(scores, prior, membership, np.maximum(counts, 0.1))
+
+    @classmethod
+    def from_window(cls, scores: Floats, prior: Floats, mix: Floats) -> "ClassProfiles":
+        """For scores that are taken to be calibrated, which need no labels and add no noise."""
+        membership = _posterior_membership(adjust(scores, prior, mix))
+        return cls(scores, prior, membership, np.full(len(prior), np.inf))
+
+
+def _posterior_membership(scores: Floats) -> Floats:
+    membership: Floats = scores + np.float32(1e-20)
+    membership /= membership.sum(axis=0)
+    return membership
+
+
+class Correction:
+    """Turns a window's mean posterior under `anchor` into a mix, with its variance."""
+
+    def __init__(self, profiles: ClassProfiles, anchor: Floats) -> None:
+        self.profiles, self.anchor = profiles, anchor
+        posteriors = adjust(profiles.scores, profiles.prior, anchor)
+        self.confusion = (posteriors.T @ profiles.membership).astype(float)
+        ridge = 1e-6 * np.diag(self.confusion.diagonal() + 1e-9)
+        self.inverse = np.linalg.inv(self.confusion + ridge)
+        self.votes = (self.inverse.astype(np.float32) @ posteriors.T).T
+
+    def solve(self, mean_posterior: Floats) -> Floats:
+        """The mix on the simplex that best explains the mean posterior."""
+        mix = self.inverse @ mean_posterior
+        if mix.min() < 0:
+            information = self.confusion / self.anchor[:, None]
+            # The constant makes any step that changes the sum costly.
+            metric = (information + information.T) / 2 + 1e3
+            mix = mix + bounded_step(metric, np.zeros(len(mix)), -mix)
+        mix = np.maximum(mix, 0)
+        on_simplex: Floats = mix / mix.sum()
+        return on_simplex
+
+    def spread(self, mix: Floats) -> "Spread":
+        """Each class's noise, with the other classes in the proportions of `mix`."""
+        membership, rows = self.profiles.membership, self.profiles.rows
+        mix = mix + 1e-6
+        squares = np.square(self.votes)
+        by_class = (squares.T @ membership).astype(float) - np.eye(len(mix))
+        by_class = np.maximum(by_class, 0)
+        others = (1 - np.eye(len(mix))) * mix
+        others /= others.sum(axis=1, keepdims=True)
+        reach = np.square(np.ptp(self.votes, axis=0).astype(float))
+        return Spread(
+            own=by_class.diagonal(),
+            others=(by_class * others).sum(axis=1),
+            own_reference=by_class.diagonal() / rows,
+            others_reference=(by_class * others**2) @ (1 / rows),
+            own_unseen=reach / rows**2,
+            others_unseen=reach * (others**2 / rows**2).max(axis=1),
+        )
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Variances of the vote for each class, among its own rows and among all the others."""
+
+    own: Floats
+    others: Floats
+    # The same for the reference's mean vote.
+    own_reference: Floats
+    others_reference: Floats
+    # What one more badly scored reference row would add to those.
+    own_unseen: Floats
+    others_unseen: Floats
+
+    def per_row(self, share: Floats) -> Floats:
+        return share * (1 - share) + share * self.own + (1 - share) * self.others
+
+    def reference_terms(self, z: float) -> tuple[Floats, Floats]:
+        """A reference that happens to hold few mistakes looks surer than it is, so add some."""
+        unseen = UNSEEN * z**2 / 4
+        return (
+            self.own_reference + unseen * self.own_unseen,
+            self.others_reference + unseen * self.others_unseen,
+        )
+
+    def from_reference(self, share: Floats, z: float) -> Floats:
+        own, others = self.reference_terms(z)
+        return share**2 * own + (1 - share) ** 2 * others
+
+    def interval(self, mix: Floats, rows: float) -> tuple[Floats, Floats]:
+        """The shares that lie within 1.96 of their own standard error of `mix`.
+
+        As in Wilson's interval, the variance is that of the share being tried, so the interval
+        is lopsided near 0 and 1, and reaches them where the reference cannot rule them out.
+        """
+        own, others = self.reference_terms(Z95)
+        # (share - mix)**2 - Z95**2 * variance(share), as a quadratic in the step from mix.
+        square = 1 - Z95**2 * (own + others - 1 / rows)
+        tilt = (1 - 2 * mix + self.own - self.others) / rows + 2 * (mix * own - (1 - mix) * others)
+        half = Z95**2 * tilt / 2
+        constant = Z95**2 * (self.per_row(mix) / rows + self.from_reference(mix, Z95))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            root = np.sqrt(half**2 + square * constant)
+            down = np.where(root + half > 0, constant / (root + half), 1)
+            up = np.where(root - half > 0, constant / (root - half), 1)
+        return np.maximum(mix - down, 0), np.minimum(mix + up, 1)

@@ -1,0 +1,144 @@
+"""EMQ (Saerens, Latinne and Decaestecker, 2002), accelerated by Newton steps.
+
+It maximises the concave `mean(log(scores @ (mix / prior)))` over the simplex. With `gain` the
+gradient, an EM step is `mix * gain`, and `max(gain) - 1` bounds the likelihood still to be won.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from monitor.arrays import Floats
+from monitor.errors import ScoreError
+from monitor.quantify.bounded import bounded_step
+from monitor.quantify.scores import as_mix, as_scores
+
+MAX_PASSES = 200
+SMALLEST_SHARE = 1e-12
+BLOCK_CELLS = 2**16  # a block is read twice, the second time from the cache
+
+
+@dataclass(frozen=True)
+class Fit:
+    prevalence: Floats
+    iterations: int  # passes over the scores
+    converged: bool
+    path: list[Floats]  # the start, then each accepted step
+
+
+def emq(scores: ArrayLike, prior: ArrayLike, start: ArrayLike | None = None) -> Fit:
+    """Find the class mix that makes the scores most likely.
+
+    scores: (n, k) posteriors that assume the (k,) class shares `prior`.
+    start: an earlier prevalence. It changes the time taken, not the result.
+
+    >>> emq([[0.9, 0.1], [0.9, 0.1], [0.1, 0.9]], [0.5, 0.5]).prevalence.round(3)
+    array([0.708, 0.292])
+    """
+    prior = as_mix(prior, "prior")
+    if not prior.all():
+        raise ScoreError("prior has a share of 0. EMQ divides by it: give every class a share")
+    first = prior if start is None else as_mix(start, "start", len(prior))
+    return maximise(Likelihood(as_scores(scores, len(prior)), prior), first)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """How likely (n, k) scores are under a mix. A row may stand for `weights` rows."""
+
+    scores: Floats
+    prior: Floats
+    weights: Floats | None = None
+
+    def _factors(self, mix: Floats) -> Floats:
+        return (mix / self.prior).astype(self.scores.dtype)
+
+    def value(self, mix: Floats) -> float:
+        logs = np.log(self.scores @ self._factors(mix), dtype=float)
+        return float(np.average(logs, weights=self.weights))
+
+    def gain(self, mix: Floats) -> Floats:
+        """The gradient. Times `mix`, it is the mean posterior under that mix."""
+        factors, total = self._factors(mix), np.zeros(len(mix))
+        rows = max(BLOCK_CELLS // len(mix), 256)
+        for first in range(0, len(self.scores), rows):
+            block = self.scores[first : first + rows]
+            weights = 1 if self.weights is None else self.weights[first : first + rows]
+            total += (weights / (block @ factors)) @ block
+        total /= self.prior
+        gain: Floats = total / (total @ mix)
+        return gain
+
+    def curvature(self, mix: Floats, stride: int) -> Floats:
+        """The negated Hessian, from every `stride`th row."""
+        rows = np.ascontiguousarray(self.scores[::stride].T)
+        weights = np.ones(rows.shape[1]) if self.weights is None else self.weights[::stride]
+        scale = np.sqrt(weights / weights.sum()) / (self._factors(mix) @ rows)
+        scaled = rows * scale.astype(rows.dtype)
+        curvature: Floats = scaled @ scaled.T / np.outer(self.prior, self.prior)
+        return curvature
+
+
+def maximise(likelihood: Likelihood, start: Floats) -> Fit:
+    rows, classes = likelihood.scores.shape
+    tolerance = max(1e-6, 32 * float(np.finfo(likelihood.scores.dtype).eps))
+    # Zero is absorbing under EM, so every class starts with a share.
+    mix = _inside(np.maximum(start, 1e-4 * likelihood.prior))
+    gain = likelihood.gain(mix)
+    path, passes, best_gap = [start], 1, np.inf
+    # An odd stride, so that traffic that alternates between classes shows them all.
+    stride = rows // max(4000, 100 * classes) | 1
+    curvature = None
+
+    while (gap := _gap(mix, gain)) > tolerance and passes < MAX_PASSES:
+        best_gap = min(best_gap, gap)
+        moved = None
+        # A class that is far too small grows faster under EM than under Newton.
+        if gap < 1:
+            if curvature is None:
+                curvature = likelihood.curvature(mix, stride)
+            moved = _newton_step(mix, gain, curvature)
+            for _ in range(4):
+                moved_gain, passes = likelihood.gain(moved), passes + 1
+                if _gap(moved, moved_gain) < best_gap / 4:
+                    break
+                # Slow progress: the curvature is out of date or, this close, too rough.
+                curvature, stride = None, 1 if gap < 0.05 else stride
+                if moved_gain @ (moved - mix) >= 0 or (
+                    likelihood.value(moved) > likelihood.value(mix)
+                ):
+                    break
+                moved = 0.7 * mix + 0.3 * moved
+            else:
+                moved = None
+        if moved is None:
+            moved, curvature = _inside(mix * gain), None
+            moved_gain, passes = likelihood.gain(moved), passes + 1
+        mix, gain = moved, moved_gain
+        path.append(mix)
+    return Fit(mix, passes, bool(gap <= tolerance), path)
+
+
+def _gap(mix: Floats, gain: Floats) -> float:
+    """Zero only at the optimum: no class wants to grow, and those that want to shrink are gone."""
+    return float(np.abs(np.minimum(mix, 1 - gain)).max())
+
+
+def _newton_step(mix: Floats, gain: Floats, curvature: Floats) -> Floats:
+    # Off the simplex, `value - sum(mix)` peaks at the same place, so bounds are all that is needed.
+    return _inside(mix + bounded_step(curvature, gain - 1, -0.99 * mix))
+
+
+def _inside(mix: Floats) -> Floats:
+    mix = np.maximum(mix, SMALLEST_SHARE)
+    inside: Floats = mix / mix.sum()
+    return inside
+
+
+def adjust(scores: Floats, prior: Floats, mix: Floats) -> Floats:
+    """The posteriors that (n, k) scores made under `prior` become under `mix`."""
+    factors = (np.maximum(mix, SMALLEST_SHARE) / prior).astype(scores.dtype)
+    adjusted: Floats = scores * factors
+    adjusted /= (scores @ factors)[:, None]
+    return adjusted

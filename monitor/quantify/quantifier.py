@@ -1,0 +1,231 @@
+"""From a model's reference to estimates of the class mix."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from monitor import limits
+from monitor.arrays import Floats, Integers
+from monitor.errors import ScoreError
+from monitor.quantify import correction as C
+from monitor.quantify.calibration import Calibration, Method, calibrate
+from monitor.quantify.correction import ClassProfiles, Correction, Spread
+from monitor.quantify.em import Likelihood, adjust, maximise
+from monitor.quantify.reference import class_shares, even_sample
+from monitor.quantify.scores import as_mix, as_scores, decimals
+
+# Scores that are taken to be calibrated describe their classes well enough in this many rows.
+PROFILE_ROWS = 20_000
+
+Labelled = tuple[Floats, Integers]  # scores, and each row's class
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Arrays follow the quantifier's classes."""
+
+    prevalence: Floats
+    lower: Floats  # of the 95% interval
+    upper: Floats
+    emq: Floats  # before the correction; the `start` for the next estimate
+    iterations: int
+    converged: bool
+    anchor: Floats = field(repr=False)
+    spread: Spread = field(repr=False)
+
+
+class Quantifier:
+    """Estimates the class mix behind one model's scores. Build it with a `from_` method."""
+
+    def __init__(
+        self,
+        classes: Sequence[Any],
+        training_prior: Floats,
+        reference: Labelled | None = None,
+        method: Method = "none",
+        places: int | None = None,
+    ) -> None:
+        self.classes = list(classes)
+        self.training_prior = self.score_prior = training_prior
+        self.calibration = Calibration()
+        self.reference: Labelled | None = None
+        self.profiles: ClassProfiles | None = None
+        self._method, self._places = method, places
+        self._rounded: dict[int | None, Quantifier] = {}
+        if reference is None:
+            return
+        self.reference = scores, labels = _working_copy(reference, places)
+        self.calibration = calibrate(scores, labels, training_prior, method)
+        calibrated = self.calibration.apply(scores)
+        if self.calibration.kind != "none":
+            mean = np.maximum(calibrated.mean(axis=0, dtype=float), 0.5 / len(labels))
+            self.score_prior = mean / mean.sum()
+        self.profiles = ClassProfiles.from_labels(calibrated, self.score_prior, labels)
+
+    @classmethod
+    def from_reference(
+        cls,
+        scores: ArrayLike,
+        labels: ArrayLike,
+        classes: Sequence[Any] | None = None,
+        *,
+        training_prior: Mapping[Any, float] | ArrayLike | None = None,
+        calibration: Method = "auto",
+    ) -> "Quantifier":
+        """Learn from labelled scores of held-out data.
+
+        scores: (m, k), in the order of `classes`; for two classes also (m,), the second's score.
+        labels: (m,) class names, or positions in `classes`.
+        classes: by default the sorted labels, as in scikit-learn.
+        training_prior: by default the labels' shares.
+        """
+        if calibration not in get_args(Method):
+            raise ValueError(f"calibration is {calibration!r}, expected one of {get_args(Method)}")
+        names, indexes = _index_labels(labels, classes)
+        checked = as_scores(scores, len(names))
+        if indexes.shape != (len(checked),):
+            raise ScoreError(f"{len(checked)} rows of scores have labels of shape {indexes.shape}")
+        if training_prior is None:
+            prior = class_shares(indexes, len(names))
+        else:
+            prior = _as_prior(training_prior, names)
+        return cls(names, prior, (checked, indexes), calibration)
+
+    @classmethod
+    def from_estimator(
+        cls,
+        classifier: Any,
+        X: Any,  # noqa: N803 (scikit-learn's name)
+        y: ArrayLike,
+        *,
+        cv: Any = None,
+        calibration: Method = "auto",
+    ) -> "Quantifier":
+        """Learn from a scikit-learn classifier's cross-validated scores on its training data."""
+        from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
+        folds = StratifiedKFold(5, shuffle=True, random_state=0) if cv is None else cv
+        scores = cross_val_predict(classifier, X, y, cv=folds, method="predict_proba")
+        return cls.from_reference(scores, y, calibration=calibration)
+
+    @classmethod
+    def from_prior(cls, prior: Mapping[Any, float]) -> "Quantifier":
+        """The textbook EMQ, for scores known to be calibrated to `prior`. Its keys give the order.
+
+        >>> quantifier = Quantifier.from_prior({"ok": 0.5, "fraud": 0.5})
+        >>> quantifier.estimate([[0.9, 0.1]] * 200 + [[0.1, 0.9]] * 100).prevalence.round(2)
+        array([0.71, 0.29])
+        """
+        return cls(list(prior), _as_prior(prior, list(prior)))
+
+    def estimate(self, scores: ArrayLike, start: ArrayLike | None = None) -> Estimate:
+        """Estimate the mix behind (n, k) scores. `start` is an earlier prevalence."""
+        checked = as_scores(scores, len(self.classes))
+        first = None if start is None else as_mix(start, "start", len(self.classes))
+        fitted = self.rounded_like(checked)
+        return fitted.estimate_calibrated(fitted.calibration.apply(checked), start=first)
+
+    def adjust(self, scores: ArrayLike, prevalence: ArrayLike) -> Floats:
+        """Calibrate (n, k) scores, and give their posteriors under another class mix."""
+        checked = as_scores(scores, len(self.classes))
+        mix = as_mix(prevalence, "prevalence", len(self.classes))
+        fitted = self.rounded_like(checked)
+        return adjust(fitted.calibration.apply(checked).astype(float), fitted.score_prior, mix)
+
+    def rounded_like(self, scores: Floats) -> "Quantifier":
+        """This quantifier, refitted on a rounded reference if `scores` come rounded."""
+        if self.reference is None or (places := decimals(scores)) is None:
+            return self
+        if places not in self._rounded:
+            already = np.array_equal(self.reference[0], _working_copy(self.reference, places)[0])
+            settings = (self.classes, self.training_prior, self.reference, self._method, places)
+            self._rounded[places] = self if already else Quantifier(*settings)
+        return self._rounded[places]
+
+    def within(self, reference: Labelled) -> "Quantifier":
+        """The same calibration, corrected by the reference rows of one segment."""
+        narrowed = copy.copy(self)
+        narrowed.reference = scores, labels = _working_copy(reference, self._places)
+        calibrated = self.calibration.apply(scores)
+        narrowed.profiles = ClassProfiles.from_labels(calibrated, self.score_prior, labels)
+        return narrowed
+
+    def estimate_calibrated(
+        self, scores: Floats, weights: Floats | None = None, start: Floats | None = None
+    ) -> Estimate:
+        likelihood = Likelihood(scores, self.score_prior, weights)
+        fit = maximise(likelihood, self.training_prior if start is None else start)
+        rows = effective_rows(len(scores), weights)
+        # Posteriors under a share of 0 would be blind to that class.
+        noise = 1 / rows + (0 if self.profiles is None else 1 / len(self.profiles.scores))
+        anchor = fit.prevalence + C.FLOOR * noise
+        anchor /= anchor.sum()
+        correction = Correction(self.profiles_for(scores, anchor), anchor)
+        mix = fit.prevalence
+        if self.profiles is not None:
+            mix = correction.solve(anchor * likelihood.gain(anchor))
+        spread = correction.spread(mix)
+        lower, upper = spread.interval(mix, rows)
+        return Estimate(
+            mix, lower, upper, fit.prevalence, fit.iterations, fit.converged, anchor, spread
+        )
+
+    def profiles_for(self, scores: Floats, mix: Floats) -> ClassProfiles:
+        """The reference's profiles or, without one, those of calibrated scores with this mix."""
+        if self.profiles is not None:
+            return self.profiles
+        sample = scores[:: len(scores) // PROFILE_ROWS | 1]
+        return ClassProfiles.from_window(sample, self.score_prior, mix)
+
+
+def effective_rows(rows: int, weights: Floats | None) -> float:
+    """Kish's effective sample size."""
+    if weights is None:
+        return rows
+    return float(weights.sum(dtype=float) ** 2 / np.square(weights, dtype=float).sum())
+
+
+def _working_copy(reference: Labelled, places: int | None) -> Labelled:
+    scores, labels = reference
+    if len(labels) > 1.05 * (cap := limits.sample_rows(scores.shape[1])):
+        kept = even_sample(labels, cap)
+        scores, labels = scores[kept], labels[kept]
+    if places is not None:
+        scores = scores.astype(float).round(places)
+        scores[~scores.any(axis=1)] = 1 / scores.shape[1]
+    return scores.astype(np.float32, copy=False), labels
+
+
+def _index_labels(labels: ArrayLike, classes: Sequence[Any] | None) -> tuple[list[Any], Integers]:
+    distinct, codes = np.unique(np.asarray(labels), return_inverse=True)
+    found = distinct.tolist()
+    names = found if classes is None else np.asarray(classes, object).tolist()
+    if not 2 <= len(set(names)) == len(names):
+        raise ScoreError(f"the classes are {names}. Give two or more, each once")
+    positions = range(len(names))
+    spellings: list[tuple[Any, Any]] = [
+        (names, found),
+        (map(str, names), map(str, found)),
+        (positions, found),
+    ]
+    for known, keys in spellings:
+        indexes = list(map(dict(zip(known, positions, strict=True)).get, keys))
+        if None not in indexes:
+            return names, np.array(indexes, np.intp)[codes]
+    stray = next(label for label in found if label not in names)
+    raise ScoreError(f"the label {stray!r} is none of the classes {names}")
+
+
+def _as_prior(prior: Mapping[Any, float] | ArrayLike, classes: list[Any]) -> Floats:
+    if isinstance(prior, Mapping):
+        if set(prior) != set(classes):
+            raise ScoreError(f"the prior names {list(prior)}, but the classes are {classes}")
+        prior = [prior[name] for name in classes]
+    mix = as_mix(prior, "the prior", len(classes))
+    if not mix.all():
+        raise ScoreError("the prior has a share of 0. Give every class a share")
+    return mix
