@@ -1,0 +1,43 @@
+"""Has the stream just changed? river's ADWIN, on each class's calibrated score."""
+
+import numpy as np
+
+from monitor.arrays import Floats
+
+DELTA = 1e-6  # ADWIN's confidence, shared among the classes
+
+
+class ChangeDetector:
+    """Feeds ADWIN sums over short blocks of rows, on which its bound equals that on the rows."""
+
+    def __init__(self, classes: int) -> None:
+        self._watched = 1 if classes == 2 else classes
+        self._block = min(max(2 * classes, 8), 256)
+        self._left_over = np.empty((self._watched + 1, 0), np.float32)
+        self._restart()
+
+    def _restart(self) -> None:
+        from river.drift import ADWIN
+
+        delta, clock = DELTA / self._watched, max(32 // self._block, 2)
+        self._detectors = [ADWIN(delta, clock, min_window_length=2) for _ in range(self._watched)]
+
+    def update(self, scores: Floats, weights: Floats) -> list[int]:
+        """Take the next (n, k) rows, and give the indexes of those at which a change showed."""
+        carried = self._left_over.shape[1]
+        columns = np.vstack([scores.T[: self._watched] * weights, weights])
+        columns = np.hstack([self._left_over, columns])
+        whole = columns.shape[1] // self._block * self._block
+        self._left_over = columns[:, whole:].copy()
+        sums = columns[:, :whole].reshape(len(columns), -1, self._block).sum(axis=2)
+
+        found = []
+        for block, values in enumerate((sums[:-1] * (self._block / sums[-1])).T.tolist(), 1):
+            for detector, value in zip(self._detectors, values, strict=True):
+                detector.update(value)
+                if detector.drift_detected:
+                    # One change moves several classes. Starting all afresh counts it once.
+                    self._restart()
+                    found.append(block * self._block - carried - 1)
+                    break
+        return found

@@ -1,0 +1,119 @@
+"""Has a class really moved from its baseline? Tested on nested recent parts of the window."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from monitor.arrays import Floats, Mask
+from monitor.drift.deviance import binomial_deviance
+from monitor.quantify.correction import ClassProfiles, Correction
+from monitor.quantify.em import Likelihood
+
+# An alert clears this far below the z at which it fired, or within this power of the tolerance.
+CLEARING_Z = 2.0
+CLEARING_TOLERANCE = 0.7
+# Standard errors of the window by which a share must pass the tolerance. Without them, noise
+# would sooner or later carry a trivial departure across it.
+PAST_TOLERANCE_Z = 2.0
+
+
+@dataclass(frozen=True)
+class Shift:
+    firing: Mask
+    recent: Floats  # each class's share in the part that speaks most strongly
+
+
+def nested_starts(rows: int, shortest: int) -> list[int]:
+    """Where each part begins: all of the rows, then ever fewer of the newest."""
+    parts = 1 + max(int(2 * math.log2(rows / shortest)), 0)
+    return sorted({rows - round(rows / 2 ** (part / 2)) for part in range(parts)})
+
+
+def threshold(chance: float, classes: int, parts: int) -> float:
+    """The z that spends `chance` of a false alert on all parts and classes, both ways."""
+    tests = 2 * parts * (1 if classes == 2 else classes)
+    return -NormalDist().inv_cdf(min(chance / tests, 1e-4))
+
+
+class ShiftTest:
+    """Compares rows' votes for each class with those of the reference at the baseline mix.
+
+    A vote is treated as a coin with the same mean, variance and skew, so that a two-sample
+    likelihood ratio applies: it holds the reference's error, and rare classes' long tails.
+    """
+
+    def __init__(self, profiles: ClassProfiles, baseline: Floats, counted_from: float) -> None:
+        """`counted_from` is the number of labels behind the baseline: infinite for a given one."""
+        correction = Correction(profiles, baseline)
+        self.baseline, self._prior, self._inverse = baseline, profiles.prior, correction.inverse
+        self._spread = correction.spread(baseline)
+        self._counting = baseline * (1 - baseline) / counted_from
+        self._variance = self._spread.per_row(baseline)
+        centred = correction.votes - baseline
+        skew = (profiles.membership @ baseline) @ (centred * centred * centred)
+        skew /= self._variance**1.5
+        self._heads = np.clip((1 - skew / np.sqrt(skew**2 + 4)) / 2, 1e-9, 1 - 1e-9)
+        self._step = np.sqrt(self._variance / (self._heads * (1 - self._heads)))
+
+    def judge(
+        self,
+        scores: Floats,
+        weights: Floats | None,
+        starts: Sequence[int],
+        firing: Mask,
+        tolerance: float,
+        chance: float,
+    ) -> Shift:
+        """Fire or clear each class's alert, at `chance` of a false one on this tick."""
+        shares, rows = self._parts(scores, weights, starts)
+        z = threshold(chance, len(firing), len(starts))
+        evidence = self.evidence(shares, rows, z)
+        margin = np.where(firing, 0, PAST_TOLERANCE_Z * np.sqrt(self._variance / rows))
+        low, high = self.tolerated(np.where(firing, tolerance**CLEARING_TOLERANCE, tolerance))
+        # A share cannot pass 0 or 1, so there the margin would never be met.
+        beyond = (shares > np.minimum(high + margin, (high + 1) / 2)) | (
+            shares < np.maximum(low - margin, low / 2)
+        )
+        evidence = np.where(beyond, evidence, 0)
+        recent = shares[evidence.argmax(axis=0), np.arange(len(firing))]
+        return Shift(evidence.max(axis=0) > z - CLEARING_Z * firing, recent.clip(0, 1))
+
+    def tolerated(self, odds_ratio: Floats | float) -> tuple[Floats, Floats]:
+        odds = self.baseline / (1 - self.baseline)
+        return odds / (odds + odds_ratio), odds / (odds + 1 / odds_ratio)
+
+    def evidence(self, shares: Floats, rows: Floats | float, z: float) -> Floats:
+        """The root of the likelihood ratio against the baseline, for shares seen in `rows`."""
+        reference = self._counting + self._spread.from_reference(self.baseline, 0)
+        reference = np.maximum(reference, self._spread.from_reference(self.baseline, 2 * z))
+        reference_rows = self._variance / np.maximum(reference, 1e-12 * self._variance)
+        heads = np.clip(self._heads + (shares - self.baseline) / self._step, 0, 1)
+        pooled = (rows * heads + reference_rows * self._heads) / (rows + reference_rows)
+        statistic = rows * binomial_deviance(heads, pooled)
+        statistic += reference_rows * binomial_deviance(self._heads, pooled)
+        root: Floats = np.sqrt(np.maximum(statistic, 0))
+        return root
+
+    def _parts(
+        self, scores: Floats, weights: Floats | None, starts: Sequence[int]
+    ) -> tuple[Floats, Floats]:
+        """The (parts, k) shares and (parts, 1) effective rows, shortest part first."""
+        ends = [*starts[1:], len(scores)]
+        gains = [
+            Likelihood(
+                scores[piece], self._prior, None if weights is None else weights[piece]
+            ).gain(self.baseline)
+            for piece in map(slice, starts, ends)
+        ]
+        if weights is None:
+            totals = squares = np.subtract(ends, starts)
+        else:
+            totals, squares = (
+                np.add.reduceat(w, starts, dtype=float) for w in (weights, weights**2)
+            )
+        rows = totals[::-1].cumsum()[:, None]
+        means = (np.array(gains) * totals[:, None])[::-1].cumsum(axis=0) * self.baseline / rows
+        return means @ self._inverse.T, rows**2 / squares[::-1].cumsum()[:, None]

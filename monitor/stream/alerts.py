@@ -1,0 +1,88 @@
+"""Judges one track's shift and misfit alerts, and writes the verdicts into its memory."""
+
+import math
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from monitor.arrays import Floats
+from monitor.drift.misfit import MisfitTest, contradicted
+from monitor.drift.shift import ShiftTest, nested_starts
+from monitor.quantify.quantifier import Estimate, Quantifier, effective_rows
+from monitor.stream.memory import Memory
+from monitor.stream.plan import Baseline, Plan
+from monitor.stream.rows import Prepared
+from monitor.stream.stretch import Audited
+
+# The rest of the false-alarm budget goes to misfit.
+SHIFT_BUDGET = 0.8
+
+# Segments that share a reference share its cells.
+_MISFIT_TESTS: WeakKeyDictionary[Quantifier, MisfitTest] = WeakKeyDictionary()
+
+
+class Alerts:
+    def __init__(self, plan: Plan, quantifier: Quantifier, baseline: Baseline | None) -> None:
+        self._plan, self._quantifier, self._baseline = plan, quantifier, baseline
+        self._shift_test: ShiftTest | None = None
+        self.misfit_test = None
+        if quantifier.reference is not None:
+            if quantifier not in _MISFIT_TESTS:
+                _MISFIT_TESTS[quantifier] = MisfitTest(*quantifier.reference)
+            self.misfit_test = _MISFIT_TESTS[quantifier]
+
+    def judge(
+        self, memory: Memory, rows: Prepared, estimate: Estimate, now: float, chance: float
+    ) -> None:
+        weights = rows.uneven_weights()
+        if self._baseline is not None and (starts := self._starts(memory, rows.times, now)):
+            if self._shift_test is None or self._quantifier.profiles is None:
+                profiles = self._quantifier.profiles_for(rows.calibrated, estimate.anchor)
+                self._shift_test = ShiftTest(profiles, *self._baseline)
+            classes = self._quantifier.classes
+            firing = np.array([name in memory.shifted for name in classes])
+            tolerance = self._plan.config.alert.tolerance
+            shift = self._shift_test.judge(
+                rows.calibrated, weights, starts, firing, tolerance, SHIFT_BUDGET * chance
+            )
+            memory.shifted = {classes[k]: float(shift.recent[k]) for k in shift.firing.nonzero()[0]}
+            memory.shift_since = (memory.shift_since or now) if memory.shifted else None
+
+        if self.misfit_test is not None:
+            share = self.misfit_test.unexplained(
+                *(rows.predicted, rows.confidence, weights, effective_rows(len(rows), weights)),
+                estimate.prevalence,
+                firing=memory.score_misfit is not None,
+                chance=(1 - SHIFT_BUDGET) * chance,
+            )
+            memory.score_misfit = (
+                None
+                if share is None
+                else f"no mix of the reference's classes explains {share:.0%} of the scores"
+            )
+
+    def judge_audit(self, memory: Memory, audited: Audited) -> None:
+        audit, estimate = audited.audit, audited.estimate
+        worst = contradicted(audit, estimate, audited.rows, firing=memory.audit_misfit is not None)
+        memory.audit_misfit = (
+            None
+            if worst is None
+            else f"late labels put {self._quantifier.classes[worst]} at "
+            f"{audit.prevalence[worst]:.1%} where the scores said {estimate.prevalence[worst]:.1%}"
+        )
+
+    def _starts(self, memory: Memory, times: Floats, now: float) -> list[int]:
+        plan, cycle = self._plan, self._plan.span.cycle
+        if not plan.in_time_order:
+            return [0]
+        if cycle is None:
+            return nested_starts(len(times), max(plan.min_rows // 3, 20))
+        assert memory.whole_since is not None
+        reach = math.ceil((now - times[0]) / cycle - 1e-9)
+        memory.whole_since = max(memory.whole_since, now - reach * cycle)
+        # Only whole cycles are tested, so a first cycle must pass before any alert.
+        cycles = math.floor((now - memory.whole_since) / cycle + 1e-3)
+        lengths = [cycles >> halvings for halvings in range(cycles.bit_length())]
+        starts = np.unique(times.searchsorted(now - cycle * np.array(lengths), "right"))
+        enough: list[int] = starts[starts <= len(times) - 20].tolist()
+        return enough

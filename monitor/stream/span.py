@@ -1,0 +1,40 @@
+"""How far back a window reaches."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.arrays import Floats
+from monitor.config.model import ModelConfig
+from monitor.config.values import HOUR
+
+RAREST_CLASS_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Span:
+    """The longer of `seconds` and `rows`, rounded up to whole cycles, and at most `max_age`."""
+
+    seconds: float = 0
+    rows: int = 0
+    cycle: float | None = None
+    max_age: float = math.inf
+
+    @classmethod
+    def of(cls, config: ModelConfig, baseline: Floats, min_rows: int) -> "Span":
+        seconds, rows = config.window_seconds or 0, config.window_rows or 0
+        if config.window == "auto":
+            seconds, rows = HOUR, max(math.ceil(RAREST_CLASS_ROWS / baseline.min()), min_rows)
+        return cls(seconds, rows, config.alert.cycle, config.max_age)
+
+    def start(self, times: Floats, weights: Floats, now: float) -> int:
+        """The index of the window's first row, among rows in order of time."""
+        first = int(times.searchsorted(now - self.seconds, "right")) if self.seconds else len(times)
+        if self.rows:
+            newest_first = weights[: -self.rows - 1 : -1].cumsum(dtype=float)
+            first = min(first, max(len(times) - 1 - int(newest_first.searchsorted(self.rows)), 0))
+        if self.cycle and first < len(times):
+            cycles = max(math.ceil((now - times[first]) / self.cycle - 1e-9), 1)
+            first = int(times.searchsorted(now - cycles * self.cycle, "right"))
+        return max(first, int(np.searchsorted(times, now - self.max_age)))
