@@ -1,0 +1,40 @@
+"""The command. Each subcommand's module loads only when it is run, so `--help` is instant."""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Sequence
+from importlib import import_module
+
+from monitor.cli.arguments import parser
+from monitor.errors import ConfigError, ScoreError
+from monitor.export.text import printable
+
+
+class _OneLine(logging.Formatter):
+    converter = staticmethod(time.gmtime)
+
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802 (the base's name)
+        return printable(super().formatMessage(record))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    # The products here are too thin to gain from BLAS threads, which spin on the model's cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    handler = logging.StreamHandler()
+    serving = arguments.command == "run"
+    layout = "%(asctime)s %(levelname)s %(message)s" if serving else "%(message)s"
+    handler.setFormatter(_OneLine(layout, "%Y-%m-%dT%H:%M:%SZ"))
+    logging.basicConfig(level=logging.INFO if serving else logging.WARNING, handlers=[handler])
+    try:
+        import_module(f"monitor.cli.{arguments.command}").main(arguments)
+    except (ConfigError, ScoreError) as error:
+        print(f"prevalence-monitor: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,73 @@
+"""The command line."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+
+def parser() -> ArgumentParser:
+    top = ArgumentParser(
+        prog="prevalence-monitor",
+        description="Estimates the true class mix behind a classifier's scores, and alerts when "
+        "it moves.",
+    )
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str) -> ArgumentParser:
+        return commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
+
+    demo = command("demo", "watch a small model's class mix move, with no files or network")
+    _listening(demo)
+
+    run = command("run", "run the daemon, from a config or from one reference")
+    run.add_argument("config", nargs="?", type=Path, metavar="CONFIG")
+    _reference(run, required=False)
+    run.add_argument("--model", metavar="NAME", help="the model's name (default: default)")
+    _listening(run)
+
+    check = command("check", "validate a config, and say what its references can do")
+    check.add_argument("config", type=Path, metavar="CONFIG")
+    check.add_argument("--sample", type=Path, metavar="FILE", help="live scores to try")
+    check.add_argument("--model", metavar="NAME", help="only this model")
+
+    estimate = command("estimate", "estimate the class mix of one file of scores")
+    estimate.add_argument("scores", type=Path, metavar="SCORES")
+    _reference(estimate, required=True)
+    _output(estimate)
+
+    replay = command("replay", "show what the daemon would have reported over a file of scores")
+    replay.add_argument("config", type=Path, metavar="CONFIG")
+    replay.add_argument("scores", type=Path, metavar="SCORES")
+    replay.add_argument("--model", metavar="NAME", help="needed if the config has several")
+    replay.add_argument(
+        "--every", type=int, metavar="ROWS", help="rows per interval (default: follow timestamps)"
+    )
+    _output(replay)
+
+    baseline = command("baseline", "print the config that makes today's mix the new normal")
+    baseline.add_argument("url", metavar="URL", help="a running daemon")
+    baseline.add_argument("--model", metavar="NAME", help="only this model")
+    return top
+
+
+def _reference(command: ArgumentParser, *, required: bool) -> None:
+    add = command.add_argument
+    add("--reference", required=required, metavar="FILE", help="labelled scores on held-out data")
+    add("--training-prior", metavar="A=0.98,B=0.02", help="default: the reference's label shares")
+    add("--positive-class", metavar="NAME", help="the class of a single score")
+    add(
+        "--label-sampling",
+        choices=["random", "by_score"],
+        help="how late labels were chosen; turns the audit on",
+    )
+
+
+def _listening(command: ArgumentParser) -> None:
+    command.add_argument("--listen", metavar="HOST:PORT", help="default: 127.0.0.1:19464")
+    command.add_argument(
+        "--no-auth", action="store_true", help="serve other machines without a token"
+    )
+
+
+def _output(command: ArgumentParser) -> None:
+    command.add_argument("--json", action="store_true", help="print reports as JSON")
+    command.add_argument("--report", type=Path, metavar="OUT.html", help="also write a page")

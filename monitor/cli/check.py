@@ -1,0 +1,134 @@
+"""`check`: is the config right, and what can each reference do?"""
+
+import math
+import textwrap
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from monitor.cli import output
+from monitor.cli.estimate import whole_file
+from monitor.cli.options import chosen_models
+from monitor.config.load import load_config
+from monitor.config.values import spell_duration
+from monitor.drift.outlook import outlook
+from monitor.export import text
+from monitor.export.verdict import percent
+from monitor.formats.tables import read_scores
+from monitor.setup import Setup, set_up
+from monitor.stream.plan import Plan
+
+THIN_CLASS_ROWS = 30
+CALIBRATIONS = {
+    "spline": "spline, a curve through the log-scores and a bias for each class",
+    "bcts": "bcts, a temperature and a bias for each class",
+}
+
+
+def main(arguments: Namespace) -> None:
+    config = load_config(arguments.config)
+    models = chosen_models(config, arguments.model, one=arguments.sample is not None)
+    setups = [set_up(name, model) for name, model in models.items()]
+    print(f"{arguments.config} is valid.")
+    for setup in setups:
+        lines = [*_settings(setup.plan), *_reference(setup.plan)]
+        if arguments.sample:
+            lines += _sample(setup, arguments.sample)
+        output.show(["", f"Model {setup.plan.name!r}", *(f"  {line}".rstrip() for line in lines)])
+
+
+def _say(sentence: str) -> list[str]:
+    return textwrap.wrap(text.printable(sentence), 96, break_on_hyphens=False)
+
+
+def _settings(plan: Plan) -> Iterator[str]:
+    span = plan.span
+    reach = [f"the last {spell_duration(span.seconds)}"] if span.seconds else []
+    reach += [f"the last {span.rows:,} rows"] if span.rows else []
+    window = " or, if that is longer, ".join(reach)
+    window += f", in whole cycles of {spell_duration(span.cycle)}" if span.cycle else ""
+    yield from _say(f"Window: {window}. Estimates begin at {plan.min_rows:,} rows.")
+    if segments := sorted(plan.baselines.keys() - {""}):
+        yield from _say(f"Segments with a baseline, and so a shift alert: {', '.join(segments)}.")
+
+
+def _reference(plan: Plan) -> Iterator[str]:
+    quantifier, baseline = plan.quantifier, plan.baselines[""]
+    if quantifier.profiles is None or quantifier.reference is None:
+        yield from _say(
+            "No reference: the scores are taken to be calibrated to training_prior. If they are "
+            "not, the estimate is biased, and neither its interval nor a misfit alert will say so."
+        )
+        return
+    fit = quantifier.calibration
+    if fit.kind == "none":
+        yield f"Calibration: none. Scores are used as they come (log loss {fit.loss_before:.3f})."
+    else:
+        gain = 1 - fit.loss_after / max(fit.loss_before, 1e-9)
+        yield from _say(
+            f"Calibration: {CALIBRATIONS[fit.kind]}. Cross-validated log loss goes from "
+            f"{fit.loss_before:.3f} to {fit.loss_after:.3f}, a gain of {max(gain, 0):.0%}."
+        )
+
+    tolerance = plan.config.alert.tolerance
+    best = outlook(quantifier.profiles, *baseline, tolerance, plan.false_alarm_chance)
+    counts = np.bincount(quantifier.reference[1], minlength=len(quantifier.classes))
+    header = ("class", "labelled rows", "baseline", "interval at best", "smallest shift detected")
+    rows = [
+        [
+            *(name, f"{counts[k]:,}", percent(baseline.mix[k])),
+            text.interval(best.lower[k], best.upper[k]),
+            _shifts(best.fall[k], best.rise[k]),
+            _about(best.rows_for_doubling[k]),
+        ]
+        for k, name in enumerate(quantifier.classes)
+    ]
+    yield from ["", *text.table((*header, "rows to see doubled odds"), rows), ""]
+
+    if thin := [
+        f"{n} ({c})" for n, c in zip(quantifier.classes, counts, strict=True) if c < THIN_CLASS_ROWS
+    ]:
+        yield from _say(f"Few labelled rows, so wide intervals, for: {', '.join(thin)}.")
+    total = int(counts.sum())
+    if best.growth > 1e4:
+        yield from _say("For some class, the reference or the scores say too little to alert on.")
+    elif best.growth > 1:
+        yield from _say(
+            f"About {_about(total * (best.growth - 1))} more labelled rows would let every class "
+            f"alert on a rise as small as the tolerance, odds times {tolerance:g}."
+        )
+    else:
+        yield from _say("More labelled rows would not sharpen the alert: the tolerance limits it.")
+    yield from _say(
+        f"No window narrows these intervals; {_about(3 * total)} more labels would halve them."
+    )
+
+
+def _shifts(fall: float, rise: float) -> str:
+    found = {"down to": fall, "up to": rise}
+    return ", ".join(f"{way} {percent(to)}" for way, to in found.items() if to >= 0) or "none"
+
+
+def _about(rows: float) -> str:
+    return "never" if math.isnan(rows) else f"{float(f'{rows:.2g}'):,.0f}"
+
+
+def _sample(setup: Setup, path: Path) -> Iterator[str]:
+    _, status = whole_file(setup, path)
+    output.require_rows(status, path)
+    yield from ["", *_say(f"Sample {path}: {status.rows.get('file', 0):,} usable rows.")]
+    if first := next(filter(len, read_scores(path, setup.schema)), None):
+        scores = zip(setup.schema.classes, first.scores[0], strict=True)
+        cells = [f"{name} = {score:.4g}" for name, score in scores]
+        for name, column in (("segment", first.segments), ("id", first.ids)):
+            cells += [f"{name} {column[0]!r}"] if column is not None and column[0] else []
+        if not np.isnan(time := first.times[0]):
+            cells.append(f"time {np.datetime64(int(time), 's')}Z")
+        yield from _say(f"The first is read as: {', '.join(cells)}.")
+    yield from text.rejections(status)
+    if (report := status.reports[0]).state == "ok" and report.misfit is not None:
+        fit = "do not fit the reference: misfit" if report.misfit else "fit the reference"
+        yield f"These rows {fit}."
+    yield from ["", *text.describe(report)]

@@ -1,0 +1,52 @@
+"""What `estimate` and `replay` print and write."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from monitor.errors import ConfigError, ScoreError
+from monitor.export import text
+from monitor.export.history import History
+from monitor.stream.report import Report
+from monitor.stream.status import ModelStatus
+from monitor.stream.tracker import Tracker
+
+
+def as_json(report: Report) -> str:
+    return msgspec.json.encode(report).decode()
+
+
+def show(lines: Iterable[str]) -> None:
+    print("\n".join(lines), flush=True)
+
+
+def require_rows(status: ModelStatus, path: Path) -> None:
+    if status.rejected and not any(status.rows.values()):
+        raise ScoreError(f"{path} has no usable row. {' '.join(text.rejections(status))}")
+
+
+def check_report_path(arguments: Namespace) -> None:
+    """Before the work, so that none of it is wasted."""
+    if (path := arguments.report) is None:
+        return
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise ConfigError(f"--report {path} would be overwritten by a page. Name an .html file.")
+    if not path.parent.is_dir():
+        raise ConfigError(f"--report {path}: no such folder. Create it, or name another.")
+
+
+def finish(arguments: Namespace, tracker: Tracker, status: ModelStatus, history: History) -> None:
+    require_rows(status, arguments.scores)
+    for line in text.rejections(status):
+        print(line, file=sys.stderr)
+    if arguments.report:
+        from monitor.export.html import render_report
+
+        page = render_report(arguments.scores.name, status, history, tracker.convergence(""))
+        try:
+            arguments.report.write_text(page, encoding="utf-8")
+        except OSError as error:
+            raise ConfigError(f"--report {arguments.report}: {error.strerror}.") from None

@@ -1,0 +1,74 @@
+"""`replay`: the daemon's own path over a file."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from monitor.cli import output
+from monitor.cli.options import chosen_models
+from monitor.config.load import load_config
+from monitor.errors import ConfigError, ScoreError
+from monitor.export import text
+from monitor.export.history import History
+from monitor.formats.tables import count_rows, read_scores
+from monitor.setup import set_up
+from monitor.stream import pacing
+from monitor.stream.report import Report
+from monitor.stream.tracker import Tracker
+
+
+def main(arguments: Namespace) -> None:
+    if arguments.every is not None and arguments.every < 1:
+        raise ConfigError(f"--every is {arguments.every}. Give 1 or more rows.")
+    output.check_report_path(arguments)
+    models = chosen_models(load_config(arguments.config), arguments.model, one=True)
+    ((name, config),) = models.items()
+    setup, path = set_up(name, config), arguments.scores
+    if arguments.every:
+        batches = read_scores(path, setup.schema.without("timestamp"))
+        paced = pacing.by_count(batches, config.interval, arguments.every)
+    else:
+        paced = pacing.by_timestamp(read_scores(path, setup.schema), config.interval)
+
+    tracker, history = Tracker(setup.plan), History()
+    before: Sequence[Report] = ()
+    ticks = shifted = misfitting = 0
+    total = count_rows(path) if sys.stderr.isatty() else None
+    with tqdm(
+        total=total, unit=" rows", unit_scale=True, delay=1, disable=None, leave=False
+    ) as bar:
+        for reports in pacing.play(tracker, paced):
+            rows = tracker.counts.get("rows.file", 0)
+            bar.update(rows - bar.n)
+            if arguments.report:
+                history.add(reports)
+            if arguments.json:
+                print(output.as_json(reports[0]))
+            else:
+                at = f"row {rows:,}" if arguments.every else None
+                for line in _story(before, reports, at):
+                    bar.write(text.printable(line))
+            before, ticks = reports, ticks + 1
+            shifted += bool(reports[0].shift)
+            misfitting += bool(reports[0].misfit)
+
+    status = tracker.status(before)
+    output.require_rows(status, path)
+    if not ticks:
+        raise ScoreError(f"{path} has no rows. Name a file of scores.")
+    output.finish(arguments, tracker, status, history)
+    if not arguments.json:
+        totals = (
+            f"{ticks:,} ticks: {shifted:,} with a shift alert, {misfitting:,} with misfit. "
+            f"Change points: {before[0].change_points:,}."
+        )
+        output.show(["", totals, "", "At the end:", *text.summary(status)])
+
+
+def _story(before: Sequence[Report], after: Sequence[Report], at: str | None) -> list[str]:
+    lines = [text.headline(report) for report in text.news(before, after)]
+    if after[0].change_points > (before[0].change_points if before else 0):
+        lines.insert(0, "Change point: the scores differ from those just before.")
+    return [f"{at or f'{after[0].time:%Y-%m-%d %H:%M:%S}'}  {line}" for line in lines]

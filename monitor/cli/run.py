@@ -1,0 +1,27 @@
+"""`run`: the daemon."""
+
+from argparse import Namespace
+from functools import partial
+
+import uvloop
+
+from monitor.cli.options import reference_settings, single_model_config
+from monitor.config.load import load_config
+from monitor.daemon.service import Daemon
+from monitor.errors import ConfigError
+
+
+def main(arguments: Namespace) -> None:
+    options = [key for key, value in vars(arguments).items() if value]
+    options = [key for key in options if key not in ("command", "config")]
+    if arguments.config and options:
+        option = options[0].replace("_", "-")
+        raise ConfigError(f"--{option} is for running without a config. Set it in the config.")
+    if arguments.config:
+        daemon = Daemon(partial(load_config, arguments.config), arguments.config)
+    elif arguments.reference:
+        name, settings = arguments.model or "default", reference_settings(arguments)
+        daemon = Daemon(partial(single_model_config, name, settings, arguments))
+    else:
+        raise ConfigError("run needs a CONFIG, or --reference FILE.")
+    uvloop.run(daemon.run())

@@ -1,0 +1,1 @@
+"""The running service: models, their ticks, reloads and the server."""

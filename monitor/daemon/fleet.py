@@ -1,0 +1,79 @@
+"""The running models and their sources, brought into line with a config."""
+
+import logging
+from collections.abc import Mapping
+
+from monitor.config.sources import SourceConfig
+from monitor.daemon.model import LiveModel, SourceIntake
+from monitor.daemon.schedule import Schedule
+from monitor.setup import Setup
+from monitor.sources.pump import Pump
+from monitor.store.store import Store
+from monitor.stream.status import SourceStatus
+
+log = logging.getLogger(__name__)
+
+Feed = tuple[SourceConfig, list[str]]  # a source, and the models that list it
+
+
+class Fleet:
+    """`models` and the pumps are replaced whole, so any thread may read them."""
+
+    def __init__(self, store: Store | None) -> None:
+        self.models: dict[str, LiveModel] = {}
+        self.schedule = Schedule()
+        self._store = store
+        self._pumps: list[tuple[Feed, Pump]] = []
+
+    def apply(self, setups: Mapping[str, Setup]) -> None:
+        """Raises ConfigError before it changes anything, or not at all."""
+        models = {
+            name: self.models.get(name) or LiveModel(setup, self._store)
+            for name, setup in setups.items()
+        }
+        pumps = [(feed, self._pump(feed, models)) for feed in _feeds(setups)]
+
+        for feed, pump in self._pumps:
+            if (feed, pump) not in pumps:
+                pump.stop()
+        for name in self.models.keys() - models.keys():
+            self.schedule.cancel(name)
+        for place, (name, model) in enumerate(models.items(), 1):
+            setup = setups[name]
+            if name in self.models:
+                old = model.setup.plan
+                if (old.config, old.identity) == (setup.plan.config, setup.plan.identity) and (
+                    old.segment_references.keys() == setup.plan.segment_references.keys()
+                ):
+                    continue
+                model.reconfigure(setup)
+            model.upkeep()
+            model.tick()
+            self.schedule.every(setup.plan.config.interval, name, model.tick, place / len(models))
+        self.models = models
+        for feed, pump in pumps:
+            if (feed, pump) not in self._pumps:
+                pump.start()
+        self._pumps = pumps
+
+    def _pump(self, feed: Feed, models: Mapping[str, LiveModel]) -> Pump:
+        source, names = feed
+        running = next((pump for known, pump in self._pumps if known == feed), None)
+        return running or Pump(source, {name: SourceIntake(models[name], source) for name in names})
+
+    def source_statuses(self) -> tuple[SourceStatus, ...]:
+        return tuple(status for _, pump in self._pumps for status in pump.statuses())
+
+    def stop(self) -> None:
+        for _, pump in self._pumps:
+            pump.stop()
+        self.schedule.stop()
+
+
+def _feeds(setups: Mapping[str, Setup]) -> list[Feed]:
+    listed = [(each, name) for name, setup in setups.items() for each in setup.plan.config.sources]
+    feeds: list[Feed] = []
+    for source, _ in listed:
+        if all(source != known for known, _ in feeds):
+            feeds.append((source, sorted({name for other, name in listed if other == source})))
+    return feeds

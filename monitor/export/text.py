@@ -1,0 +1,84 @@
+"""Reports for a terminal or a log."""
+
+from collections.abc import Iterator, Sequence
+
+from monitor.export.verdict import percent, verdict
+from monitor.stream.report import ClassReport, Report
+from monitor.stream.status import ModelStatus
+
+
+def printable(text: str) -> str:
+    """Users' text cannot start a line of its own, or steer the terminal."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """Aligned lines, without the columns that are empty."""
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    return ["   ".join(row).rstrip() for row in zip(*padded, strict=True)]
+
+
+def interval(lower: float | None, upper: float | None) -> str:
+    return "" if lower is None or upper is None else f"{percent(lower)} to {percent(upper)}"
+
+
+def describe(report: Report) -> list[str]:
+    lines = [printable(verdict(report))]
+    if report.state == "ok" or report.audit_labels:
+        header = ("class", "estimate", "95% interval", "predicted", "baseline")
+        header_of_audit = ("audited", "95% interval", "alert")
+        rows = [_class_row(name, share) for name, share in report.classes.items()]
+        lines += ["", *table(header + header_of_audit, rows), ""]
+    facts = [f"{report.rows:,} rows"]
+    if report.expected_accuracy is not None:
+        facts.append(f"expected accuracy {percent(report.expected_accuracy)}")
+    if report.accuracy is not None:
+        facts.append(f"accuracy {percent(report.accuracy)} on {report.audit_labels:,} labels")
+    return [*lines, f"{', '.join(facts)}."]
+
+
+def _class_row(name: str, share: ClassReport) -> list[str]:
+    def shown(value: float | None) -> str:
+        return "" if value is None else percent(value)
+
+    return [
+        *(name, shown(share.prevalence), interval(share.lower, share.upper)),
+        *(shown(share.predicted), shown(share.baseline), shown(share.audited)),
+        *(interval(share.audited_lower, share.audited_upper), "shift" if share.shift else ""),
+    ]
+
+
+def summary(status: ModelStatus) -> list[str]:
+    """The whole in full, and each segment in a sentence."""
+    whole, *segments = status.reports
+    lines = describe(whole)
+    if segments:
+        lines += ["", *(printable(headline(report)) for report in segments)]
+    return lines
+
+
+def rejections(status: ModelStatus) -> list[str]:
+    details = {each.reason: each.detail for each in status.recent_rejections}
+    lines = [
+        f"Rejected {rows:,} of the rows ({reason}): {details.get(reason, 'see docs/metrics.md')}"
+        for reason, rows in status.rejected.items()
+    ]
+    if status.labels and (labels := status.labels.rejected):
+        lines.append(f"Rejected {labels:,} of the labels: {details.get('unknown_class', '')}")
+    return list(map(printable, lines))
+
+
+def headline(report: Report) -> str:
+    return f"Segment {report.segment!r}: {verdict(report)}" if report.segment else verdict(report)
+
+
+def news(before: Sequence[Report], after: Sequence[Report]) -> Iterator[Report]:
+    """The reports whose alerts have changed since the last tick, or, for the whole, its state."""
+
+    def gist(report: Report) -> tuple[object, ...]:
+        return bool(report.shift), bool(report.misfit), None if report.segment else report.state
+
+    known = {report.segment: gist(report) for report in before}
+    return (new for new in after if gist(new) != known.get(new.segment, (False, False, None)))

@@ -1,0 +1,97 @@
+"""Who may talk to the daemon, and over what."""
+
+import base64
+import contextlib
+import hmac
+import ipaddress
+import os
+import ssl
+from collections.abc import Mapping
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from monitor.config.daemon import TOKEN_VARIABLE, Config, TlsConfig
+from monitor.errors import ConfigError
+
+
+class Access:
+    def __init__(self, config: Config) -> None:
+        self._token = _read_token(config)
+        self._local_only = self._token is None and not config.no_auth
+        if self._local_only and not _is_loopback(config.address.host):
+            raise ConfigError(
+                f"listen: {config.listen} can be reached from other machines. Give a token in "
+                f"{TOKEN_VARIABLE} or token_file, or state that there is none with no_auth: true "
+                "(--no-auth without a config)."
+            )
+        self._current_tls = self.tls = _tls_context(config.tls) if config.tls else None
+        if self.tls:
+            self.tls.sni_callback = self._use_current_certificate
+
+    def renew(self, newer: "Access") -> None:
+        self._token, self._local_only = newer._token, newer._local_only
+        self._current_tls = newer.tls
+
+    def _use_current_certificate(self, connection: ssl.SSLObject, *_: object) -> None:
+        connection.context = self._current_tls or connection.context
+
+    def refusal(self, method: str, headers: Mapping[str, str]) -> tuple[int, str] | None:
+        """The status and reason with which to refuse a request, if it is to be refused."""
+        host = headers.get("Host", "localhost")
+        if self._token and not hmac.compare_digest(_offered_token(headers), self._token):
+            return 401, "a token is needed. Send `Authorization: Bearer <token>`"
+        # A web page can point its own name at 127.0.0.1, and is then of the same origin.
+        if self._local_only and not _names_loopback(host):
+            return 403, "this daemon answers only as localhost. For other names, give it a token"
+        # Browsers name the origin of every POST. No page of ours sends one.
+        if method == "POST" and "Origin" in headers:
+            return 403, "a web page cannot post here"
+        return None
+
+
+def _read_token(config: Config) -> bytes | None:
+    if config.token_file is None:
+        return os.environb.get(TOKEN_VARIABLE.encode(), b"").strip() or None
+    try:
+        token = config.token_file.read_bytes().strip()
+    except OSError as error:
+        raise ConfigError(f"token_file {config.token_file}: {error.strerror}. Check it.") from None
+    if not token:
+        raise ConfigError(f"token_file {config.token_file} is empty. Write the token in it.")
+    return token
+
+
+def _offered_token(headers: Mapping[str, str]) -> bytes:
+    scheme, _, value = headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "basic":  # for browsers, and senders that take only a URL
+        with contextlib.suppress(ValueError):
+            return base64.b64decode(value).partition(b":")[2]
+    return os.fsencode(value.strip()) if scheme.lower() == "bearer" else b""
+
+
+def _tls_context(tls: TlsConfig) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(tls.certificate, tls.key, password="")
+    except OSError as error:
+        raise ConfigError(
+            f"tls: cannot use {tls.certificate} with {tls.key} ({error.strerror}). "
+            "Give a PEM certificate and its unencrypted key."
+        ) from None
+    return context
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+@lru_cache(64)
+def _names_loopback(host_header: str) -> bool:
+    try:
+        host = urlsplit(f"//{host_header}").hostname or ""
+    except ValueError:
+        return False
+    return host == "0.0.0.0" or _is_loopback(host)

@@ -1,0 +1,151 @@
+"""The HTTP routes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import msgspec
+from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from monitor import limits
+from monitor.export import metrics
+from monitor.formats.message import Message
+from monitor.sources import pages
+from monitor.sources.access import Access
+from monitor.sources.turns import Outcome, Taker, Turns
+from monitor.stream.batch import Rejection
+from monitor.stream.report import Report
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+REASONS_SHOWN = 5
+TOO_LARGE = f"the body is over {limits.BODY_BYTES // 2**20} MB. Send smaller batches"
+
+
+class Model(Taker, Protocol):
+    reports: Sequence[Report]
+
+
+class Service(pages.View, Protocol):
+    access: Access
+    ready: asyncio.Event
+
+    def models(self) -> Mapping[str, Model]: ...
+
+
+class _RefusedError(Exception):
+    """Carries a status, and its reason."""
+
+
+def application(service: Service) -> web.Application:
+    routes = _Routes(service)
+    app = web.Application(client_max_size=limits.BODY_BYTES + 1)
+    guarded = [
+        web.post("/v1/models/{model:[^/]+}/scores", routes.scores),
+        web.post("/v1/models/{model:[^/]+}/labels", routes.labels),
+        web.get("/v1/models/{model:[^/]+}", routes.report),
+        web.get("/v1/models", routes.all_reports),
+        web.get("/metrics", routes.metrics),
+        *pages.routes(service),
+    ]
+    app.add_routes(web.route(r.method, r.path, routes.guard(r.handler)) for r in guarded)
+    app.add_routes([web.get("/-/healthy", routes.healthy), web.get("/-/ready", routes.ready)])
+    return app
+
+
+class _Routes:
+    def __init__(self, service: Service) -> None:
+        self._service, self._turns = service, Turns()
+        self._bytes_in_flight = 0
+
+    def guard(self, handler: Handler) -> Handler:
+        async def guarded(request: web.Request) -> web.StreamResponse:
+            try:
+                if refusal := self._service.access.refusal(request.method, request.headers):
+                    raise _RefusedError(*refusal)
+                if not self._service.ready.is_set():
+                    raise _RefusedError(503, "the daemon is starting. Try again shortly")
+                return await handler(request)
+            except _RefusedError as refused:
+                status, reason = refused.args
+                answer = _json({"error": reason}, status)
+                if status == 401:
+                    answer.headers["WWW-Authenticate"] = 'Basic realm="any name, and the token"'
+                return answer
+
+        return guarded
+
+    async def healthy(self, _: web.Request) -> web.Response:
+        return web.Response(text="healthy\n")
+
+    async def ready(self, _: web.Request) -> web.Response:
+        ready = self._service.ready.is_set()
+        return web.Response(text="ready\n" if ready else "starting\n", status=200 if ready else 503)
+
+    async def scores(self, request: web.Request) -> web.Response:
+        outcome = await self._take(request)
+        answer: dict[str, Any] = {"accepted": outcome.rows, "rejected": 0}
+        return _answer(answer, outcome.rejections, outcome.refused_labels, outcome)
+
+    async def labels(self, request: web.Request) -> web.Response:
+        outcome = await self._take(request)
+        waiting = outcome.labels - outcome.joined
+        answer = {"joined": outcome.joined, "waiting": waiting, "rejected": 0}
+        return _answer(answer, outcome.refused_labels + outcome.rejections, [], outcome)
+
+    async def report(self, request: web.Request) -> web.Response:
+        segment = request.query.get("segment", "")
+        for report in self._model(request).reports:
+            if report.segment == segment:
+                return _json(report)
+        raise _RefusedError(404, f"the segment {segment[:200]!r} has had no rows before a tick")
+
+    async def all_reports(self, _: web.Request) -> web.Response:
+        return _json({name: model.reports for name, model in self._service.models().items()})
+
+    async def metrics(self, _: web.Request) -> web.Response:
+        text = await asyncio.to_thread(metrics.render, self._service.status())
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    def _model(self, request: web.Request) -> Model:
+        name, models = request.match_info["model"], self._service.models()
+        if name not in models:
+            raise _RefusedError(404, f"no model {name[:200]!r}. The models are {list(models)[:20]}")
+        return models[name]
+
+    async def _take(self, request: web.Request) -> Outcome:
+        model, size = self._model(request), request.content_length or 2**20
+        if size > limits.BODY_BYTES:
+            raise _RefusedError(413, TOO_LARGE)
+        # A sender that waits on us may be serving the model, so overload is refused, not queued.
+        if size > 2**16 and self._bytes_in_flight + size > limits.BYTES_IN_FLIGHT:
+            raise _RefusedError(503, "too many large bodies at once. Try again shortly")
+        self._bytes_in_flight += size
+        try:
+            try:
+                body = await request.read()
+            except web.HTTPRequestEntityTooLarge:
+                raise _RefusedError(413, TOO_LARGE) from None
+            except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+                raise _RefusedError(400, "the body is cut short, or not in its encoding") from None
+            return await self._turns.submit(model, Message(body, headers=request.headers))
+        finally:
+            self._bytes_in_flight -= size
+
+
+def _answer(
+    answer: dict[str, Any], counted: list[Rejection], named: list[Rejection], outcome: Outcome
+) -> web.Response:
+    if not counted and not named:
+        return _json(answer)
+    answer["rejected"] = sum(rejection.rows for rejection in counted)
+    answer["reasons"] = [rejection.detail for rejection in counted + named][:REASONS_SHOWN]
+    if outcome.rows or outcome.labels:
+        return _json(answer)
+    return _json({**answer, "error": answer["reasons"][0]}, 400)
+
+
+def _json(value: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, content_type="application/json")

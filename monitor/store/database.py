@@ -1,0 +1,101 @@
+"""The SQLite file: its tables, its lock, and what to do when it is damaged."""
+
+import fcntl
+import logging
+import sqlite3
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+from monitor.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+FILE_NAME = "state.sqlite"
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE models (
+    model TEXT PRIMARY KEY,
+    identity BLOB NOT NULL,
+    snapshot TEXT NOT NULL,  -- the complete one
+    sequence INTEGER NOT NULL,  -- of the last arrival that it includes
+    memory BLOB NOT NULL,
+    saved REAL NOT NULL
+);
+CREATE TABLE snapshots (model TEXT NOT NULL, snapshot TEXT NOT NULL, record BLOB NOT NULL);
+CREATE TABLE arrivals (model TEXT NOT NULL, sequence INTEGER NOT NULL, record BLOB NOT NULL);
+CREATE INDEX snapshots_of_model ON snapshots (model, snapshot);
+CREATE INDEX arrivals_of_model ON arrivals (model, sequence);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class DamagedError(Exception):
+    """The file is not what this program wrote."""
+
+
+def lock_folder(folder: Path) -> BinaryIO:
+    """Held until closed, or until the process dies."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (folder / "lock").open("ab")
+    except OSError as error:
+        raise ConfigError(
+            f"state_dir {folder}: {error.strerror}. Name a folder that can be written."
+        ) from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        raise ConfigError(
+            f"state_dir {folder} is in use by another daemon. Stop it, or name another folder."
+        ) from None
+    return lock
+
+
+def connect(folder: Path) -> sqlite3.Connection:
+    path = folder / FILE_NAME
+    connection = sqlite3.connect(path, timeout=5, isolation_level=None, check_same_thread=False)
+    try:
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise ConfigError(
+                f"{path} has format {version}, from a newer release. Upgrade, or name another "
+                "state_dir."
+            )
+        if version == 0:
+            if connection.execute("SELECT 1 FROM sqlite_schema").fetchone():
+                raise DamagedError("it holds another program's tables")
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.executescript(_SCHEMA)
+        # Syncing only at checkpoints survives the process's death, and keeps the file whole
+        # through the machine's.
+        connection.executescript(
+            "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF;"
+            "PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 20000000;"
+        )
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def is_damage(error: Exception) -> bool:
+    """As opposed to a full disk or a lock, which leave the file as good as it was."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    damage = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    return isinstance(error, DamagedError) or code in damage
+
+
+def set_aside(folder: Path, error: Exception) -> None:
+    aside = f"damaged-{time.time_ns()}.sqlite"
+    for suffix in ("", "-wal", "-shm"):
+        if (path := folder / f"{FILE_NAME}{suffix}").exists():
+            path.rename(folder / f"{aside}{suffix}")
+    log.error("the state in %s is damaged (%s). It is set aside as %s", folder, error, aside)
+
+
+def count_set_aside(folder: Path) -> int:
+    return len(list(folder.glob("damaged-*.sqlite")))
