@@ -11,8 +11,11 @@ from monitor.formats.refusal import RefusedError, show
 from monitor.formats.rows import Singles, as_pairs, is_pair
 from monitor.formats.schema import Schema
 from monitor.formats.tensors import SCORE_NAMES, choose_output, open_inference, shaped
+from monitor.quantify.scores import sum_tolerance
 
 Rows = list[Any] | Floats
+
+_ROW_TYPES = frozenset((list, dict))
 
 
 def find_rows(document: Any, schema: Schema) -> Rows | None:
@@ -22,8 +25,8 @@ def find_rows(document: Any, schema: Schema) -> Rows | None:
     if type(document) is not dict:
         return _bare(document, schema) if type(document) is list else None
     if "scores" in document:
-        if type(document.get("labels")) is list:  # Hugging Face's zero-shot pipeline
-            return _own(as_pairs(document["labels"], document["scores"]), schema)
+        if "labels" in document or "classes" in document:
+            return _own(_named(document["scores"], document), schema)
         return _own(document["scores"], schema)
     if "predictions" in document:
         return _predictions(document["predictions"], schema)
@@ -40,11 +43,21 @@ def find_rows(document: Any, schema: Schema) -> Rows | None:
     return None
 
 
+def lists_bodies(document: Any, schema: Schema) -> bool:
+    """Whether this is JSON Lines in all but its commas, as a data frame's records are."""
+    first = document[0] if type(document) is list and document else None
+    if type(first) is not dict or is_pair(first):
+        return False
+    return not schema.input.output and find_rows(first, schema) is not None
+
+
 def no_scores(document: Any, schema: Schema) -> RefusedError:
     if type(document) is not dict:
         return RefusedError("malformed", f'{show(document)} is no body. Send {{"scores": [...]}}')
     if "instances" in document or "inputs" in document:
         return RefusedError("malformed", "this is a request to the model. Send its response")
+    if document.keys() == {"labels"}:
+        return RefusedError("malformed", 'labels go by id. Send {"labels": {"<id>": "<class>"}}')
     remedy = "Send `scores`, or name the field in input.scores"
     if schema.input.scores:
         remedy = f"input.scores is {schema.input.scores!r}"
@@ -54,20 +67,29 @@ def no_scores(document: Any, schema: Schema) -> RefusedError:
 def _own(scores: Any, schema: Schema) -> Rows:
     """Rows, or a single one."""
     if type(scores) is not list:
-        return [scores] if type(scores) is dict else Singles([scores])
+        return Singles([scores]) if type(scores) in (float, int) else [scores]
     if not scores or type(scores[0]) is list:
         return scores
-    if is_pair(scores[0]):
-        return [scores]
-    if type(scores[0]) is dict or not {list, dict}.isdisjoint(map(type, scores)):
+    if type(scores[0]) is dict:
+        return [scores] if is_pair(scores[0]) else scores
+    if not _ROW_TYPES.isdisjoint(map(type, scores)):
         return scores
     return Singles(scores) if schema.input.positive_only else [scores]
 
 
 def _bare(items: list[Any], schema: Schema) -> Rows:
     """A list with no envelope, as Hugging Face and many small servers answer."""
-    if items and type(items[0]) in (list, dict) and not is_pair(items[0]):
+    if items and type(items[0]) in _ROW_TYPES and not is_pair(items[0]):
         return _predictions(items, schema)
+    if all(map(is_pair, items)) and not schema.input.logits:
+        # One text's classes look just like the top labels of several texts.
+        total = sum(item["score"] for item in items if type(item["score"]) is float)
+        if total > 1 + sum_tolerance(len(schema.classes)):
+            raise RefusedError(
+                "bad_sum",
+                f"scores sum to {total:.4g}, expected 1. Ask for every class of each text "
+                '(top_k=None), and not for multi-label scores (function_to_apply="softmax")',
+            )
     return _own(items, schema)
 
 
@@ -77,15 +99,17 @@ def _predictions(items: Any, schema: Schema) -> Rows:
         items = items[choose_output(items, schema)]
     if type(items) is not list:
         return Singles([items])
+    if not items or (type(items[0]) is list and len(items[0]) > 1):
+        return items
+    items = [_instance(item, schema) if type(item) is dict else item for item in items]
     kinds = set(map(type, items))
-    if dict in kinds:
-        items = [_instance(item, schema) if type(item) is dict else item for item in items]
-        kinds = set(map(type, items))
-    if kinds.isdisjoint((list, dict)):
-        return Singles(items)
-    if kinds == {list} and all(len(item) == 1 and not is_pair(item[0]) for item in items):
-        return Singles(item[0] for item in items)
-    return items  # type: ignore[no-any-return]
+    if kinds <= {str, bool}:
+        detail = f"{show(items[0])} is a predicted label. Set the server to give probabilities"
+        raise RefusedError("not_a_number", detail, len(items))
+    lists = (item for item in items if type(item) is list)
+    if dict not in kinds and all(len(item) == 1 and not is_pair(item[0]) for item in lists):
+        return Singles(item[0] if type(item) is list else item for item in items)
+    return list(items)
 
 
 def _instance(item: dict[str, Any], schema: Schema) -> Any:
@@ -95,12 +119,20 @@ def _instance(item: dict[str, Any], schema: Schema) -> Any:
         return [item]  # The predicted class's score, which must not pass for the positive one's.
     for key in SCORE_NAMES:
         if key in item and key not in schema.positions:
-            names = item.get("labels", item.get("classes"))
-            named = type(names) is list and len(names) > 1
-            return as_pairs(names, item[key]) if named else item[key]  # type: ignore[arg-type]
+            return _named(item[key], item)
     if item.keys() == {"score"}:
         return item["score"]
     return item
+
+
+def _named(scores: Any, owner: dict[str, Any]) -> Any:
+    """Scores with their classes listed beside them, as the zero-shot pipeline's sorted ones are."""
+    names = owner.get("classes", owner.get("labels"))
+    if type(names) is not list or len(names) < 2 or type(scores) is not list:
+        return scores
+    if _ROW_TYPES.isdisjoint(map(type, scores)):
+        return as_pairs(names, scores)
+    return [as_pairs(names, row) for row in scores] if "classes" in owner else scores
 
 
 def _outputs(document: dict[Any, Any], schema: Schema) -> Rows | None:

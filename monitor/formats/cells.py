@@ -44,6 +44,31 @@ def numbers(values: list[Any]) -> Floats:
     return array
 
 
+def float_rows(rows: list[Any], width: int) -> Floats | None:
+    """Rows as an array, if each is a list of `width` floats.
+
+    MessagePack gives such rows a fixed stride: a header, then a tag and 8 bytes per float. So one
+    pass in C checks every type and length and copies every value, in a quarter of Python's time.
+
+    >>> float_rows([[0.25, 0.75]], 2), float_rows([[0.25, True]], 2)
+    (array([[0.25, 0.75]]), None)
+    """
+    try:
+        packed = msgspec.msgpack.encode(rows)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    model = msgspec.msgpack.encode([0.0] * width)
+    count, stride, header = len(rows), len(model), len(model) - 9 * width
+    start = 1 if count < 2**4 else 3 if count < 2**16 else 5
+    if len(packed) != start + count * stride:
+        return None
+    table = np.frombuffer(packed, np.uint8, offset=start).reshape(count, stride)
+    headers, tags = table[:, :header].tobytes(), table[:, header::9]
+    if headers != model[:header] * count or (tags != model[header]).any():
+        return None
+    return np.ndarray((count, width), ">f8", packed, start + header + 1, (stride, 9)).astype(float)
+
+
 def written_numbers(cells: Sequence[Any] | Floats) -> Floats:
     """A table's cells as float64, NaN where there is no number."""
     if isinstance(cells, np.ndarray):
@@ -82,8 +107,8 @@ def text(value: Any, field: str, limit: int) -> str:
 
 def texts(cells: Sequence[Any], field: str, limit: int) -> tuple[Texts, Faults]:
     with suppress(TypeError, UnicodeEncodeError):
-        "".join(cells).encode()  # Fails unless every cell is sound text.
         if max(map(len, cells), default=0) <= limit:
+            "".join(cells).encode()  # Fails unless every cell is sound text.
             return np.fromiter(cells, object, len(cells)), {}
     values, faults = _each(lambda cell: text(cell, field, limit), cells, field, "")
     return np.fromiter(values, object, len(cells)), faults

@@ -19,6 +19,8 @@ from monitor.formats.rows import Singles, ordered
 from monitor.formats.schema import Schema
 from monitor.stream.batch import Batch, Label, Rejection
 
+_FEW_ROWS = 50  # Up to here, a call to numpy costs more than it saves.
+
 
 class _Part(msgspec.Struct, gc=False):
     """The rows of one document."""
@@ -49,14 +51,13 @@ class Collector:
         sent = len(rows)
         if not sent:
             return
-        kept: Sequence[int] = range(sent)
-        single = False
         if type(rows) is list:
-            kept = self._add_rows(origin, rows)
+            kept, single = self._add_rows(origin, rows), False
         elif type(rows) is Singles or np.ndim(rows) == 1:
-            single = True
+            kept, single = range(sent), True
             self._add_singles(rows)
         else:
+            kept, single = range(sent), False
             self._add_block(np.ravel(rows))
         if kept:
             self._parts.append(_Part(origin, time, fields, sent, kept, single))
@@ -83,6 +84,9 @@ class Collector:
             if len(rows) == 1:
                 self._values += first
                 return (0,)
+            if len(rows) > _FEW_ROWS and (block := cells.float_rows(rows, width)) is not None:
+                self._add_block(block.ravel())
+                return range(len(rows))
             if set(map(type, rows)) == {list} and set(map(len, rows)) == {width}:
                 reduce(iconcat, rows, self._values)
                 return range(len(rows))
@@ -103,8 +107,9 @@ class Collector:
         # Each fills both columns, until complete_pairs mends the negative one.
         if isinstance(scores, np.ndarray):
             self._add_block(scores.repeat(2))
-        elif len(scores) == 1:
-            self._values += scores * 2
+        elif len(scores) <= _FEW_ROWS:
+            for score in scores:
+                self._values += score, score
         else:
             self._add_block(cells.numbers(scores).repeat(2))
 
@@ -157,20 +162,19 @@ def _column(name: str, parts: list[_Part], counts: list[int] | None) -> Column:
     if not numbered and list not in map(type, values):
         return Column(values, counts)
     spread: list[Any] = []
+    repeats: list[int] = []
     for value, part in zip(values, parts, strict=True):
-        if type(value) is list and len(value) == part.sent:
-            whole = len(part.kept) == part.sent
-            spread += value if whole else [value[index] for index in part.kept]
-        elif type(value) is list:
-            spread += [cells.Miscount(len(value), part.sent)] * len(part.kept)
-        elif numbered and part.sent > 1 and type(value) in (str, int) and value != "":
-            spread += _numbered(str(value), part.kept)
+        if numbered and part.sent > 1 and type(value) in (str, int):
+            value = _numbered(str(value), part.sent)
+        if type(value) is not list or len(value) != part.sent:
+            spread.append(cells.Miscount(len(value), part.sent) if type(value) is list else value)
+            repeats.append(len(part.kept))
         else:
-            spread += [value] * len(part.kept)
-    return Column(spread)
+            spread += value if len(part.kept) == part.sent else [value[row] for row in part.kept]
+            repeats += [1] * len(part.kept)
+    return Column(spread, None if sum(repeats) == len(spread) else repeats)
 
 
-def _numbered(stem: str, rows: Sequence[int]) -> list[str]:
-    if len(stem) > limits.ID_LENGTH:
-        return [stem] * len(rows)  # To be refused, without first being copied for each row.
-    return [f"{stem}/{index}" for index in rows]
+def _numbered(stem: str, rows: int) -> str | list[str]:
+    """An id that is empty or too long stays as it is."""
+    return [f"{stem}/{row}" for row in range(rows)] if 0 < len(stem) <= limits.ID_LENGTH else stem

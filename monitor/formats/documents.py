@@ -6,6 +6,8 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -17,7 +19,9 @@ from monitor.formats.refusal import RefusedError
 GZIP_MAGIC = b"\x1f\x8b"
 BINARY = object()  # The key under which a document holds the bytes that followed it.
 
+_PIECE = 2**16
 _decode = msgspec.json.Decoder().decode
+_decode_start = json.JSONDecoder().raw_decode
 _WHOLE_LINE = re.compile(rb"^(?:\xef\xbb\xbf)?(?:\{.*\}|\[.*\])[ \t\r]*$", re.MULTILINE)
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
@@ -78,8 +82,10 @@ def has_whole_line(text: bytes) -> bool:
 
 
 def _inflate(body: bytes) -> bytes:
+    """Stops just past the limit. One read of that size would first allocate all of it."""
+    pieces = iter(partial(gzip.GzipFile(fileobj=io.BytesIO(body)).read, _PIECE), b"")
     try:
-        return gzip.GzipFile(fileobj=io.BytesIO(body)).read(limits.BODY_BYTES + 1)
+        return b"".join(islice(pieces, limits.BODY_BYTES // _PIECE + 1))
     except (OSError, EOFError, zlib.error):
         raise RefusedError("malformed", "the gzip data is damaged or cut short") from None
 
@@ -89,7 +95,7 @@ def _with_binary(body: bytes) -> dict[Any, Any] | None:
     if b'"binary_data_size"' not in body:
         return None
     try:
-        _, end = json.JSONDecoder().raw_decode(body.decode("latin-1"), body.index(b"{"))
+        _, end = _decode_start(body.decode("latin-1"), body.index(b"{"))
     except (ValueError, RecursionError):
         return None
     header = parse(body[:end])

@@ -19,6 +19,13 @@ _HEALTH_KEYS = frozenset(
 )
 
 
+def header_prefix(headers: Mapping[str, str]) -> str | None:
+    """What starts the names of an event's headers. None if the message is no event."""
+    if "ce-type" in headers:
+        return "ce-"
+    return "" if headers.get("type", "").startswith("io.seldon.") else None  # on Kafka
+
+
 def counts(event: Mapping[str, Any], schema: Schema, prefix: str = "") -> bool:
     """Whether a CloudEvent may hold an answer that no other event repeats."""
     component = event.get(prefix + "component") or schema.input.component

@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import shutil
+import tempfile
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +15,7 @@ from monitor.formats.documents import GZIP_MAGIC
 from monitor.formats.refusal import RefusedError, show
 
 BLOCK_BYTES = 2**20
+_PARQUET_MAGIC = b"PAR1"
 
 
 class Chunk(NamedTuple):
@@ -34,8 +37,15 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
     """Open a file that may be gzipped. Every fault in reading it comes to name the file."""
     try:
         with path.open("rb") as file:
-            packed = file.peek(2).startswith(GZIP_MAGIC)
-            yield cast(io.BufferedReader, gzip.GzipFile(fileobj=file)) if packed else file
+            if not file.peek(2).startswith(GZIP_MAGIC):
+                yield file
+            elif not (inner := gzip.GzipFile(fileobj=file)).peek(4).startswith(_PARQUET_MAGIC):
+                yield cast(io.BufferedReader, inner)
+            else:  # Parquet is read out of order, which gzip cannot serve.
+                with tempfile.TemporaryFile() as copy:
+                    shutil.copyfileobj(inner, copy)
+                    copy.seek(0)
+                    yield cast(io.BufferedReader, copy)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise ScoreError(f"{path}: the gzip data is damaged or cut short. Copy it again.") from None
     except OSError as error:
@@ -46,7 +56,7 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
 
 def format_of(path: Path, file: io.BufferedReader) -> Literal["csv", "json", "parquet"]:
     head = file.peek(1024)[:1024]
-    if head.startswith(b"PAR1"):
+    if head.startswith(_PARQUET_MAGIC):
         return "parquet"
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ScoreError("this is a workbook or a zip archive. Save the table as CSV")

@@ -65,7 +65,9 @@ class JsonTable:
             yield Chunk(columns, range(len(records)))
 
     def _records(self, lines: list[bytes]) -> list[dict[str, Any]]:
-        records = [each for line in lines for each in documents(line) if type(each) is dict]
+        found = (each for line in lines for each in documents(line))
+        listed = chain.from_iterable(each if type(each) is list else [each] for each in found)
+        records = [each for each in listed if type(each) is dict]
         for record in records:
             record |= {path: found for path in self._paths if (found := lookup(record, path))}
             scores = record.get(self._paths[0])

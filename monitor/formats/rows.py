@@ -16,6 +16,11 @@ class Singles(list[Any]):
 def ordered(row: Any, schema: Schema) -> list[Any]:
     """The values are not yet known to be numbers."""
     if type(row) is dict:
+        if len(row) == len(schema.classes):
+            try:
+                return list(schema.pick(row))
+            except KeyError:
+                pass
         return _by_name(row.items(), schema)
     if type(row) is not list:
         raise RefusedError(

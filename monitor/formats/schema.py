@@ -1,10 +1,11 @@
 """All that a format needs to know about a model."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
 from functools import cached_property
-from typing import TYPE_CHECKING
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 from monitor.config.inputs import InputConfig
@@ -92,6 +93,11 @@ class Schema:
         own = tuple(self.input.names.get(name, name) for name in self.classes)
         prefixed = tuple(f"p_{name}" for name in self.classes)
         return (own, prefixed, self.classes) if self.input.names else (prefixed, own)
+
+    @cached_property
+    def pick(self) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
+        """Takes the scores from a row that is keyed in the usual way, by class."""
+        return itemgetter(*(self.input.names.get(name, name) for name in self.classes))
 
     @cached_property
     def positions(self) -> Mapping[str, int]:

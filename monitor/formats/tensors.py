@@ -1,6 +1,5 @@
 """Scores that come as tensors: Open Inference Protocol V2 and Seldon Core 1."""
 
-import math
 from collections.abc import Collection
 from itertools import chain
 from typing import Any
@@ -32,7 +31,7 @@ def choose_output(names: Collection[Any], schema: Schema) -> Any:
     )
 
 
-def open_inference(document: dict[Any, Any], schema: Schema) -> Floats:
+def open_inference(document: dict[Any, Any], schema: Schema) -> list[Any] | Floats:
     outputs = document["outputs"]
     names = [output.get("name") for output in outputs]
     index = names.index(choose_output(names, schema))
@@ -45,10 +44,17 @@ def open_inference(document: dict[Any, Any], schema: Schema) -> Floats:
             "predicted labels, ask for probabilities (predict_proba), or set input.output",
         )
     if "data" in output:
-        values = output["data"]
+        values, shape = output["data"], output["shape"]
+        if type(values) is not list:
+            raise TypeError("data is not a list")
+        if len(shape) == 2 and shape[1] == len(schema.classes) and values:
+            if type(values[0]) is list:
+                return values
+            if shape[0] == 1:
+                return [values]
         while values and type(values[0]) is list:
             values = list(chain.from_iterable(values))
-        return shaped(numbers(values), output["shape"], schema)
+        return shaped(numbers(values), shape, schema)
     sizes = [(each.get("parameters") or {}).get("binary_data_size", 0) for each in outputs]
     tail = document.get(BINARY, b"")
     padding = len(tail) - sum(sizes)
@@ -64,8 +70,11 @@ def open_inference(document: dict[Any, Any], schema: Schema) -> Floats:
 
 def shaped(values: Floats, shape: list[int], schema: Schema) -> Floats:
     """Flat values as (n, k) rows, or as (n,) scores of the positive class."""
-    if len(shape) > 8 or set(map(type, shape)) - {int} or math.prod(shape) != len(values):
-        raise RefusedError("malformed", f"{len(values)} values do not fill the shape {show(shape)}")
+    try:
+        shape = [*values.reshape(shape).shape]
+    except (TypeError, ValueError):
+        detail = f"{len(values)} values do not fill the shape {show(shape)}"
+        raise RefusedError("malformed", detail) from None
     classes = len(schema.classes)
     if len(shape) < 2:
         width = classes if len(values) == classes and not schema.input.positive_only else 1
