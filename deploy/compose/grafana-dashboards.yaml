@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: prevalence-monitor
+    type: file
+    options: {path: /deploy/dashboards}

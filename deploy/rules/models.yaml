@@ -1,0 +1,216 @@
+# What the models say. Series that differ only in `instance` and `pod` are shares of one model,
+# seen by replicas or sidecars, and are merged first. It is all one group, so that an alert and its
+# text see the figures of the same moment.
+groups:
+  - name: prevalence-models
+    rules:
+      - record: instance:prevalence_window_rows:ok
+        expr: |
+          prevalence_window_rows
+            and ignoring (prevalence_state) prevalence_state{prevalence_state="ok"} == 1
+
+      # A replica's part in the merged figures. A replica without an estimate has none.
+      - record: instance:prevalence_window_rows:share
+        expr: |
+          instance:prevalence_window_rows:ok / ignoring (instance, pod) group_left ()
+            sum without (instance, pod) (instance:prevalence_window_rows:ok)
+      - record: instance:prevalence_audit_labels:share
+        expr: |
+          (prevalence_audit_labels and prevalence_accuracy_ratio)
+            / ignoring (instance, pod) group_left ()
+            sum without (instance, pod) (prevalence_audit_labels and prevalence_accuracy_ratio)
+
+      # Whose verdicts count: the replicas with an estimate, or else the last to have had one.
+      # A replica that has lost a model's partitions keeps its old verdict for ever.
+      # Looking back ten minutes carries a verdict through a restart, which would resolve it.
+      - record: instance:prevalence_verdict:current
+        expr: |
+          group without () (
+            instance:prevalence_window_rows:ok or ignoring (instance, pod)
+            topk without (instance, pod) (1,
+              last_over_time(prevalence_last_estimate_timestamp_seconds[10m])
+              or 0 * last_over_time(prevalence_window_rows[10m])))
+      - record: model:prevalence_shift_alert:max
+        expr: |
+          max without (instance, pod) (last_over_time(prevalence_shift_alert[10m])
+            and ignoring (class) instance:prevalence_verdict:current)
+      - record: model:prevalence_baseline_ratio:max
+        expr: |
+          max without (instance, pod) (last_over_time(prevalence_baseline_ratio[10m])
+            and ignoring (class) instance:prevalence_verdict:current)
+      - record: model:prevalence_shift_since_timestamp_seconds:min
+        expr: |
+          min without (instance, pod) (last_over_time(prevalence_shift_since_timestamp_seconds[10m])
+            and instance:prevalence_verdict:current)
+      - record: model:prevalence_misfit_alert:max
+        expr: |
+          max without (instance, pod) (last_over_time(prevalence_misfit_alert[10m])
+            and instance:prevalence_verdict:current)
+
+      - record: model:prevalence_window_rows:sum
+        expr: sum without (instance, pod) (prevalence_window_rows)
+      - record: model:prevalence_state:max
+        expr: max without (instance, pod) (prevalence_state)
+      - record: model:prevalence_training_prior_ratio:max
+        expr: max without (instance, pod) (prevalence_training_prior_ratio)
+
+      # Replicas share one reference, and so its error. The mean of their bounds is therefore the
+      # interval to use; it is somewhat wide where the windows' own noise dominates.
+      - record: model:prevalence_estimate_ratio:mean
+        expr: |
+          sum without (instance, pod) (prevalence_estimate_ratio
+            * ignoring (class) group_left () instance:prevalence_window_rows:share)
+      - record: model:prevalence_lower_ratio:mean
+        expr: |
+          sum without (instance, pod) (prevalence_lower_ratio
+            * ignoring (class) group_left () instance:prevalence_window_rows:share)
+      - record: model:prevalence_upper_ratio:mean
+        expr: |
+          sum without (instance, pod) (prevalence_upper_ratio
+            * ignoring (class) group_left () instance:prevalence_window_rows:share)
+      - record: model:prevalence_predicted_ratio:mean
+        expr: |
+          sum without (instance, pod) (prevalence_predicted_ratio
+            * ignoring (class) group_left () instance:prevalence_window_rows:share)
+      - record: model:prevalence_expected_accuracy_ratio:mean
+        expr: |
+          sum without (instance, pod) (prevalence_expected_accuracy_ratio
+            * instance:prevalence_window_rows:share)
+
+      - record: model:prevalence_audited_ratio:mean
+        expr: |
+          sum without (instance, pod) (prevalence_audited_ratio
+            * ignoring (class) group_left () instance:prevalence_audit_labels:share)
+      - record: model:prevalence_audited_lower_ratio:mean
+        expr: |
+          sum without (instance, pod) (prevalence_audited_lower_ratio
+            * ignoring (class) group_left () instance:prevalence_audit_labels:share)
+      - record: model:prevalence_audited_upper_ratio:mean
+        expr: |
+          sum without (instance, pod) (prevalence_audited_upper_ratio
+            * ignoring (class) group_left () instance:prevalence_audit_labels:share)
+      - record: model:prevalence_audit_estimate_ratio:mean
+        expr: |
+          sum without (instance, pod) (prevalence_audit_estimate_ratio
+            * ignoring (class) group_left () instance:prevalence_audit_labels:share)
+      - record: model:prevalence_accuracy_ratio:mean
+        expr: |
+          sum without (instance, pod) (prevalence_accuracy_ratio
+            * instance:prevalence_audit_labels:share)
+
+      # Only the replicas whose alert fires have a recent share.
+      - record: model:prevalence_recent_ratio:mean
+        expr: |
+          sum without (instance, pod) (prevalence_recent_ratio
+            * ignoring (class) group_left () instance:prevalence_window_rows:share)
+          / sum without (instance, pod) (prevalence_recent_ratio ^ 0
+            * ignoring (class) group_left () instance:prevalence_window_rows:share)
+
+      # Ranks the classes by how much of a shift is theirs. When one of a hundred classes moves,
+      # the rest make room for it; of two classes, the rarer is the one that people watch.
+      - record: model:prevalence_departure:chi_square
+        expr: |
+          ((model:prevalence_recent_ratio:mean or model:prevalence_estimate_ratio:mean)
+            - model:prevalence_baseline_ratio:max) ^ 2
+            / clamp_min(model:prevalence_baseline_ratio:max, 1e-6)
+          or 0 * model:prevalence_shift_alert:max
+          or 0 * model:prevalence_training_prior_ratio:max
+
+      # One alert for a model or segment, however many classes moved. In the templates, $own
+      # selects the alert's own series; %q keeps any name a plain string.
+      - alert: PrevalenceShift
+        expr: sum without (class) (model:prevalence_shift_alert:max) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: |-
+            {{- $own := printf "segment=%q" $labels.segment }}
+            {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end -}}
+            Class mix shifted in {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}
+            {{- range printf "topk(1, model:prevalence_departure:chi_square{%s} and model:prevalence_shift_alert:max{%[1]s} == 1)" $own | query }}
+              {{- $class := printf "{%s,class=%q}" $own .Labels.class }}: {{ .Labels.class }}
+              {{- with print "model:prevalence_estimate_ratio:mean" $class | query }} is at {{ first . | value | humanizePercentage }}
+              {{- else }} has no current estimate{{ end }}
+              {{- range print "model:prevalence_recent_ratio:mean" $class | query }} (newest rows {{ .Value | humanizePercentage }}){{ end }}
+              {{- range print "model:prevalence_baseline_ratio:max" $class | query }}, baseline {{ .Value | humanizePercentage }}{{ end }}
+            {{- end }}
+          description: |-
+            {{- $own := printf "segment=%q" $labels.segment }}
+            {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end -}}
+            {{ $value }} {{ if eq $value 1.0 }}class has{{ else }}classes have{{ end }} left the baseline
+            {{- range printf "model:prevalence_shift_since_timestamp_seconds:min{%s}" $own | query }} since {{ (toTime .Value).Format "2006-01-02 15:04" }} UTC{{ end }}
+            {{- if gt $value 3.0 }}. The three that moved most{{ end }}:
+            {{- range printf "sort_desc(topk(3, model:prevalence_departure:chi_square{%s} and model:prevalence_shift_alert:max{%[1]s} == 1))" $own | query }}
+              {{- $class := printf "{%s,class=%q}" $own .Labels.class }}
+            - {{ .Labels.class }}
+              {{- range print "model:prevalence_baseline_ratio:max" $class | query }}: baseline {{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_estimate_ratio:mean" $class | query }}, estimate {{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
+              {{- range print "model:prevalence_recent_ratio:mean" $class | query }}, newest rows {{ .Value | humanizePercentage }}{{ end }}
+            {{- end }}
+            {{ if not (printf "model:prevalence_estimate_ratio:mean{%s}" $own | query) -}}
+            There is no current estimate. The alert keeps its last value until there is one.
+            {{- else if printf "model:prevalence_misfit_alert:max{%s} == 1" $own | query -}}
+            Doubt these figures: the misfit alert says that more than the class mix has changed.
+            {{- else -}}
+            The misfit alert is not firing.
+            {{- end }}
+          runbook_url: docs/runbook.md#prevalenceshift
+
+      - alert: PrevalenceMisfit
+        expr: model:prevalence_misfit_alert:max == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Doubt the estimate for {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}
+          description: >-
+            More than the class mix has changed: the scores are no mixture of the reference's
+            classes, or late labels contradict the estimate. The status page says which.
+            Look for a new model version or a broken feature.
+          runbook_url: docs/runbook.md#prevalencemisfit
+
+      - alert: PrevalenceChangePoint
+        expr: max without (instance, pod) (prevalence_last_change_timestamp_seconds) > time() - 15 * 60
+        labels:
+          severity: info
+        annotations:
+          summary: >-
+            Scores just changed in {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}
+          description: >-
+            At {{ (toTime $value).Format "2006-01-02 15:04" }} UTC the scores departed from their
+            recent past. This says nothing of the baseline: a return to normal is a change too.
+          runbook_url: docs/runbook.md#prevalencechangepoint
+
+      - alert: PrevalenceNoData
+        expr: |
+          (
+            max without (prevalence_state) (model:prevalence_state:max{prevalence_state="stale", segment=""}) == 1
+            or max without () (model:prevalence_window_rows:sum{segment=""}) == 0
+          )
+          unless ignoring (prevalence_state) model:prevalence_state:max{prevalence_state=~"ok|error"} == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: No scores are arriving for {{ $labels.model }}
+          description: >-
+            No replica has fresh rows, so a shift would go unseen. Shift and misfit alerts keep
+            their last value. Check the model's traffic, then whatever sends its scores.
+          runbook_url: docs/runbook.md#prevalencenodata
+
+      # Six hours let a model that scores 500 rows a day fill its first window.
+      - alert: PrevalenceTooFewRows
+        expr: |
+          model:prevalence_window_rows:sum{segment=""} > 0
+          unless ignoring (prevalence_state) model:prevalence_state:max{prevalence_state!="too_few_rows"} == 1
+        for: 6h
+        labels:
+          severity: warning
+        annotations:
+          summary: Too few rows to estimate {{ $labels.model }}
+          description: >-
+            The window holds {{ $value }} rows, and no replica has reached min_rows for six hours,
+            so a shift would go unseen. Lengthen the window.
+          runbook_url: docs/runbook.md#prevalencetoofewrows

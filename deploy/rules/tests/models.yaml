@@ -1,0 +1,102 @@
+rule_files: [../models.yaml]
+
+tests:
+  - name: misfit follows the daemon's verdict
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_window_rows{instance="a", model="m"}', values: 900x3}
+      - {series: 'prevalence_misfit_alert{instance="a", model="m"}', values: 0 1 0}
+    alert_rule_test:
+      - {alertname: PrevalenceMisfit, eval_time: 0m, exp_alerts: []}
+      - alertname: PrevalenceMisfit
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations:
+              summary: Doubt the estimate for m
+              description: >-
+                More than the class mix has changed: the scores are no mixture of the reference's
+                classes, or late labels contradict the estimate. The status page says which. Look
+                for a new model version or a broken feature.
+              runbook_url: docs/runbook.md#prevalencemisfit
+      - {alertname: PrevalenceMisfit, eval_time: 2m, exp_alerts: []}
+
+  - name: a change point is news for 15 minutes
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_last_change_timestamp_seconds{instance="a", model="m", segment="eu"}', values: _x5 300x30}
+    alert_rule_test:
+      - {alertname: PrevalenceChangePoint, eval_time: 4m, exp_alerts: []}
+      - alertname: PrevalenceChangePoint
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: {severity: info, model: m, segment: eu}
+            exp_annotations:
+              summary: Scores just changed in m, segment eu
+              description: >-
+                At 1970-01-01 00:05 UTC the scores departed from their recent past. This says
+                nothing of the baseline: a return to normal is a change too.
+              runbook_url: docs/runbook.md#prevalencechangepoint
+      - {alertname: PrevalenceChangePoint, eval_time: 21m, exp_alerts: []}
+
+  - name: no data means stopped or never started, but not a quiet segment
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_window_rows{instance="a", model="stopped"}', values: 900x20}
+      - {series: 'prevalence_state{instance="a", model="stopped", prevalence_state="stale"}', values: 1x20}
+      - {series: 'prevalence_window_rows{instance="a", model="never"}', values: 0x20}
+      - {series: 'prevalence_state{instance="a", model="never", prevalence_state="too_few_rows"}', values: 1x20}
+      - {series: 'prevalence_window_rows{instance="a", model="busy", segment="eu"}', values: 0x20}
+      - {series: 'prevalence_state{instance="a", model="busy", segment="eu", prevalence_state="stale"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: PrevalenceNoData, eval_time: 9m, exp_alerts: []}
+      - alertname: PrevalenceNoData
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: stopped}
+            exp_annotations:
+              summary: No scores are arriving for stopped
+              description: >-
+                No replica has fresh rows, so a shift would go unseen. Shift and misfit alerts keep
+                their last value. Check the model's traffic, then whatever sends its scores.
+              runbook_url: docs/runbook.md#prevalencenodata
+          - exp_labels: {severity: warning, model: never}
+            exp_annotations:
+              summary: No scores are arriving for never
+              description: >-
+                No replica has fresh rows, so a shift would go unseen. Shift and misfit alerts keep
+                their last value. Check the model's traffic, then whatever sends its scores.
+              runbook_url: docs/runbook.md#prevalencenodata
+
+  - name: idle replicas raise nothing while another has an estimate
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_window_rows{instance="a", model="m"}', values: 900x400}
+      - {series: 'prevalence_state{instance="a", model="m", prevalence_state="ok"}', values: 1x400}
+      - {series: 'prevalence_window_rows{instance="b", model="m"}', values: 0x400}
+      - {series: 'prevalence_state{instance="b", model="m", prevalence_state="too_few_rows"}', values: 1x400}
+      - {series: 'prevalence_window_rows{instance="c", model="m"}', values: 0x400}
+      - {series: 'prevalence_state{instance="c", model="m", prevalence_state="stale"}', values: 1x400}
+    alert_rule_test:
+      - {alertname: PrevalenceNoData, eval_time: 390m, exp_alerts: []}
+      - {alertname: PrevalenceTooFewRows, eval_time: 390m, exp_alerts: []}
+
+  - name: a window that never fills
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_window_rows{instance="a", model="m"}', values: 40x400}
+      - {series: 'prevalence_state{instance="a", model="m", prevalence_state="too_few_rows"}', values: 1x400}
+      - {series: 'prevalence_state{instance="a", model="m", prevalence_state="ok"}', values: 0x400}
+    alert_rule_test:
+      - {alertname: PrevalenceNoData, eval_time: 5h, exp_alerts: []}
+      - {alertname: PrevalenceTooFewRows, eval_time: 5h, exp_alerts: []}
+      - alertname: PrevalenceTooFewRows
+        eval_time: 390m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations:
+              summary: Too few rows to estimate m
+              description: >-
+                The window holds 40 rows, and no replica has reached min_rows for six hours, so a
+                shift would go unseen. Lengthen the window.
+              runbook_url: docs/runbook.md#prevalencetoofewrows

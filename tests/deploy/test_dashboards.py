@@ -1,0 +1,179 @@
+import json
+import re
+import time
+
+import numpy as np
+import pytest
+
+from deploy.dashboards.__main__ import render
+from deploy.dashboards.verdict import VERDICTS
+from tests.deploy.servers import DEPLOY, Monitoring
+from tests.support import RunningDaemon, draw, eventually, write_table
+
+BOARDS = {
+    name: json.loads((DEPLOY / f"dashboards/prevalence-{name}.json").read_text())
+    for name in ("fleet", "model")
+}
+# Each name would match its neighbour, or break a query, if it were not kept as text.
+MODEL, SEGMENT, CLASS = "shop.v2", 'eu|"us"', "men's <b>12\"</b> (a\\b) $job .*"
+CLASSES = [*(f"class {number}" for number in range(11)), CLASS]
+
+
+def test_the_committed_json_is_current():
+    rendered = render()
+    assert set(rendered) == set(DEPLOY.glob("dashboards/*.json"))
+    for path, text in rendered.items():
+        assert path.read_text() == text, "run: python -m deploy.dashboards"
+
+
+@pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
+def test_a_dashboard_is_ready_to_provision(board):
+    assert "__inputs" not in board
+    variables = {each["name"]: each for each in board["templating"]["list"]}
+    assert variables["datasource"]["type"] == "datasource"
+    assert variables["job"]["multi"]
+    assert variables["instance"]["multi"]
+    cells = []
+    for panel in board["panels"]:
+        x, y, width, height = (panel["gridPos"][key] for key in "xywh")
+        assert x + width <= 24
+        cells += [(x + across, y + down) for across in range(width) for down in range(height)]
+        if panel["type"] != "row":
+            assert panel["description"]
+            assert panel["fieldConfig"]["defaults"]["unit"]
+            assert panel["datasource"]["uid"] == "${datasource}"
+    assert len(cells) == len(set(cells))
+
+
+@pytest.fixture(scope="module")
+def monitoring(tmp_path_factory):
+    """Three models. In the first, everything that a dashboard can show has happened."""
+    folder = tmp_path_factory.mktemp("dashboards")
+    rng = np.random.default_rng(0)
+    even = np.full(12, 1 / 12)
+    shifted = np.append(np.full(11, 0.05), 0.45)
+    plain = {
+        "reference": write_table(folder / "reference.csv", CLASSES, *draw(rng, even, 3000)),
+        "calibration": "bcts",
+        "interval": "200ms",
+    }
+    (folder / "scores.jsonl").touch()
+    eventful = plain | {
+        "window": 2000,
+        "labels": {"sampling": "random"},
+        "sources": [{"type": "file", "path": "scores.jsonl"}],
+    }
+    models = {MODEL: eventful, "shop-v2": plain, "unused": plain}
+    with RunningDaemon(folder, models) as daemon, Monitoring(folder, [daemon]) as monitoring:
+        daemon.post("shop-v2", {"scores": draw(rng, even, 1000)[0].tolist(), "segment": "eu"})
+        daemon.post(MODEL, {"scores": draw(rng, even, 2000)[0].tolist()})
+        daemon.report_when(MODEL, lambda report: report["state"] == "ok")
+        eventually(lambda: monitoring.query("prevalence_rejected_rows_total"))
+
+        scores, labels = draw(rng, shifted, 2000, temperature=3)
+        body = {"scores": scores.tolist(), "id": "b", "segment": [SEGMENT, "eu"] * 1000}
+        daemon.post(MODEL, body)
+        daemon.post(MODEL, {"scores": [[9] * 12]})
+        truths = {f"b/{row}": CLASSES[label] for row, label in enumerate(labels)}
+        daemon.post(MODEL, {"labels": truths}, "labels")
+        for series in (
+            'ALERTS{alertname="PrevalenceShift"}',
+            'ALERTS{alertname="PrevalenceMisfit"}',
+            'ALERTS{alertname="PrevalenceChangePoint"}',
+            "model:prevalence_accuracy_ratio:mean",
+        ):
+            eventually(lambda series=series: monitoring.query(series))
+        yield monitoring
+
+
+class Reader:
+    """Fills in a dashboard's variables as Grafana does. Those not chosen take their default."""
+
+    def __init__(self, monitoring, board, **choices):
+        self.monitoring, self.board = monitoring, BOARDS[board]
+        self.patterns, self.options = {}, {}
+        for variable in self.board["templating"]["list"][1:]:
+            name = variable["name"]
+            expression = re.fullmatch(r"query_result\((.+)\)", variable["query"])[1]
+            lines = [
+                "{" + ",".join(f'{label}="{text}"' for label, text in each["metric"].items()) + "}"
+                for each in monitoring.query(self.fill(expression))
+            ]
+            found = (re.search(variable["regex"].strip("/"), line) for line in lines)
+            self.options[name] = [match[1] for match in found if match]
+            if name in choices or not variable["includeAll"]:
+                choice = choices.get(name) or self.options[name][0]
+                self.patterns[name] = re.sub(r"[][\\^$*+?.()|{}/]", r"\\\g<0>", choice)
+            else:
+                self.patterns[name] = variable["allValue"]
+
+    def fill(self, expression):
+        expression = expression.replace("$__range", "1h").replace("$__rate_interval", "1m")
+        return re.sub(r"\$\{(\w+):regex\}", lambda match: self.patterns[match[1]], expression)
+
+    def run(self, target):
+        expression = self.fill(target["expr"])
+        if target["instant"]:
+            return self.monitoring.query(expression)
+        end = time.time()
+        span = {"start": end - 60, "end": end, "step": 1}
+        return self.monitoring.api("query_range", query=expression, **span)["result"]
+
+    def panel(self, title, name="A"):
+        (panel,) = (each for each in self.board["panels"] if each["title"] == title)
+        (target,) = (each for each in panel["targets"] if each["refId"] == name)
+        return self.run(target)
+
+
+@pytest.mark.parametrize("board", BOARDS)
+def test_every_query_returns_data(monitoring, board):
+    reader = Reader(monitoring, board, model=MODEL)
+    assert all(reader.options.values())
+    targets = [target for panel in reader.board["panels"] for target in panel.get("targets", [])]
+    targets += [each["target"] for each in reader.board["annotations"].get("list", [])]
+    assert [target["expr"] for target in targets if not reader.run(target)] == []
+
+
+def test_every_rule_runs_on_metrics_that_the_daemon_exports(monitoring):
+    rules = [rule for group in monitoring.api("rules")["groups"] for rule in group["rules"]]
+    assert {rule["health"] for rule in rules} == {"ok"}
+    used = {
+        name for rule in rules for name in re.findall(r"[\w:]*prevalence_[\w:]+", rule["query"])
+    }
+    assert used - set(monitoring.api("label/__name__/values")) == set()
+
+
+def test_the_model_dashboard_opens_on_the_class_that_moved(monitoring):
+    reader = Reader(monitoring, "model", model=MODEL)
+    assert sorted(reader.options["class"]) == sorted(CLASSES)
+    (estimate,) = reader.panel("Share of $class")
+    assert estimate["metric"] == {
+        "__name__": "model:prevalence_estimate_ratio:mean",
+        "job": "prevalence-monitor",
+        "model": MODEL,
+        "class": CLASS,
+    }
+    assert len(reader.panel("The five classes that moved most")) == 5
+
+
+def test_a_segment_is_chosen_by_its_exact_name(monitoring):
+    reader = Reader(monitoring, "model", model=MODEL, segment=SEGMENT)
+    assert sorted(reader.options["segment"]) == sorted([SEGMENT, "eu"])
+    (estimate,) = reader.panel("Share of $class")
+    assert estimate["metric"]["segment"] == SEGMENT
+
+
+def test_the_fleet_gives_each_model_and_segment_its_verdict(monitoring):
+    rows = Reader(monitoring, "fleet").panel("Models and segments, worst first", "Verdict")
+    verdicts = {
+        (row["metric"]["model"], row["metric"]["segment"]): VERDICTS[int(row["value"][1])][0]
+        for row in rows
+    }
+    assert verdicts == {
+        (MODEL, "All"): "Shifted, in doubt",
+        (MODEL, SEGMENT): "In doubt",
+        (MODEL, "eu"): "In doubt",
+        ("shop-v2", "All"): "At baseline",
+        ("shop-v2", "eu"): "No baseline",
+        ("unused", "All"): "Too few rows",
+    }

@@ -1,0 +1,110 @@
+"""From scores to a page, through a real Prometheus and Alertmanager."""
+
+import re
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+from tests.deploy.servers import Monitoring, output
+from tests.support import RunningDaemon, dataset, draw, eventually, write_table
+
+ROWS = 3000
+
+
+def test_a_shift_in_cifar10_pages_once_with_the_right_figures_and_resolves(tmp_path):
+    folder = dataset("cifar10_alexandari")
+    header, *pool = np.loadtxt(folder / "pool.csv.gz", str, delimiter=",")
+    labels, scores = np.array(pool)[:, 0], np.array(pool)[:, 1:].astype(float)
+    classes = [name.removeprefix("p_") for name in header[1:]]
+    rng = np.random.default_rng(0)
+
+    def send(cats):
+        counts = {
+            name: round(ROWS * (cats if name == "cat" else (1 - cats) / 9)) for name in classes
+        }
+        rows = [rng.choice(scores[labels == name], count) for name, count in counts.items()]
+        body = {"scores": rng.permutation(np.concatenate(rows)).tolist()}
+        assert daemon.post("cifar", body)[1]["accepted"] == ROWS
+
+    def near(truth):
+        estimate = monitoring.value('prevalence_estimate_ratio{model="cifar", class="cat"}')
+        return estimate is not None and abs(estimate - truth) < 0.02 and estimate
+
+    model = {
+        "reference": folder / "reference.csv.gz",
+        "training_prior": dict.fromkeys(classes, 0.1),
+        "window": ROWS,
+        "interval": "200ms",
+    }
+    firing = 'ALERTS{alertname="PrevalenceShift", alertstate="firing"}'
+    with (
+        RunningDaemon(tmp_path, {"cifar": model}) as daemon,
+        Monitoring(tmp_path, [daemon]) as monitoring,
+    ):
+        send(cats=0.1)
+        eventually(lambda: near(0.1))
+        eventually(lambda: monitoring.value("max(model:prevalence_shift_alert:max)") == 0)
+        assert not monitoring.query(firing)
+
+        send(cats=0.4)
+        estimate = eventually(lambda: near(0.4))
+        (alert,) = eventually(lambda: monitoring.notified("PrevalenceShift", "firing"))
+        assert monitoring.value(firing) == 1
+        assert monitoring.value("sum(prevalence_shift_alert)") > 1
+        assert (
+            output("promtool", "check", "metrics", input=daemon.request("/metrics")[1].decode())
+            == ""
+        )
+
+        report = daemon.report("cifar")
+        cat, text = report["classes"]["cat"], alert["annotations"]
+        assert text["summary"].startswith("Class mix shifted in cifar: cat is at ")
+        assert percentages(text["summary"]) == pytest.approx(
+            [estimate, cat["recent"], 0.1], abs=1e-3
+        )
+        headline, first, *_ = text["description"].splitlines()
+        since = datetime.fromisoformat(report["shift_since"]).astimezone(UTC)
+        assert f"since {since:%Y-%m-%d %H:%M} UTC" in headline
+        assert first.startswith("- cat: baseline")
+        figures = [0.1, estimate, cat["lower"], cat["upper"], cat["recent"]]
+        assert percentages(first) == pytest.approx(figures, abs=1e-3)
+
+        send(cats=0.1)
+        eventually(lambda: monitoring.notified("PrevalenceShift", "resolved"))
+        assert near(0.1)
+        assert not monitoring.query(firing)
+        assert [each["status"] for each in monitoring.notifications] == ["firing", "resolved"]
+
+
+def percentages(text):
+    return [float(number) / 100 for number in re.findall(r"([\d.]+)%", text)]
+
+
+def test_a_model_split_over_replicas_is_merged_by_rows(tmp_path):
+    rng = np.random.default_rng(1)
+    reference = write_table(tmp_path / "reference.csv", ["a", "b"], *draw(rng, [0.5, 0.5], 4000))
+    models = {"m": {"reference": reference, "window": "1h", "interval": "200ms"}}
+    for name in ("busy", "quiet"):
+        (tmp_path / name).mkdir()
+    with (
+        RunningDaemon(tmp_path / "busy", models) as busy,
+        RunningDaemon(tmp_path / "quiet", models) as quiet,
+        Monitoring(tmp_path, [busy, quiet]) as monitoring,
+    ):
+        truths = []
+        for daemon, mix, rows in ((busy, [0.8, 0.2], 4500), (quiet, [0.2, 0.8], 500)):
+            scores, labels = draw(rng, mix, rows)
+            daemon.post("m", {"scores": scores.tolist()})
+            truths.extend(labels)
+        # Rules run in order, so a later one's time shows that the means have seen both replicas.
+        share = "instance:prevalence_window_rows:share"
+        seen = eventually(lambda: monitoring.value(f"max(timestamp({share}) and {share} < 1)"))
+        later = "timestamp(model:prevalence_departure:chi_square)"
+        eventually(lambda: monitoring.query(f"{later} >= {seen}"))
+        lower, estimate, upper = (
+            monitoring.value(f'model:prevalence_{name}_ratio:mean{{class="b"}}')
+            for name in ("lower", "estimate", "upper")
+        )
+    assert lower < np.mean(truths) < upper
+    assert estimate == pytest.approx(np.mean(truths), abs=0.01)
