@@ -29,7 +29,7 @@ def render_report(
     title: str, status: ModelStatus, history: History, convergence: Sequence[Sequence[float]]
 ) -> str:
     """`convergence` is EM's path: the class shares at the start and after each pass."""
-    segments = panel.worst_segments(status)[:REPORT_SEGMENTS]
+    segments = panel.worst_segments(status)
     return _render(
         "report.html",
         REPORT_SCRIPTS,
@@ -37,6 +37,7 @@ def render_report(
         model=status,
         panel=Panel(status.reports[0], history, convergence, most_charts=REPORT_CHARTS),
         segment_panels={report.segment: Panel(report, history) for report in segments},
+        detailed={report.segment for report in segments[:REPORT_SEGMENTS]},
         now=status.reports[0].time,
         live=False,
     )

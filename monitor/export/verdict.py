@@ -46,8 +46,8 @@ def leading_classes(report: Report) -> list[str]:
     classes = report.classes
     names = [name for name, share in classes.items() if share.shift] or list(classes)
     if len(classes) == 2:
-        # The rarer one; of equals the second, which is usually the positive class.
-        return [min(reversed(names), key=lambda name: usual(classes[name]))]
+        # The second is usually the positive class, unless the first is clearly the rarer.
+        return [names[0] if usual(classes[names[0]]) < 0.4 else names[-1]]
     moves = {name: _surprise(classes[name]) for name in names}
     first, *others = sorted(names, key=moves.__getitem__, reverse=True)
     if report.shift and others and moves[others[0]] >= moves[first] / 3:
@@ -96,7 +96,7 @@ def _move(report: Report, name: str) -> str:
     # The newest rows get a mention only when the whole window tells another story.
     if abs(latest - share.prevalence) > abs(latest - usual(share)) / 5:
         whole = percent(share.prevalence)
-        level = f"{percent(latest)} in the newest rows ({whole} over the whole window)"
+        level = f"about {percent(latest)} in the newest rows ({whole} over the whole window)"
     return f'"{name}" has {direction} to {level} from a baseline of {percent(usual(share))}'
 
 

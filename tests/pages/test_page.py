@@ -58,6 +58,7 @@ def test_models_come_worst_first_and_em_runs_only_for_the_one_in_view(page, scen
 def test_an_update_keeps_the_scroll_the_selection_and_what_is_unfolded(page, scene, url):
     for tick in range(2):
         scene.tick(report(LETTERS, LETTERS, tick=tick))
+    page.clock.set_fixed_time(at(0))  # a selection holds its text only for a while
     page.goto(url)
     plotted(page, "#convergence")
     page.get_by_text("16 more classes").click()
@@ -72,7 +73,7 @@ def test_an_update_keeps_the_scroll_the_selection_and_what_is_unfolded(page, sce
     expect(page.locator("#classes details")).to_have_attribute("open", "")
     assert page.evaluate("String(getSelection())") == selected
     assert page.evaluate("scrollY") == 300
-    page.evaluate("getSelection().empty()")
+    page.clock.set_fixed_time(at(6))
     expect(page.locator("#input")).to_contain_text("6,000 rows accepted")
 
 

@@ -8,6 +8,11 @@ from monitor.export.html import render_report
 from monitor.stream.status import RecentRejection
 from tests.pages.scenes import MARKUP, RAISED, START, USUAL, path, plotted, report
 
+REDDISH_COLUMNS = """canvas => {
+  const { data } = canvas.getContext("2d").getImageData(0, 40, canvas.width, 1);
+  return data.filter((red, index) => index % 4 == 0 && red > data[index + 2] + 40).length;
+}"""
+
 
 @pytest.fixture
 def open_report(page, scene, tmp_path):
@@ -36,7 +41,7 @@ def test_one_estimate_is_drawn_against_its_baseline(page, scene, open_report):
     expect(page).to_have_title(MARKUP)
     expect(page.locator("#history")).to_have_count(0)
     expect(page.locator("main")).not_to_contain_text("UTC")
-    expect(page.locator("#input")).to_contain_text(f"3 rows rejected as bad_sum {MARKUP}")
+    expect(page.locator("#input")).to_contain_text(f"3 rejected as bad_sum {MARKUP}")
     fraud, ok = (
         float(dot.get_attribute("cx")[:-1]) for dot in page.locator("#classes circle").all()
     )
@@ -48,13 +53,15 @@ def test_one_estimate_is_drawn_against_its_baseline(page, scene, open_report):
 def test_a_replay_that_ends_calm_still_tells_of_its_alert(page, scene, open_report):
     for tick in range(3000):
         state = {"mix": RAISED, "firing": USUAL} if tick == 60 else {}
-        scene.tick(report(tick=tick, **state), report(tick=tick, segment="eu"))
+        scene.tick(report(tick=tick, **state), report(tick=tick, segment="eu", misfit=tick == 9))
     open_report()
     expect(page.locator("#summary")).to_contain_text("The shift alert was on earlier.")
-    expect(page.locator("#events h3")).to_have_text(
+    expect(page.locator("#segments")).to_contain_text("The misfit alert was on earlier.")
+    expect(page.locator("#events h3")).to_contain_text(
         ["Shift alert cleared 03:10:10 UTC", "Shift alert fired 03:10:00 UTC"]
     )
     assert max(plotted(page, "#history")[1]) == 0.0671
+    assert page.locator("#history canvas").evaluate(REDDISH_COLUMNS) in range(3, 12)
     page.get_by_text("Details").click()
     assert set(plotted(page, "#segments")[-1]) == {0.02}
 

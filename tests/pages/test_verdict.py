@@ -31,7 +31,7 @@ LETTERS = dict.fromkeys(string.ascii_uppercase, 1 / 26)
         ),
         (
             report({"ok": 0.981, "fraud": 0.019}, recent={"ok": 0.7, "fraud": 0.3}, **FIRING),
-            'Shift since 03:05:00 UTC: "fraud" has risen to 30.0% in the newest rows '
+            'Shift since 03:05:00 UTC: "fraud" has risen to about 30.0% in the newest rows '
             "(1.9% over the whole window) from a baseline of 2.0%.",
         ),
         (
@@ -77,6 +77,12 @@ def test_classes_that_are_only_dragged_along_go_unnamed(moved, names):
     rest = (1 - sum(moved.values())) / (26 - len(moved))
     made = report(dict.fromkeys(LETTERS, rest) | moved, LETTERS, firing=LETTERS)
     assert re.findall('"(.)"', verdict(made)) == names
+
+
+@pytest.mark.parametrize(("first", "named"), [(0.02, "a"), (0.499, "b"), (0.98, "b")])
+def test_of_two_classes_the_rare_or_the_second_is_named(first, named):
+    mix = {"a": first, "b": 1 - first}
+    assert re.findall('"(.)"', verdict(report(mix, mix))) == [named]
 
 
 def test_a_rare_class_that_multiplies_outranks_a_common_one_that_slips():

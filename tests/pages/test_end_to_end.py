@@ -1,0 +1,75 @@
+"""The real commands on generated scores, read in a browser and compared with the true mix."""
+
+import re
+
+import numpy as np
+import pytest
+import yaml
+from playwright.sync_api import expect
+
+from tests.pages.scenes import plotted
+from tests.support import RunningDaemon, draw, run_command, write_table
+
+CLASSES = ["ok", "<b>fraud</b>"]
+PRIOR, RAISED = [0.9, 0.1], [0.7, 0.3]
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def reference(tmp_path, rng):
+    return write_table(tmp_path / "reference.csv", CLASSES, *draw(rng, PRIOR, 4000, prior=PRIOR))
+
+
+def expect_the_rise(page):
+    verdict = page.locator(".verdict")
+    expect(verdict).to_contain_text(re.compile(r'"<b>fraud</b>" has risen to \S+ \(likely'))
+    estimate, *_, baseline = map(float, re.findall(r"([\d.]+)%", verdict.inner_text()))
+    assert (estimate, baseline) == pytest.approx((30, 10), abs=2.5)
+    path = plotted(page, "#convergence")[1]
+    assert (path[0], path[-1]) == pytest.approx((0.1, 0.3), abs=0.025)
+
+
+def test_the_page_follows_a_daemon_that_wants_a_password(page, tmp_path, rng, reference):
+    models = {"payments": {"reference": reference, "interval": "200ms"}}
+    (tmp_path / "token").write_text(token := "a-token-made-up-for-this-test")
+    headers = {"Authorization": f"Bearer {token}"}
+    with RunningDaemon(tmp_path, models, token_file="token") as daemon:
+        page.goto(daemon.url.replace("://", f"://me:{token}@"))
+        expect(page.locator(".verdict")).to_contain_text("No estimate")
+        rows = [*draw(rng, RAISED, 5000, prior=PRIOR)[0].tolist(), [3, 4]]
+        daemon.post("payments", {"scores": rows, "segment": "<i>eu</i>"}, headers=headers)
+        expect_the_rise(page)
+        assert plotted(page, "#history")[-1][-1] == pytest.approx(0.3, abs=0.025)
+        expect(page.locator("#segments a")).to_have_text("<i>eu</i>")
+        expect(page.locator("#input")).to_contain_text("5,000 rows accepted, 1 rejected: 1 bad_sum")
+        assert token not in page.content()
+        page.close()
+
+
+def test_the_report_of_estimate(page, tmp_path, rng, reference):
+    rows = np.vstack([draw(rng, RAISED, 5000, prior=PRIOR)[0], [3, 4]])
+    scores, report = write_table(tmp_path / "scores.csv", CLASSES, rows), tmp_path / "out.html"
+    run_command("estimate", "--reference", reference, scores, "--report", report).check_returncode()
+    page.goto(report.as_uri())
+    expect_the_rise(page)
+    expect(page.locator("#input")).to_contain_text("1 rejected: 1 bad_sum")
+    expect(page.locator("main")).not_to_contain_text("UTC")
+
+
+def test_the_report_of_replay(page, tmp_path, rng, reference):
+    rows = np.vstack([draw(rng, mix, 6000, prior=PRIOR)[0] for mix in (PRIOR, RAISED)])
+    scores, report = write_table(tmp_path / "scores.csv", CLASSES, rows), tmp_path / "out.html"
+    config = tmp_path / "config.yaml"
+    config.write_text(
+        yaml.safe_dump({"models": {"m": {"reference": reference.name, "window": 4000}}})
+    )
+    run_command("replay", config, scores, "--every", 1000, "--report", report).check_returncode()
+    page.goto(report.as_uri())
+    expect_the_rise(page)
+    estimates = plotted(page, "#history")[-1]
+    assert (estimates[5], estimates[-1]) == pytest.approx((0.1, 0.3), abs=0.025)
+    expect(page.locator("#events")).to_contain_text("Shift alert fired")
