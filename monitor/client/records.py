@@ -61,6 +61,8 @@ def freeze(scores: Any, fields: dict[str, Any]) -> Record:
             if "label" not in first or "score" not in first:  # Those are one row's classes.
                 return _numbers("scores", [_named(row) for row in scores], len(scores), fields)
         elif isinstance(first, list | tuple) or np.ndim(first) > 0:
+            if len(first) == 1 and not isinstance(first[0], Mapping):  # a single output unit
+                return _numbers("score", [score for (score,) in scores], len(scores), fields)
             return _numbers("scores", scores, len(scores), fields)
     return _numbers("scores", scores, 1 if scores else 0, fields)
 
@@ -78,8 +80,12 @@ def _unwrap(scores: Any) -> Any:
         names = list(scores.columns)
         if len(names) > 1:
             return [dict(zip(names, row, strict=True)) for row in scores.to_numpy().tolist()]
-    elif hasattr(scores, "items"):  # a mapping, or one row of a data frame
-        return dict(scores.items())
+    elif isinstance(scores, Mapping):
+        return dict(scores)
+    elif hasattr(scores, "iloc"):  # A frame's row is indexed by its classes; a column is not.
+        if all(isinstance(name, str) for name in scores.index):
+            return dict(scores.items())
+        return scores.to_numpy()[:, None]
     if hasattr(scores, "__array__"):
         return np.asarray(scores)
     return list(scores) if isinstance(scores, list | tuple) else scores

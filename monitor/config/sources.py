@@ -60,12 +60,12 @@ class RedisUrl(NamedTuple):
     def parse(cls, url: str) -> "RedisUrl":
         """Unlike urlsplit, this finds the end of a password that holds a bare @, / or ?."""
         scheme, _, rest = url.partition("://")
-        rest, *options = re.split(r"\?(?=\w+=)", rest, maxsplit=1)
-        login, _, address = rest.rpartition("@")
-        port_is_sound = re.fullmatch(r"(\[.*\]|[^:]*)(:\d+)?(/[^:]*)?", REFERENCE.sub("0", address))
-        if scheme not in ("redis", "rediss", "unix") or not address or not port_is_sound:
+        letter = r"(?:[\w.-]|\$\{[^}]+\})"
+        address = rf"(?:\[[\w:.%]+\]|{letter}+)(?::\d+|:\$\{{[^}}]+\}})?(?:/{letter}*)?|/[^?@]+"
+        found = re.fullmatch(rf"(?:(.*?)@)??({address})(?:\?(\w+=.*))?", rest, re.DOTALL)
+        if scheme not in ("redis", "rediss", "unix") or not found:
             raise ValueError("url is not a Redis URL. Write one like redis://127.0.0.1:6379")
-        return cls(scheme, login, address, "".join(options))
+        return cls(scheme, *found.groups(""))
 
 
 class RedisConfig(_Source, frozen=True, tag="redis"):

@@ -25,9 +25,11 @@ def entry_body(fields: Mapping[bytes, bytes]) -> bytes:
     for name, value in fields.items():
         if not _BODY_KEY.search(value) and not value.startswith(GZIP_MAGIC):
             continue
-        if len(fields) == 1 or value.startswith(GZIP_MAGIC):
+        if len(fields) == 1:
             return value
         if b"score" not in fields and b"scores" not in fields:
+            if value.startswith(GZIP_MAGIC):
+                return value
             beside = _members({other: fields[other] for other in fields if other != name})
             if value.startswith(b"{"):
                 return b"{%b,%b" % (beside, value[1:])

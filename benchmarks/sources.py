@@ -1,0 +1,130 @@
+"""How fast each source fills a stored window, beside its bare client, and what `record` costs."""
+
+import tempfile
+import time
+import timeit
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from confluent_kafka import Consumer, TopicPartition
+
+from benchmarks.recovery import KINDS, MODEL, counted, open_feed, scores
+from monitor import Reporter
+from monitor.config.load import build_config
+from monitor.daemon.model import LiveModel, SourceIntake
+from monitor.setup import set_up
+from monitor.sources.pump import Pump
+from monitor.store.store import Store
+from tests.support import RunningDaemon, eventually
+
+SHAPES = ((200_000, 1), (2_000, 1_000))  # messages, and rows in each
+CHUNK = 10_000
+
+
+def bare_file(feed):
+    with feed.path.open("rb") as log:
+        while lines := log.readlines(2**19):
+            yield len(lines)
+
+
+def bare_redis(feed):
+    client, stream = feed.client, feed.stream
+    client.xgroup_create(stream, "bare", "0")
+    while True:
+        entries = client.xreadgroup("bare", "bare", {stream: ">"}, CHUNK // 10)[0][1]
+        client.xack(stream, "bare", *(entry_id for entry_id, _ in entries))
+        yield len(entries)
+
+
+def bare_kafka(feed):
+    settings = {"bootstrap.servers": feed.source["brokers"], "group.id": "bare"}
+    with closing(Consumer(settings | {"fetch.queue.backoff.ms": 10})) as consumer:
+        consumer.assign([TopicPartition(feed.topic, index, 0) for index in range(4)])
+        while True:
+            yield len([message.value() for message in consumer.consume(CHUNK // 10, 0.1)])
+
+
+BARE = {"file": bare_file, "redis": bare_redis, "kafka": bare_kafka}
+
+
+def rate(arrivals, total):
+    """Messages a second, from the first arrival on, so that joining a group does not count."""
+    first, done = None, 0
+    for count in arrivals:
+        done += count
+        if done and first is None:
+            first, began = done, time.perf_counter()
+        if done >= total:
+            return (done - first) / (time.perf_counter() - began)
+    raise AssertionError(f"only {done} of {total} arrived")
+
+
+def pumped(feed, folder, messages, rows):
+    config = build_config({"models": {"m": MODEL | {"sources": [feed.source]}}}, folder, "config")
+    source, store = config.models["m"].sources[0], Store(folder / "state", ["m"])
+    model = LiveModel(set_up("m", config.models["m"]), store)
+    model.upkeep()
+
+    def arrivals():
+        seen = 0
+        for _ in range(6000):
+            time.sleep(0.01)
+            if model.needs_upkeep:
+                model.upkeep()
+            now = sum(model.status().rows.values()) // rows
+            yield now - seen
+            seen = now
+
+    pump = Pump(source, {"m": SourceIntake(model, source)})
+    pump.start()
+    try:
+        return rate(arrivals(), messages)
+    finally:
+        pump.stop()
+        store.close()
+
+
+def throughput():
+    print(
+        "| Source | Rows a message | Rows a second | Bare client | Share |\n|---|--:|--:|--:|--:|"
+    )
+    for kind in KINDS[1:]:
+        for messages, rows in SHAPES:
+            values = scores(0, rows)
+            body = {"scores": np.c_[1 - values, values].round(4).tolist(), "timestamp": time.time()}
+            with tempfile.TemporaryDirectory() as folder, open_feed(kind, Path(folder)) as feed:
+                for sent in range(0, messages, CHUNK):
+                    feed.send([body] * min(CHUNK, messages - sent))
+                with closing(BARE[kind](feed)) as arrivals:
+                    bare = rows * rate(arrivals, messages)
+                ours = rows * pumped(feed, Path(folder), messages, rows)
+            print(f"| {kind} | {rows:,} | {ours:,.0f} | {bare:,.0f} | {ours / bare:.0%} |")
+
+
+def record_cost():
+    row = np.array([[0.123456789, 0.876543211]])
+    calls = {
+        "a float": lambda record: record(0.87),
+        "one row of `predict_proba`": lambda record: record(row),
+        "the same, with segment and id": lambda record: record(row, segment="eu", id="r1"),
+        "a mapping": lambda record: record({"0": 0.12, "1": 0.88}),
+    }
+    print("\n| `record` of | Microseconds, with the sending thread's share |\n|---|--:|")
+    with tempfile.TemporaryDirectory() as folder, RunningDaemon(folder, {"m": MODEL}) as daemon:
+        with Reporter(daemon.url, "m") as reporter:
+            for name, call in calls.items():
+                runs = []
+                for _ in range(3):
+                    timer = timeit.Timer(
+                        lambda call=call: call(reporter.record), "import gc; gc.enable()"
+                    )
+                    runs.append(timer.timeit(100_000) * 10)
+                    assert reporter.flush(60)
+                print(f"| {name} | {min(runs):.1f} |")
+        eventually(lambda: counted(daemon) == 300_000 * len(calls))
+
+
+def main() -> None:
+    throughput()
+    record_cost()

@@ -1,0 +1,47 @@
+"""An intake that keeps what it is given, for tests of a source alone."""
+
+import json
+from pathlib import Path
+
+from monitor.config.load import build_config
+from tests.support import eventually
+
+
+def source_config(settings):
+    model = {"reference": "unused.csv", "sources": [settings]}
+    return build_config({"models": {"m": model}}, Path("/"), "config").models["m"].sources[0]
+
+
+def bodies(numbers):
+    return [{"score": 0.5, "id": number} for number in numbers]
+
+
+class Notebook:
+    def __init__(self):
+        self.messages, self.stored = [], None
+        self.counted = self.rebuilds = 0
+        self.healthy, self.start = True, 0.0
+
+    def position(self):
+        return self.stored and json.loads(self.stored)
+
+    def take(self, messages, position, *, again=False):
+        self.stored = json.dumps(position)
+        self.counted += 0 if again else len(messages)
+        self.messages = [*self.messages, *messages]
+        return self.healthy
+
+    def window_start(self):
+        return self.start
+
+    def forget(self):
+        self.messages, self.rebuilds = [], self.rebuilds + 1
+
+    @property
+    def ids(self):
+        return sorted(json.loads(message.body)["id"] for message in self.messages)
+
+    def wait_for(self, numbers):
+        """Fails if any message is missing, or came twice."""
+        eventually(lambda: set(self.ids) >= set(numbers))
+        assert self.ids == sorted(numbers)

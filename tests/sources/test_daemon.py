@@ -1,0 +1,70 @@
+"""Every way in, through the real daemon."""
+
+import json
+import time
+
+import pytest
+
+from benchmarks.recovery import MODEL, check_window, counted, one_by_one, scores
+from monitor import Reporter
+from tests.sources.brokers import FileFeed
+from tests.support import RunningDaemon, eventually
+
+KINDS = ["file", "redis", "kafka"]
+VALUES = scores(0, 400)
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory, redis_server, kafka_cluster):
+    folder = tmp_path_factory.mktemp("daemon")
+    feeds = {"file": FileFeed(folder), "redis": redis_server.feed(), "kafka": kafka_cluster.feed()}
+    audited = MODEL | {"labels": {"sampling": "random"}}
+    models = {kind: audited | {"sources": [feed.source]} for kind, feed in feeds.items()}
+    with RunningDaemon(folder, models | {"reporter": audited}) as daemon:
+        yield daemon, feeds
+
+
+def check_audit(daemon, model):
+    """Every row is labelled, a quarter of them as class 1."""
+    eventually(lambda: daemon.report(model)["classes"]["1"]["audited"] == pytest.approx(0.25))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_source_carries_scores_and_labels_past_bad_messages(running, kind):
+    daemon, feeds = running
+    rows = [row | {"id": f"r{index}"} for index, row in enumerate(one_by_one(VALUES))]
+    labels = [{"labels": {f"r{index}": str(int(index % 4 == 0))}} for index in range(len(rows))]
+    bad = [b"\xff not JSON", b'{"score": 0.5', b'{"scores": [0.9, 0.9]}', b"[" * 5000]
+    feeds[kind].send([*labels[:100], *rows[:200], *bad, *rows[200:], *labels[100:]])
+    check_window(daemon, kind, VALUES)
+    check_audit(daemon, kind)
+    assert daemon.metric("rows_total", model=kind, source=kind) == len(rows)
+    assert daemon.metric("rejected_rows_total", model=kind) == len(bad)
+    assert daemon.metric("source_up", model=kind) == 1
+
+
+def test_the_reporter_carries_scores_and_labels(running):
+    daemon, _ = running
+    with Reporter(daemon.url, "reporter") as reporter:
+        for index, value in enumerate(VALUES):
+            reporter.record(value, id=index)
+            reporter.label(index, int(index % 4 == 0))
+        assert reporter.flush(60)
+    assert (reporter.sent, reporter.rejected, reporter.dropped) == (2 * len(VALUES), 0, 0)
+    check_window(daemon, "reporter", VALUES)
+    check_audit(daemon, "reporter")
+
+
+def test_a_backlog_never_counts_as_now(tmp_path, redis_server, kafka_cluster):
+    file, redis, kafka = FileFeed(tmp_path), redis_server.feed(), kafka_cluster.feed()
+    old, recent = time.time() - 7200, time.time() - 60
+    file.send([{"score": 0.9}, {"score": VALUES.tolist(), "timestamp": recent}])
+    for stamp, body in ((old, {"score": 0.9}), (recent, {"score": VALUES.tolist()})):
+        redis.client.xadd(redis.stream, {"body": json.dumps(body)}, id=f"{int(1000 * stamp)}-0")
+        kafka.send([body], timestamp=int(1000 * stamp))
+    feeds = dict(zip(KINDS, (file, redis, kafka), strict=True))
+    models = {kind: MODEL | {"sources": [feed.source]} for kind, feed in feeds.items()}
+    with RunningDaemon(tmp_path, models) as daemon:
+        for kind in KINDS:
+            check_window(daemon, kind, VALUES)
+            assert counted(daemon, kind) == len(VALUES)

@@ -1,0 +1,307 @@
+import gzip
+import json
+import math
+import os
+import shutil
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from monitor import limits
+from monitor.config.sources import FileConfig
+from monitor.sources import files, tail
+from tests.sources.intake import Notebook, bodies
+
+
+def text(numbers):
+    return "".join(json.dumps(body) + "\n" for body in bodies(numbers)).encode()
+
+
+class Follower:
+    """A file source, stepped by hand."""
+
+    def __init__(self, folder, pattern):
+        self.config, self.intake = FileConfig(folder / pattern), Notebook()
+        self.log, self.written = folder / "app.jsonl", 0
+        self.source = None
+
+    def write(self, lines, path=None):
+        with (path or self.log).open("ab") as log:
+            log.write(text(range(self.written, self.written + lines)))
+        self.written += lines
+
+    def stop(self):
+        if self.source:
+            self.source.close()
+        self.source = None
+
+    def read(self):
+        self.source = self.source or files.FileSource(self.config, self.intake)
+        for _ in range(3):
+            self.source._next_scan = 0
+            while self.source.read():
+                pass
+        return self.intake.messages
+
+    def check(self):
+        self.read()
+        assert self.intake.ids == list(range(self.written))
+
+
+@pytest.fixture
+def follow(tmp_path):
+    followers = []
+
+    def follow(pattern="*.jsonl", folder=tmp_path):
+        followers.append(Follower(folder, pattern))
+        followers[-1].read()
+        return followers[-1]
+
+    yield follow
+    for follower in followers:
+        follower.stop()
+
+
+def pack(path):
+    packed = path.with_name(path.name + ".gz")
+    packed.write_bytes(gzip.compress(path.read_bytes()))
+    shutil.copystat(path, packed)
+    path.unlink()
+
+
+def rotate(how, log, old):
+    if "rename" in how:
+        log.rename(old)
+    else:
+        shutil.copyfile(log, old)
+        log.write_bytes(b"")
+    if "gzip" in how:
+        pack(old)
+
+
+ROTATIONS = ["rename", "rename, gzip", "copytruncate", "copytruncate, gzip"]
+
+
+@pytest.mark.parametrize("running", [True, False])
+@pytest.mark.parametrize("pattern", ["app.jsonl", "*.jsonl*"])
+@pytest.mark.parametrize("how", ROTATIONS)
+def test_rotation_loses_and_repeats_no_line(follow, tmp_path, how, pattern, running):
+    follower = follow(pattern)
+    for turn in range(3):
+        follower.write(40)
+        follower.check()
+        if not running:
+            follower.stop()
+        follower.write(7)
+        rotate(how, follower.log, tmp_path / f"app.jsonl.{turn}")
+        follower.write(200 * turn)  # from nothing to past the old offset
+        follower.check()
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.sampled_from(["write", "write", "read", "stop", "pack", *ROTATIONS]), max_size=25)
+)
+def test_any_history_of_a_log_is_read_exactly_once(tmp_path_factory, steps):
+    folder = tmp_path_factory.mktemp("logs")
+    follower = Follower(folder, "app.jsonl*")
+    follower.read()
+    for turn, step in enumerate(steps):
+        if step == "write":
+            follower.write(1 + turn * 7 % 60)
+        elif step == "pack":
+            for path in folder.glob("app.jsonl.*[0-9]"):
+                pack(path)
+        elif step in ("read", "stop"):
+            getattr(follower, step)()
+        elif follower.log.exists():
+            rotate(step, follower.log, folder / f"app.jsonl.{turn}")
+    follower.check()
+    follower.stop()
+
+
+def test_a_copy_waits_until_its_original_is_truncated(follow, tmp_path):
+    follower = follow("*.jsonl*")
+    follower.write(50)
+    follower.check()
+    shutil.copyfile(follower.log, tmp_path / "app.jsonl.1")
+    follower.write(3)  # never reaches the copy
+    follower.check()
+    follower.log.write_bytes(b"")
+    follower.write(5)
+    follower.check()
+
+
+def test_files_with_the_same_lines_both_count(follow, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "COPY_QUIET", 0)
+    follower = follow()
+    for name in ("a", "b"):
+        (tmp_path / f"{name}.jsonl").write_bytes(text([1, 2]))
+        follower.read()
+    assert follower.intake.ids == [1, 1, 2, 2]
+
+
+def test_a_refill_that_starts_with_the_same_line_is_read_from_its_start(follow):
+    follower = follow()
+    follower.log.write_bytes(text([0, 1, 2]))
+    follower.read()
+    follower.log.write_bytes(text([0, 3, 4, 5]))
+    follower.read()
+    assert follower.intake.ids == [0, 0, 1, 2, 3, 4, 5]
+
+
+def test_a_writer_may_go_on_in_a_file_that_was_moved_away_or_deleted(follow, tmp_path):
+    follower = follow()
+    follower.write(5)
+    follower.check()
+    (tmp_path / "archive").mkdir()
+    moved = follower.log.rename(tmp_path / "archive" / "old")
+    follower.write(5, moved)
+    follower.check()
+    follower.write(5, moved)
+    moved.unlink()
+    follower.check()
+    assert not follower.source._tails
+
+
+def test_a_file_replaced_by_a_longer_copy_is_continued(follow, tmp_path):
+    follower = follow()
+    follower.write(5)
+    follower.check()
+    draft = shutil.copyfile(follower.log, tmp_path / ".draft")
+    follower.write(5, draft)
+    draft.replace(follower.log)
+    follower.check()
+
+
+def test_a_half_written_line_waits_and_a_whole_one_needs_no_newline(follow):
+    follower = follow()
+    follower.log.write_bytes(b'{"id": 0, "scores": [0.5, 0.5]')
+    assert follower.read() == []
+    follower.stop()
+    for more, ids in ((b"}", [0]), (b'\r\n\n{"id": 1}\n', [0, 1])):
+        with follower.log.open("ab") as log:
+            log.write(more)
+        follower.read()
+        assert follower.intake.ids == ids
+
+
+def test_an_overlong_line_is_one_message_of_bounded_size(follow, monkeypatch):
+    monkeypatch.setattr(limits, "BODY_BYTES", 1000)
+    monkeypatch.setattr(tail, "CHUNK", 256)
+    follower = follow()
+    follower.log.write_bytes(text([0]) + b"x" * 9000 + b"\n" + text([1]))
+    for _ in range(5):
+        messages = follower.read()
+    first, overlong, last = (message.body for message in messages)
+    assert (first, last) == (text([0]), text([1]))
+    assert 1000 < len(overlong) < 2000
+
+
+def test_the_hole_that_a_truncation_leaves_is_no_part_of_a_line(follow):
+    follower = follow()
+    with follower.log.open("wb", buffering=0) as log:
+        log.write(text(range(100)))
+        follower.read()
+        os.truncate(follower.log, 0)
+        log.write(text([100]))
+    follower.written = 101
+    follower.check()
+
+
+def test_lines_there_at_the_first_start_are_a_backlog(follow, tmp_path):
+    (tmp_path / "app.jsonl").write_bytes(text([0, 1]))
+    (tmp_path / "old.jsonl.gz").write_bytes(gzip.compress(text([2])))
+    follower = Follower(tmp_path, "*.jsonl*")
+    files.FileSource(follower.config, follower.intake)  # dies before it reads
+    follower.written, began = 3, time.time()
+    follower.write(1)
+    times = {json.loads(message.body)["id"]: message.time for message in follower.read()}
+    follower.stop()
+    assert times == {0: -math.inf, 1: -math.inf, 2: -math.inf, 3: pytest.approx(began, abs=30)}
+
+
+def test_lines_of_a_downtime_are_spread_over_it(follow, monkeypatch):
+    now = time.time()
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: now - 10_000)
+        follower = follow()
+    follower.stop()
+    follower.written = 100
+    follower.write(100)
+    os.utime(follower.log, (now, now - 2000))
+    expected = [now - 10_000 + 80 * line for line in range(1, 101)]
+    assert [message.time for message in follower.read()] == pytest.approx(expected, abs=1)
+
+
+def test_thousands_of_old_files_keep_the_position_small(follow, tmp_path):
+    follower = follow("**/*.jsonl")
+    for index in range(2000):
+        path = tmp_path / str(index // 100) / f"{index}.jsonl"
+        path.parent.mkdir(exist_ok=True)
+        follower.write(1, path)
+        os.utime(path, (0, time.time() - 5000 + index))
+    follower.check()
+    assert len(follower.intake.position()["cursors"]) == files.STORED_FILES
+    follower.stop()
+    follower.write(1, path)
+    follower.check()
+    follower.write(1, tmp_path / "0" / "0.jsonl")
+    follower.check()
+
+
+def test_a_gzip_file_is_read_as_it_grows(follow, tmp_path):
+    follower = follow("*.gz")
+    packed = gzip.compress(text(range(40_000)))
+    for part in (packed[:1], packed[1:5], packed[5:30_000], packed[30_000:]):
+        with (tmp_path / "a.jsonl.gz").open("ab") as log:
+            log.write(part)
+        follower.read()
+    follower.written = 40_000
+    follower.check()
+    assert follower.source.problem is None
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("a.csv", "follows JSON Lines only"), ("a.gz", "Not a gzipped file")]
+)
+def test_a_bad_file_is_named_and_stops_no_other(follow, tmp_path, name, cause):
+    follower = follow("*")
+    (tmp_path / name).write_text("score\n0.5\n")
+    os.mkfifo(tmp_path / "pipe")
+    follower.write(3)
+    follower.check()
+    assert name in follower.source.problem
+    assert cause in follower.source.problem
+    (tmp_path / name).unlink()
+    follower.check()
+    assert follower.source.problem is None
+
+
+def test_a_folder_that_comes_later_holds_no_backlog(follow, tmp_path):
+    follower = follow(folder=tmp_path / "logs")
+    assert "logs does not exist" in follower.source.problem
+    (tmp_path / "logs").mkdir()
+    follower.write(1)
+    assert follower.read()[0].time == pytest.approx(time.time(), abs=30)
+
+
+def test_a_folder_with_brackets_and_a_link_to_the_log(follow, tmp_path):
+    (folder := tmp_path / "logs [old]").mkdir()
+    follower = follow(folder=folder)
+    (folder / "current.jsonl").symlink_to(follower.log)
+    follower.write(3)
+    follower.check()
+
+
+def test_lag_estimates_the_unread_lines(follow):
+    follower = follow()
+    follower.written = 100_000
+    follower.write(100_000)
+    follower.source._next_scan = 0
+    follower.source.read()
+    assert follower.source.lag == pytest.approx(100_000 - len(follower.intake.messages), abs=2)
+    follower.read()
+    assert follower.source.lag == 0

@@ -1,0 +1,127 @@
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from monitor.formats.message import Message
+from monitor.sources.offsets import MARKS, Commit, Offsets, Run, Track
+from tests.sources.intake import Notebook, bodies
+from tests.support import eventually
+
+
+@pytest.fixture
+def feed(kafka_cluster):
+    return kafka_cluster.feed()
+
+
+def test_messages_keep_their_time_and_event_headers(start, feed):
+    headers = {"ce_id": "r1", "empty": None, "binary": b"\xff"}
+    feed.send(bodies([0]), timestamp=1700000000500, headers=headers, key="any")
+    pump = start(feed.source, m=(intake := Notebook()))
+    intake.wait_for([0])
+    assert (intake.messages[0].time, intake.messages[0].headers["ce-id"]) == (1700000000.5, "r1")
+    eventually(lambda: pump.statuses()[0].lag == 0)
+
+
+def test_keys_choose_the_model_and_a_later_model_gets_its_backlog(start, feed, caplog):
+    for index, key in enumerate(["a", "b", "c", None]):
+        feed.send(bodies([index]), key=key, partition=0)
+    a, b, c = Notebook(), Notebook(), Notebook()
+    a.start = b.start = time.time() + 3600  # Nothing here is in their windows.
+    pump = start(feed.source, a=a, b=b)
+    a.wait_for([0])
+    b.wait_for([1])
+    assert "its key 'c' names no model" in caplog.text
+    pump.stop()
+    feed.send(bodies([4]), key="a", partition=0)
+    start(feed.source, a=a, c=c)
+    a.wait_for([0, 4])
+    c.wait_for([2])
+    assert (a.counted, c.counted, a.rebuilds) == (2, 1, 0)
+
+
+def test_a_successor_rebuilds_the_window_and_counts_only_what_is_new(start, feed):
+    first, second = Notebook(), Notebook()
+    first.start = time.time() - 3600
+    feed.send(bodies(range(8)), timestamp=int(1000 * (time.time() - 7200)))
+    pump = start(feed.source, m=first)
+    first.wait_for(range(8))
+    feed.send(bodies(range(8, 16)))
+    first.wait_for(range(16))
+    eventually(lambda: feed.commits() == [(4, "window_start=2")] * 4)
+    pump.stop()
+    feed.send(bodies(range(16, 20)))
+    start(feed.source, m=second)
+    second.wait_for(range(8, 20))
+    assert second.counted == 4
+
+
+def test_stored_offsets_past_the_end_of_a_new_topic(start, feed, caplog):
+    intake = Notebook()
+    Offsets(intake).assign({partition: Commit(900, 900) for partition in range(4)})
+    feed.send(bodies(range(8)))
+    start(feed.source, m=intake)
+    intake.wait_for(range(8))
+    assert intake.counted == 8
+    assert "cut back or replaced" in caplog.text
+
+
+def test_a_bad_setting_is_explained_without_its_secret(start, feed, monkeypatch, caplog):
+    monkeypatch.setenv("PROTOCOL", "hunter2")
+    settings = {"security.protocol": "${env:PROTOCOL}"}
+    pump = start(feed.source | {"settings": settings}, m=Notebook())
+    eventually(lambda: "security.protocol" in pump.statuses()[0].error)
+    assert "hunter2" not in pump.statuses()[0].error + caplog.text
+
+
+def read(offsets, ends):
+    """Offer each partition from its beginning. Ids are 100 * partition + offset."""
+    runs = {
+        partition: Run(
+            list(range(end)),
+            [Message(b'{"id": %d}' % (100 * partition + at), 1.0) for at in range(end)],
+        )
+        for partition, end in ends.items()
+    }
+    offsets.deliver(runs, ends)
+
+
+@given(st.lists(st.tuples(st.sets(st.integers(0, 3)), st.integers(0, 9)), min_size=1, max_size=9))
+def test_the_window_holds_exactly_the_assigned_partitions(turns):
+    intake, end, counted = Notebook(), 0, {}
+    for partitions, more in turns:
+        offsets, end = Offsets(intake), end + more
+        offsets.assign(dict.fromkeys(partitions, Commit()))
+        read(offsets, dict.fromkeys(partitions, end))
+        counted |= dict.fromkeys(partitions, end)
+        assert intake.ids == [100 * each + at for each in sorted(partitions) for at in range(end)]
+        assert intake.counted == sum(counted.values())
+
+
+def test_a_crash_in_a_rebuild_does_not_lose_the_window():
+    class Crashing(Notebook):
+        def forget(self):
+            super().forget()
+            if self.rebuilds == 1:
+                raise SystemExit
+
+    offsets, both = Offsets(intake := Crashing()), {0: Commit(), 1: Commit()}
+    offsets.assign(both)
+    read(offsets, {0: 2, 1: 2})
+    with pytest.raises(SystemExit):
+        offsets.assign({0: Commit()})
+    (offsets := Offsets(intake)).assign(both)
+    read(offsets, {0: 2, 1: 2})
+    assert (intake.ids, intake.counted) == ([0, 1, 100, 101], 4)
+
+
+def test_few_marks_place_a_sliding_windows_start_closely():
+    offsets = Offsets(intake := Notebook())
+    track = offsets.tracks[0] = Track(0)
+    for second in range(30_000):
+        track.mark(second, second)
+        intake.start = second - 10_000
+        offsets.slide()
+        assert max(intake.start - 2000, 0) <= track.window_start <= max(intake.start, 0)
+    assert len(track.marks) <= MARKS

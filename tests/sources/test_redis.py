@@ -1,0 +1,174 @@
+import gzip
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from monitor.formats.decode import decode
+from monitor.formats.message import Message
+from monitor.formats.schema import Schema
+from monitor.sources.entries import entry_body
+from tests.sources.brokers import RedisServer
+from tests.sources.intake import Notebook, bodies
+from tests.support import eventually
+
+GROUP = "prevalence:m"
+
+
+@pytest.fixture
+def feed(redis_server):
+    return redis_server.feed()
+
+
+def pending(feed):
+    return feed.client.xpending(feed.stream, GROUP)["pending"]
+
+
+PAIRS = b'[{"label": "1", "score": 0.75}, {"label": "0", "score": 0.25}]'
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {b"score": b"0.75"},
+        {b"score": b"0.75", b"features": b'{"data": 1}', b"note": b"[unclosed"},
+        {b"scores": b"[0.25, 0.75]"},
+        {b"scores": b'{"0": 0.25, "1": 0.75}'},
+        {b"scores": b'{"scores": [0.25, 0.75]}'},
+        {b"scores": PAIRS, b"segment": b"eu"},
+        {b"p_0": b"0.25", b"p_1": b"7.5e-1"},
+        {b"predictions": b"[[0.25, 0.75]]"},
+        {b"anything": b'{"predictions": [[0.25, 0.75]]}'},
+        {b"anything": b'{"p_0": 0.25, "p_1": 0.75}'},
+        {b"data": PAIRS},
+        {b"data": PAIRS, b"segment": b"eu"},
+        {b"data": gzip.compress(b'{"score": 0.75}')},
+        {b"model": b"m", b"payload": b'{"score": 0.75}', b"segment": b"eu"},
+    ],
+)
+def test_entries_as_people_write_them(fields):
+    batch = decode([Message(entry_body(fields))], Schema(("0", "1"), positive="1"))
+    assert batch.scores.tolist() == [[0.25, 0.75]]
+    assert (batch.segments is not None) == (b"segment" in fields)
+
+
+@given(st.dictionaries(st.binary(max_size=5), st.binary(max_size=20)), st.text())
+def test_no_field_can_spoil_the_others(others, segment):
+    fields = others | {b"score": b"0.75", b"segment": segment.encode()}
+    body = json.loads(entry_body(fields))
+    assert (body["score"], body["segment"]) == (0.75, segment)
+
+
+def test_a_backlog_keeps_its_entries_time(start, feed):
+    feed.client.xadd(feed.stream, {"score": 0.5, "id": 0}, id="1700000000500-0")
+    pump = start(feed.source, m=(intake := Notebook()))
+    assert eventually(lambda: intake.messages)[0].time == 1700000000.5
+    eventually(lambda: pump.statuses()[0].lag == 0 and pending(feed) == 0)
+
+
+def test_a_crash_leaves_pending_entries_on_both_sides_of_the_position(start, feed):
+    intake = Notebook()
+    intake.healthy = False
+    feed.send(bodies(range(5)))
+    pump = start(feed.source, m=intake)
+    intake.wait_for(range(5))
+    pump.stop()
+    feed.send(bodies(range(5, 10)))
+    feed.client.xreadgroup(GROUP, intake.position()["consumer"], {feed.stream: ">"})
+    assert pending(feed) == 10
+    intake.healthy = True
+    start(feed.source, m=intake)
+    intake.wait_for(range(10))
+    eventually(lambda: pending(feed) == 0)
+
+
+@pytest.mark.parametrize("group_place", ["0", "$", None])
+def test_the_stored_position_wins_over_the_groups(start, feed, group_place):
+    feed.send(bodies(range(5)))
+    pump = start(feed.source, m=(intake := Notebook()))
+    intake.wait_for(range(5))
+    pump.stop()
+    feed.send(bodies(range(5, 10)))
+    if group_place:
+        feed.client.xgroup_setid(feed.stream, GROUP, group_place)
+    else:
+        feed.client.xgroup_destroy(feed.stream, GROUP)
+    start(feed.source, m=intake)
+    intake.wait_for(range(10))
+
+
+def test_trimmed_entries_are_logged_and_block_nothing(start, feed, caplog):
+    feed.send(bodies([0]))
+    pump = start(feed.source, m=(intake := Notebook()))
+    intake.wait_for([0])
+    pump.stop()
+    feed.send(bodies(range(1, 6)))
+    feed.client.xreadgroup(GROUP, intake.position()["consumer"], {feed.stream: ">"}, count=2)
+    feed.client.xtrim(feed.stream, 2, approximate=False)
+    start(feed.source, m=intake)
+    intake.wait_for([0, 4, 5])
+    eventually(lambda: pending(feed) == 0)
+    assert "trimmed" in caplog.text
+
+
+def test_a_stream_that_is_deleted_and_begun_again(start, feed):
+    feed.send(bodies([0]))
+    start(feed.source, m=(intake := Notebook()))
+    intake.wait_for([0])
+    again = feed.client.pipeline().delete(feed.stream)
+    again.xadd(feed.stream, {"body": '{"id": 1}'}, id="1-1").execute()
+    intake.wait_for([0, 1])
+
+
+def test_a_daemon_that_lost_its_state_starts_at_the_oldest_entry(start, feed):
+    feed.send(bodies(range(5)))
+    for _ in range(2):
+        pump = start(feed.source, m=(intake := Notebook()))
+        intake.wait_for(range(5))
+        pump.stop()
+
+
+def test_replicas_share_a_stream(start, feed):
+    first, second = Notebook(), Notebook()
+    feed.send(bodies(range(5)))
+    start(feed.source, m=first)
+    first.wait_for(range(5))
+    pump = start(feed.source, m=second)
+    eventually(lambda: pump.statuses()[0].up)
+    feed.send(bodies(range(5, 500)))
+    eventually(lambda: len(first.ids + second.ids) >= 500)
+    assert sorted(first.ids + second.ids) == list(range(500))
+
+
+def test_models_share_a_stream_unless_an_entry_names_one(start, feed):
+    for number, model in enumerate(["a", "b", None]):
+        fields = {"body": json.dumps({"score": 0.5, "id": number})}
+        feed.client.xadd(feed.stream, fields | ({"model": model} if model else {}))
+    start(feed.source, a=(a := Notebook()), b=(b := Notebook()))
+    a.wait_for([0, 2])
+    b.wait_for([1, 2])
+
+
+def test_passwords_from_a_file_the_environment_or_the_url(start, tmp_path, monkeypatch, caplog):
+    password = "p@ss/w?rd#1"
+    (secret := tmp_path / "secret").write_text("outdated-secret\n")
+    monkeypatch.setenv("PASSWORD", password)
+    with RedisServer(tmp_path, password) as server:
+        feed = server.feed()
+        feed.send(bodies([0]))
+        monkeypatch.setenv("URL", server.url.replace("//", f"//:{password}@"))
+        logins = [f"${{file:{secret}}}", "${env:PASSWORD}", password]
+        urls = [*(server.url.replace("//", f"//:{login}@") for login in logins), "${env:URL}"]
+        intakes = [Notebook() for _ in urls]
+        pumps = [
+            start(feed.source | {"url": url, "group": str(id(intake))}, m=intake)
+            for url, intake in zip(urls, intakes, strict=True)
+        ]
+        eventually(lambda: "invalid username-password" in pumps[0].statuses()[0].error)
+        shown = repr([pump.statuses() for pump in pumps])
+        secret.write_text(password + "\n")
+        for intake in intakes:
+            intake.wait_for([0])
+    assert "outdated-secret" not in shown + caplog.text
+    assert "rd#1" not in shown + caplog.text

@@ -1,0 +1,19 @@
+"""Short forms of the trials in benchmarks/recovery.py, which hold the checks."""
+
+import pytest
+
+from benchmarks import recovery
+
+
+@pytest.mark.parametrize("kind", recovery.KINDS)
+def test_kills_lose_no_row_and_repeat_none(tmp_path, kind):
+    recovery.kill_trial(kind, tmp_path, kills=2)
+
+
+@pytest.mark.parametrize("kind", ["redis", "kafka"])
+def test_an_outage_is_reported_and_caught_up_on(tmp_path, kind):
+    recovery.outage_trial(kind, tmp_path, seconds=0)
+
+
+def test_replicas_match_a_single_daemon_as_they_die_and_join(tmp_path):
+    recovery.replica_trial(tmp_path, rows=300)

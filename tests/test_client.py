@@ -1,0 +1,295 @@
+import json
+import pickle
+import ssl
+import subprocess
+import sys
+import threading
+import time
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from monitor import Reporter, limits
+from monitor.client import link
+from monitor.formats.decode import decode
+from monitor.formats.message import Message
+from monitor.formats.schema import Schema
+from tests.support import eventually, free_port, program
+
+SCHEMA = Schema(("ok", "fraud"), positive="fraud")
+ROW = [0.25, 0.75]
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.requests.append((self.path, self.headers, body))
+        self.server.gate.wait(60)
+        status, answer = self.server.failures.pop(0) if self.server.failures else (200, None)
+        if answer is None:
+            self.server.batches.append(batch := decode([Message(body)], SCHEMA))
+            answer = {
+                "accepted": len(batch) + len(batch.labels),
+                "rejected": sum(each.rows for each in batch.rejections),
+                "reasons": [each.detail for each in batch.rejections],
+            }
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(answer).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+class Sink(HTTPServer):
+    """The daemon's decoder behind a server whose failures a test can choose."""
+
+    def __init__(self, port=0, tls=None):
+        super().__init__(("127.0.0.1", port), Handler)
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
+        self.requests, self.batches, self.failures = [], [], []
+        self.gate = threading.Event()
+        self.gate.set()
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.gate.set()
+        self.shutdown()
+        self.server_close()
+
+    def column(self, name):
+        return [value for batch in self.batches for value in getattr(batch, name).tolist()]
+
+
+@pytest.fixture
+def sink():
+    with Sink() as sink:
+        yield sink
+
+
+@pytest.fixture
+def reporter(sink):
+    with Reporter(sink.url, "fraud") as reporter:
+        yield reporter
+
+
+def counts(reporter):
+    assert reporter.flush(60)
+    assert reporter.pending == 0
+    return reporter.sent, reporter.rejected, reporter.dropped
+
+
+PAIRS = [{"label": "fraud", "score": 0.75}, {"label": "ok", "score": 0.25}]
+ZERO_SHOT = {"sequence": "private text", "labels": ["fraud", "ok"], "scores": [0.75, 0.25]}
+
+
+@pytest.mark.parametrize(
+    ("scores", "rows"),
+    [
+        *((one, 1) for one in (0.75, np.float32(0.75), np.float64(0.75), np.array(0.75))),
+        *((one, 1) for one in (ROW, tuple(ROW), np.array(ROW), [*np.float32(ROW)], [ROW], PAIRS)),
+        ({"fraud": np.float32(0.75), "ok": 0.25}, 1),
+        ({np.int64(1): 0.75, 0: 0.25}, 1),
+        (ZERO_SHOT, 1),
+        ([ZERO_SHOT] * 2, 2),
+        ([PAIRS] * 3, 3),
+        ([{"fraud": 0.75, "ok": 0.25}] * 3, 3),
+        ([np.array(ROW)] * 3, 3),
+        (np.array([ROW] * 3, np.float16), 3),
+        (np.asfortranarray([ROW] * 500), 500),
+        (np.full((3, 1), 0.75), 3),
+        ([[0.75], [0.75]], 2),
+        ([], 0),
+        (np.empty((0, 2)), 0),
+    ],
+)
+def test_scores_as_models_return_them(sink, reporter, scores, rows):
+    reporter.record(scores)
+    assert counts(reporter) == (rows, 0, 0)
+    assert sink.column("scores") == [ROW] * rows
+    assert not any(b"private" in body for _, _, body in sink.requests)
+
+
+def test_a_data_frames_columns_name_the_classes(sink, reporter):
+    frame = pd.DataFrame({"fraud": [0.75, 0.75], "ok": [0.25, 0.25]}, index=[7, 9])
+    now = pd.Timestamp.now(UTC)
+    reporter.record(frame, id=frame.index, timestamp=pd.Series([now, now]))
+    reporter.record(frame.iloc[0], id="row", timestamp=now)
+    reporter.record(frame["fraud"], id=["a", "b"], timestamp=np.repeat(now.to_datetime64(), 2))
+    assert counts(reporter) == (5, 0, 0)
+    assert sink.column("scores") == [ROW] * 5
+    assert sink.column("ids") == ["7", "9", "row", "a", "b"]
+    assert sink.column("times") == pytest.approx([now.timestamp()] * 5, abs=0.01)
+
+
+@pytest.mark.parametrize("rows", [1, 1000])
+def test_buffers_may_be_reused_at_once(sink, reporter, rows):
+    array, nested, segments = np.array([ROW] * rows), [ROW.copy()], ["eu"] * rows
+    reporter.record(array, segment=segments)
+    reporter.record(nested, segment="eu")
+    array[:], nested[0][0], segments[0] = 0, 0, "us"
+    assert counts(reporter) == (rows + 1, 0, 0)
+    assert sink.column("scores") == [ROW] * (rows + 1)
+    assert set(sink.column("segments")) == {"eu"}
+
+
+def test_a_bad_record_loses_no_other_and_is_logged_once(sink, reporter, caplog):
+    loop = []
+    loop.append(loop)
+    for bad in (object(), loop, {"ok": object()}):
+        reporter.record(bad)
+    reporter.record(ROW, segment="\ud800")
+    for bad in (None, "text", float("nan"), [0.9, 0.9], [0.8, 0.8], [[0.5, 0.5, 0.0]]):
+        reporter.record(bad)
+        reporter.record(ROW)
+    sent, rejected, dropped = counts(reporter)
+    assert (sink.column("scores").count(ROW), sent + rejected, dropped) == (6, 12, 4)
+    assert rejected >= 4
+    assert caplog.text.count("cannot be sent") == caplog.text.count("3 scores for 2 classes") == 1
+
+
+@pytest.mark.parametrize("form", [np.array, list])
+def test_a_huge_batch_is_split_and_keeps_its_ids(sink, reporter, form, monkeypatch):
+    monkeypatch.setattr("monitor.client.records.LINE_BYTES", 2000)
+    monkeypatch.setattr("monitor.client.outbox.BATCH_BYTES", 8000)
+    monkeypatch.setattr(limits, "BODY_BYTES", 32_000)
+    segments = [str(row % 3) for row in range(5000)]
+    reporter.record(form([ROW] * 5000), id="batch", segment=segments)
+    assert counts(reporter) == (5000, 0, 0)
+    assert sink.column("ids") == [f"batch/{row}" for row in range(5000)]
+    assert sink.column("segments") == segments
+
+
+def test_rows_wait_for_the_daemon_and_keep_their_time(caplog):
+    port = free_port()
+    with Reporter(f"http://127.0.0.1:{port}") as reporter:
+        before = time.time()
+        reporter.record(ROW)
+        after = time.time()
+        reporter.record(ROW, timestamp=datetime(2027, 1, 2, tzinfo=UTC))
+        assert not reporter.flush(0.2)
+        eventually(lambda: "cannot reach the daemon" in caplog.text)
+        with Sink(port) as sink:
+            assert counts(reporter) == (2, 0, 0)
+    assert before <= sink.column("times")[0] <= after
+    assert sink.column("times")[1] == 1798848000
+
+
+def test_a_stalled_daemon_costs_the_oldest_rows_and_no_waiting(sink):
+    sink.gate.clear()
+    with Reporter(sink.url, max_rows=10) as reporter:
+        reporter.record(ROW, id=0)
+        eventually(lambda: sink.requests)
+        for index in range(1, 100):
+            reporter.record(ROW, id=index)
+        assert (reporter.pending, reporter.dropped) == (10, 90)
+        sink.gate.set()
+        assert counts(reporter) == (10, 0, 90)
+    assert sink.column("ids") == [str(index) for index in (0, *range(91, 100))]
+
+
+def test_an_unanswered_request_is_not_repeated(sink, reporter, monkeypatch):
+    monkeypatch.setattr(link, "TIMEOUT", 0.2)
+    sink.gate.clear()
+    reporter.record(ROW)
+    assert counts(reporter) == (0, 0, 1)
+
+
+def test_overload_is_retried_and_a_refusal_is_explained(sink, reporter, caplog):
+    sink.failures = [(503, {"error": "busy"}), (200, None), (404, {"error": "no such model"})]
+    for expected in ((1, 0, 0), (1, 0, 1)):
+        reporter.record(ROW)
+        assert counts(reporter) == expected
+    assert "HTTP 404, no such model" in caplog.text
+
+
+def test_close_counts_what_it_could_not_send():
+    reporter = Reporter(f"http://127.0.0.1:{free_port()}")
+    reporter.record([ROW] * 3)
+    reporter.close(0)
+    reporter.record(ROW)
+    assert counts(reporter) == (0, 0, 4)
+
+
+def test_labels_take_their_own_route(sink, reporter):
+    reporter.label(np.int64(7), "fraud")
+    reporter.label("r/1", np.True_)
+    assert counts(reporter) == (2, 0, 0)
+    assert {path for path, _, _ in sink.requests} == {"/v1/models/fraud/labels"}
+    labels = [(label.id, label.name) for batch in sink.batches for label in batch.labels]
+    assert labels == [("7", "fraud"), ("r/1", "true")]
+
+
+def test_threads_share_a_reporter(sink, reporter):
+    def work():
+        for _ in range(2000):
+            reporter.record(ROW)
+
+    for thread in (threads := [threading.Thread(target=work) for _ in range(4)]):
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert counts(reporter) == (8000, 0, 0)
+
+
+def test_https_and_a_token_from_the_environment(tmp_path, monkeypatch, caplog):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    command = [program("openssl"), *request.split(), "-out", certificate, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    monkeypatch.setenv("PREVALENCE_MONITOR_TOKEN", "hunter2\n")
+    with Sink(tls=tls) as sink:
+        (untrusting := Reporter(sink.url)).record(ROW)
+        eventually(lambda: "CERTIFICATE_VERIFY_FAILED" in caplog.text)
+        untrusting.close(0)
+        pickled = pickle.dumps(Reporter(sink.url, "a b", ca_file=certificate))
+        with pickle.loads(pickled) as reporter:
+            reporter.record(ROW)
+            assert counts(reporter) == (1, 0, 0)
+    ((path, headers, _),) = sink.requests
+    assert (path, headers["Authorization"]) == ("/v1/models/a%20b/scores", "Bearer hunter2")
+    assert b"hunter2" not in pickled + caplog.text.encode()
+
+
+PROCESSES = """
+import multiprocessing, os, sys
+from monitor import Reporter
+
+reporter = Reporter(sys.argv[1])
+
+def work(name):
+    reporter.record(0.75, id=name)
+
+if __name__ == "__main__":
+    work("before")
+    if os.fork() == 0:
+        work("child")
+        sys.exit()
+    os.wait()
+    for method in ("fork", "spawn"):
+        worker = multiprocessing.get_context(method).Process(target=work, args=[method])
+        worker.start()
+        worker.join()
+    work("after")
+    assert not {"scipy", "sklearn", "river"} & sys.modules.keys()
+"""
+
+
+def test_every_process_flushes_its_own_rows_at_exit(sink, tmp_path):
+    (script := tmp_path / "model.py").write_text(PROCESSES)
+    subprocess.run([sys.executable, script, sink.url], check=True, timeout=120)
+    assert sorted(sink.column("ids")) == ["after", "before", "child", "fork", "spawn"]
+
+
+def test_exit_does_not_wait_long_for_a_stalled_daemon(sink):
+    sink.gate.clear()
+    script = f"import monitor; monitor.Reporter({sink.url!r}).record(0.5)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=25)
+    assert done.returncode == 0
+    assert b"1 were still unsent" in done.stderr
