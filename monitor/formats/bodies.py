@@ -39,6 +39,12 @@ def find_rows(document: Any, schema: Schema) -> Rows | None:
             return [[document[key] for key in keys]]
     if "score" in document:
         score = document["score"]
+        if schema.positive is None and document.keys() == {"label", "score"}:
+            raise RefusedError(
+                "wrong_width",
+                "if `label` is the predicted class, ask for every class's score (top_k=None). "
+                "Only if `score` is always that of the same class, set positive_class",
+            )
         return Singles(score if type(score) is list else [score])
     return None
 

@@ -30,7 +30,7 @@ def find_classes(
     marked = {
         name: ours.get(name) or ours.get(name[2:], name[2:])
         for name in names
-        if name in ours or (name[:2] in ("p_", "P_") and name[2:])
+        if name in ours or (name[:2] in ("p_", "P_", "P ") and name[2:])
     }
     single = find_column(names, config.input.scores or "score") is not None
     labels = _labels(islice(table().chunks([], [label]), 1), label, ours, config)
@@ -101,9 +101,9 @@ def _fitting(
                 fills = np.nansum(np.abs(left) - np.abs(left - score)) > 0
                 if not ((fits or not comparable) if marked else (fits and fills)):
                     columns = {key: name for key, name in columns.items() if key != column}
-    # A header in capitals says nothing about the classes' own spelling.
+    # A header in title case or capitals says nothing about the classes' own spelling.
     return [
-        labels.get(loose(name), name) if column.startswith("P_") else name
+        labels.get(loose(name), name) if marked and column.startswith("P") else name
         for column, name in columns.items()
     ]
 

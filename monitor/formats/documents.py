@@ -22,6 +22,7 @@ BINARY = object()  # The key under which a document holds the bytes that followe
 _PIECE = 2**16
 _decode = msgspec.json.Decoder().decode
 _decode_start = json.JSONDecoder().raw_decode
+# Tells JSON Lines with a bad line from one bad document that is spread over many lines.
 _WHOLE_LINE = re.compile(rb"^(?:\xef\xbb\xbf)?(?:\{.*\}|\[.*\])[ \t\r]*$", re.MULTILINE)
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
@@ -50,7 +51,7 @@ def documents(body: bytes) -> Iterator[Any]:
             )
         yield _with_binary(body) or parse(body)
     except RefusedError as refusal:
-        if len(body) > limits.BODY_BYTES or not has_whole_line(body):
+        if len(body) > limits.BODY_BYTES or not _WHOLE_LINE.search(body):
             yield refusal
             return
         for line in io.BytesIO(body):
@@ -74,11 +75,6 @@ def parse(text: bytes) -> Any:
     if _too_deep(text):
         raise _nesting_refusal()
     return document
-
-
-def has_whole_line(text: bytes) -> bool:
-    """Whether this is JSON Lines, rather than one document spread over many lines."""
-    return _WHOLE_LINE.search(text) is not None
 
 
 def _inflate(body: bytes) -> bytes:

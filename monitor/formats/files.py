@@ -60,7 +60,7 @@ def format_of(path: Path, file: io.BufferedReader) -> Literal["csv", "json", "pa
         return "parquet"
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ScoreError("this is a workbook or a zip archive. Save the table as CSV")
-    if b"\0" in head:
+    if b"\0" in head.partition(b"\n")[0]:
         raise ScoreError("this is neither UTF-8 text nor Parquet. Save it in UTF-8")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     braced = head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
@@ -68,10 +68,14 @@ def format_of(path: Path, file: io.BufferedReader) -> Literal["csv", "json", "pa
 
 
 def find_column(names: Sequence[str], wanted: str) -> str | None:
-    """The column of that name or, if it has no rival, the one that differs only in case."""
+    """The column of that name or, if it has no rival, the one that differs only in case or spacing."""
     if wanted in names:
         if names.count(wanted) > 1:
             raise ScoreError(f"two columns are named {show(wanted)}. Remove one")
         return wanted
-    found = [name for name in names if name.casefold() == wanted.casefold()]
+    found = [name for name in names if _plain(name) == _plain(wanted)]
     return found[0] if len(found) == 1 else None
+
+
+def _plain(name: str) -> str:
+    return name.casefold().replace(" ", "_")

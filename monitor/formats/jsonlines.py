@@ -1,6 +1,7 @@
 """Files with a body, or a table's row, on each line."""
 
 import io
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -9,12 +10,15 @@ from typing import Any
 from monitor import limits
 from monitor.errors import ScoreError
 from monitor.formats.decode import decode
-from monitor.formats.documents import documents, has_whole_line, lookup
+from monitor.formats.documents import documents, lookup
 from monitor.formats.files import BLOCK_BYTES, Chunk
 from monitor.formats.message import Message
 from monitor.formats.rows import is_pair
 from monitor.formats.schema import Schema
 from monitor.stream.batch import Batch, Rejection
+
+# A first line that opens a body and leaves off before a value: the file is that one body.
+_SPREAD_OUT = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?=[\[{])[^\r\n]*[\[{,][ \t]*+[\r\n]")
 
 
 def read_lines(file: io.BufferedReader, schema: Schema) -> Iterator[Batch]:
@@ -36,7 +40,7 @@ def _blocks(file: io.BufferedReader) -> Iterator[tuple[list[int], list[bytes]]]:
     """The lines that are not blank, with their numbers."""
     done = 0
     while block := file.read(BLOCK_BYTES) + file.readline(limits.BODY_BYTES):
-        if not done and not has_whole_line(block):  # One body, spread over the file.
+        if not done and _SPREAD_OUT.match(block):
             yield [1], [block + file.read(limits.BODY_BYTES)]
             return
         lines = block.splitlines()

@@ -5,7 +5,7 @@ import reprlib
 from monitor.errors import ScoreError
 
 _short = reprlib.Repr()
-_short.maxlevel, _short.maxstring, _short.maxlist = 1, 48, 5
+_short.maxlevel, _short.maxstring, _short.maxlist = 1, 40, 8
 
 
 class RefusedError(ScoreError):

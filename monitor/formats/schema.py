@@ -1,5 +1,6 @@
 """All that a format needs to know about a model."""
 
+import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
@@ -123,7 +124,7 @@ class Schema:
 
 def loose(name: str) -> str:
     """A name without what spreadsheets and data frames change about it."""
-    return name.strip().casefold().removesuffix(".0")
+    return unicodedata.normalize("NFKC", name).strip().casefold().removesuffix(".0")
 
 
 def natural_positive(classes: Collection[str]) -> str | None:

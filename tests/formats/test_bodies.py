@@ -97,6 +97,11 @@ def test_refusals_name_the_remedy(body, reason, words):
     assert words in batch.rejections[0].detail
 
 
+def test_a_lone_top_label_is_not_mended_by_positive_class():
+    batch = read({"label": "ok", "score": 0.99}, schema=Schema(("ok", "fraud")))
+    assert "top_k=None" in batch.rejections[0].detail
+
+
 def test_the_senders_names_for_the_classes():
     body = ranked(["LABEL_1", "LABEL_0"], ROWS)
     assert read(body, names={"ok": "LABEL_1", "fraud": "LABEL_0"}).scores.tolist() == ROWS

@@ -134,8 +134,12 @@ def test_a_log_of_bodies(tmp_path):
     assert faults(batches)[0][0].startswith("line 5: not valid JSON")
 
 
-def test_one_body_over_many_lines(tmp_path):
-    batches = read_text(tmp_path, '{\n "scores": [\n  [0.75, 0.25]\n ]\n}\n', name="sample.json")
+@pytest.mark.parametrize(
+    "text", ['{\r "scores": [\r  [0.75, 0.25]\r ]\r}\r', '[\n{"ok": 0.75, "fraud": 0.25}\n]']
+)
+def test_one_body_over_many_lines(tmp_path, text):
+    batches = read_text(tmp_path, text, name="sample.json")
+    assert not faults(batches)
     assert joined(batches, "scores") == [[0.75, 0.25]]
 
 

@@ -64,6 +64,8 @@ def test_real_scores_match_the_standard_reader():
         ("Holdout;;\n\nLABEL;P_A;P_B\na;0,75;0,25\nb ;0,5;0,5\n;;", {}, ("a", "b")),
         ("label,p_a,p_value,p_b\na,.75,.4,.25\nb,.5,.3,.5", {}, ("a", "b")),
         ("label,a,weight,b,tiny,name\na,.75,.4,.25,.001,x\nb,.5,.3,.5,0,y", {}, ("a", "b")),
+        ("Label,P Ok,P Not Ok\nok,.75,.25\nnot ok,.5,.5", {}, ("ok", "not ok")),
+        ("label,p_a,p_\xe9,note\na,.75,.25,\0\ne\u0301,.5,.5,", {}, ("a", "\xe9")),
         ("label,en,id\nen,.75,.25\nid,.5,.5", {}, ("en", "id")),
         ("score,label\n.25,0\n.5,1", {}, ("0", "1")),
         ("score,label,p_x,p_y\n.25,False,1,1\n.5,True,1,1", {}, ("False", "True")),
