@@ -19,13 +19,13 @@ def column(title: str, expression: str, unit: str | None = None) -> Column:
 
 
 def of_top_class(metric: str) -> str:
-    top = f"topk without (class) (1, model:prevalence_departure:chi_square{{{JOB}}} > 0)"
+    top = f"topk without (class) (1, model:prevalence_departure:rank{{{JOB}}} > 0)"
     return f"{metric}{{{JOB}}} and {top}"
 
 
 def build() -> Dashboard:
     condition = column("Verdict", verdict(JOB))._replace(style=parts.badge(VERDICTS))
-    departure = f"max without (class) (model:prevalence_departure:chi_square{{{JOB}}})"
+    departure = f"max without (class) (model:prevalence_departure:rank{{{JOB}}})"
     newest = f"max without (instance, pod) (prevalence_last_score_timestamp_seconds{{{JOB}}})"
     models = parts.listing(
         "Models and segments, worst first",

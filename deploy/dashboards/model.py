@@ -11,7 +11,7 @@ from deploy.dashboards.verdict import VERDICTS, verdict
 MODEL = chosen("job", "model")
 REPORT = chosen("job", "model", "segment")
 CLASS = chosen("job", "model", "segment", "class")
-DEPARTURE = f"model:prevalence_departure:chi_square{{{REPORT}}}"
+DEPARTURE = f"model:prevalence_departure:rank{{{REPORT}}}"
 DASHED = {"fill": "dash", "dash": [10, 10]}
 
 

@@ -174,7 +174,7 @@ def listing(
     Rows descend by the columns in `order`, which need not be shown.
     """
     panel = table.Panel().title(title).description(description).datasource(DATASOURCE)
-    panel.unit(SHARE).span(24).min_width(80)
+    panel.unit(SHARE).span(24).min_width(80).cell_options(options.TableAutoCellOptions())
     values = {each.title: each for each in (*columns, *order) if isinstance(each, Column)}
     for column in values.values():
         # Arithmetic drops the metric's name, which would keep the rows from joining.

@@ -21,10 +21,11 @@ def verdict(labels: str) -> str:
         return f"{state(name)} unless ignoring (prevalence_state) {state('ok')}"
 
     rows = f"model:prevalence_window_rows:sum{{{labels}}}"
+    whole = f'model:prevalence_window_rows:sum{{{labels}, segment=""}}'
     shift = f"model:prevalence_shift_alert:max{{{labels}}}"
     misfit = f"model:prevalence_misfit_alert:max{{{labels}}}"
     conditions = (
-        f"last_over_time({rows}[$__range]) unless {rows}",
+        f"last_over_time({whole}[$__range]) unless {whole}",
         state("error"),
         f"{shift} == 1 and ignoring (class) {misfit} == 1",
         f"{shift} == 1",

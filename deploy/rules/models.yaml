@@ -106,18 +106,23 @@ groups:
           / sum without (instance, pod) (prevalence_recent_ratio ^ 0
             * ignoring (class) group_left () instance:prevalence_window_rows:share)
 
-      # Ranks the classes by how much of a shift is theirs. When one of a hundred classes moves,
-      # the rest make room for it; of two classes, the rarer is the one that people watch.
-      - record: model:prevalence_departure:chi_square
+      - record: model:prevalence_departure_ratio:mean
         expr: |
-          ((model:prevalence_recent_ratio:mean or model:prevalence_estimate_ratio:mean)
-            - model:prevalence_baseline_ratio:max) ^ 2
+          (model:prevalence_recent_ratio:mean or model:prevalence_estimate_ratio:mean)
+            - model:prevalence_baseline_ratio:max
+
+      # Ranks the classes by their term of a chi-square, tilted so that a rise wins a tie. When one
+      # of a hundred classes moves, the rest only make room; of two, people watch the rarer.
+      - record: model:prevalence_departure:rank
+        expr: |
+          model:prevalence_departure_ratio:mean ^ 2 * (1 + model:prevalence_departure_ratio:mean)
             / clamp_min(model:prevalence_baseline_ratio:max, 1e-6)
           or 0 * model:prevalence_shift_alert:max
           or 0 * model:prevalence_training_prior_ratio:max
 
       # One alert for a model or segment, however many classes moved. In the templates, $own
-      # selects the alert's own series; %q keeps any name a plain string.
+      # selects the alert's own series; %q keeps any name a plain string. The newest rows come
+      # first, since a sudden shift fires while the whole window still looks normal.
       - alert: PrevalenceShift
         expr: sum without (class) (model:prevalence_shift_alert:max) > 0
         labels:
@@ -127,12 +132,12 @@ groups:
             {{- $own := printf "segment=%q" $labels.segment }}
             {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end -}}
             Class mix shifted in {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}
-            {{- range printf "topk(1, model:prevalence_departure:chi_square{%s} and model:prevalence_shift_alert:max{%[1]s} == 1)" $own | query }}
+            {{- range printf "topk(1, model:prevalence_departure:rank{%s} and model:prevalence_shift_alert:max{%[1]s} == 1)" $own | query }}
               {{- $class := printf "{%s,class=%q}" $own .Labels.class }}: {{ .Labels.class }}
-              {{- with print "model:prevalence_estimate_ratio:mean" $class | query }} is at {{ first . | value | humanizePercentage }}
-              {{- else }} has no current estimate{{ end }}
-              {{- range print "model:prevalence_recent_ratio:mean" $class | query }} (newest rows {{ .Value | humanizePercentage }}){{ end }}
-              {{- range print "model:prevalence_baseline_ratio:max" $class | query }}, baseline {{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_baseline_ratio:max" $class | query }} moved from its baseline of {{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_recent_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }} in the newest rows{{ end }}
+              {{- with print "model:prevalence_estimate_ratio:mean" $class | query }} (whole-window estimate {{ first . | value | humanizePercentage }})
+              {{- else }} (no current estimate){{ end }}
             {{- end }}
           description: |-
             {{- $own := printf "segment=%q" $labels.segment }}
@@ -140,14 +145,14 @@ groups:
             {{ $value }} {{ if eq $value 1.0 }}class has{{ else }}classes have{{ end }} left the baseline
             {{- range printf "model:prevalence_shift_since_timestamp_seconds:min{%s}" $own | query }} since {{ (toTime .Value).Format "2006-01-02 15:04" }} UTC{{ end }}
             {{- if gt $value 3.0 }}. The three that moved most{{ end }}:
-            {{- range printf "sort_desc(topk(3, model:prevalence_departure:chi_square{%s} and model:prevalence_shift_alert:max{%[1]s} == 1))" $own | query }}
+            {{- range printf "sort_desc(topk(3, model:prevalence_departure:rank{%s} and model:prevalence_shift_alert:max{%[1]s} == 1))" $own | query }}
               {{- $class := printf "{%s,class=%q}" $own .Labels.class }}
             - {{ .Labels.class }}
               {{- range print "model:prevalence_baseline_ratio:max" $class | query }}: baseline {{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_estimate_ratio:mean" $class | query }}, estimate {{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_recent_ratio:mean" $class | query }}, newest rows {{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_estimate_ratio:mean" $class | query }}, whole-window estimate {{ .Value | humanizePercentage }}{{ end }}
               {{- range print "model:prevalence_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
               {{- range print "model:prevalence_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
-              {{- range print "model:prevalence_recent_ratio:mean" $class | query }}, newest rows {{ .Value | humanizePercentage }}{{ end }}
             {{- end }}
             {{ if not (printf "model:prevalence_estimate_ratio:mean{%s}" $own | query) -}}
             There is no current estimate. The alert keeps its last value until there is one.

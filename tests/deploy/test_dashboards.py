@@ -5,7 +5,6 @@ import time
 import numpy as np
 import pytest
 
-from deploy.dashboards.__main__ import render
 from deploy.dashboards.verdict import VERDICTS
 from tests.deploy.servers import DEPLOY, Monitoring
 from tests.support import RunningDaemon, draw, eventually, write_table
@@ -19,7 +18,11 @@ MODEL, SEGMENT, CLASS = "shop.v2", 'eu|"us"', "men's <b>12\"</b> (a\\b) $job .*"
 CLASSES = [*(f"class {number}" for number in range(11)), CLASS]
 
 
+# The SDK prefers a newer format, which older Grafanas do not read.
+@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
 def test_the_committed_json_is_current():
+    from deploy.dashboards.__main__ import render
+
     rendered = render()
     assert set(rendered) == set(DEPLOY.glob("dashboards/*.json"))
     for path, text in rendered.items():
@@ -68,7 +71,8 @@ def monitoring(tmp_path_factory):
         daemon.post("shop-v2", {"scores": draw(rng, even, 1000)[0].tolist(), "segment": "eu"})
         daemon.post(MODEL, {"scores": draw(rng, even, 2000)[0].tolist()})
         daemon.report_when(MODEL, lambda report: report["state"] == "ok")
-        eventually(lambda: monitoring.query("prevalence_rejected_rows_total"))
+        # Rates need two scrapes.
+        eventually(lambda: monitoring.query("model:prevalence_rejected_rows:increase30m"))
 
         scores, labels = draw(rng, shifted, 2000, temperature=3)
         body = {"scores": scores.tolist(), "id": "b", "segment": [SEGMENT, "eu"] * 1000}

@@ -80,7 +80,8 @@ def test_the_unit_verifies(tmp_path):
     unit = tmp_path / "prevalence-monitor.service"
     text = (DEPLOY / "systemd" / unit.name).read_text()
     unit.write_text(text.replace("/opt/prevalence-monitor/bin/prevalence-monitor", COMMAND))
-    assert output("systemd-analyze", "verify", "--recursive-errors=no", unit) == ""
+    # With this option a mere warning, such as a misspelt key, fails too.
+    output("systemd-analyze", "verify", "--recursive-errors=no", unit)
 
 
 def test_the_chart_and_the_examples_name_this_version():

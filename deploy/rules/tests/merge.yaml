@@ -40,3 +40,24 @@ tests:
         exp_samples: [{labels: '{model="m", class="x"}', value: 0.625}]
       - expr: model:prevalence_accuracy_ratio:mean + 0
         exp_samples: [{labels: '{model="m"}', value: 0.625}]
+
+  - name: of two classes the rarer ranks first, and of two equals the one that rose
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_window_rows{model="rare"}', values: 900}
+      - {series: 'prevalence_state{model="rare", prevalence_state="ok"}', values: 1}
+      - {series: 'prevalence_baseline_ratio{model="rare", class="ok"}', values: 0.98}
+      - {series: 'prevalence_estimate_ratio{model="rare", class="ok"}', values: 0.995}
+      - {series: 'prevalence_baseline_ratio{model="rare", class="fraud"}', values: 0.02}
+      - {series: 'prevalence_estimate_ratio{model="rare", class="fraud"}', values: 0.005}
+      - {series: 'prevalence_window_rows{model="even"}', values: 900}
+      - {series: 'prevalence_state{model="even", prevalence_state="ok"}', values: 1}
+      - {series: 'prevalence_baseline_ratio{model="even", class="fell"}', values: 0.49}
+      - {series: 'prevalence_estimate_ratio{model="even", class="fell"}', values: 0.2}
+      - {series: 'prevalence_baseline_ratio{model="even", class="rose"}', values: 0.51}
+      - {series: 'prevalence_estimate_ratio{model="even", class="rose"}', values: 0.8}
+    promql_expr_test:
+      - expr: 0 * topk by (model) (1, model:prevalence_departure:rank)
+        exp_samples:
+          - {labels: '{model="rare", class="fraud"}', value: 0}
+          - {labels: '{model="even", class="rose"}', value: 0}

@@ -29,10 +29,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, model: shop}
             exp_annotations:
-              summary: "Class mix shifted in shop: shoes is at 11% (newest rows 55%), baseline 10%"
+              summary: "Class mix shifted in shop: shoes moved from its baseline of 10% to 55% in the newest rows (whole-window estimate 11%)"
               description: |-
                 4 classes have left the baseline since 1970-01-01 00:02 UTC. The three that moved most:
-                - shoes: baseline 10%, estimate 11% (10% to 12%), newest rows 55%
+                - shoes: baseline 10%, newest rows 55%, whole-window estimate 11% (10% to 12%)
                 - coats: baseline 40%, newest rows 20%
                 - hats: baseline 30%, newest rows 15%
                 The misfit alert is not firing.
@@ -59,18 +59,18 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, model: m}
             exp_annotations:
-              summary: 'Class mix shifted in m: a\.*"{{ 1 }}%s is at 20%, baseline 10%'
+              summary: 'Class mix shifted in m: a\.*"{{ 1 }}%s moved from its baseline of 10% (whole-window estimate 20%)'
               description: |-
                 1 class has left the baseline:
-                - a\.*"{{ 1 }}%s: baseline 10%, estimate 20%
+                - a\.*"{{ 1 }}%s: baseline 10%, whole-window estimate 20%
                 The misfit alert is not firing.
               runbook_url: *runbook
           - exp_labels: {severity: critical, model: m, segment: '<b>"|%d'}
             exp_annotations:
-              summary: 'Class mix shifted in m, segment <b>"|%d: a\.*"{{ 1 }}%s is at 70%, baseline 50%'
+              summary: 'Class mix shifted in m, segment <b>"|%d: a\.*"{{ 1 }}%s moved from its baseline of 50% (whole-window estimate 70%)'
               description: |-
                 1 class has left the baseline:
-                - a\.*"{{ 1 }}%s: baseline 50%, estimate 70%
+                - a\.*"{{ 1 }}%s: baseline 50%, whole-window estimate 70%
                 Doubt these figures: the misfit alert says that more than the class mix has changed.
               runbook_url: *runbook
 
@@ -91,7 +91,7 @@ tests:
         exp_alerts: &held
           - exp_labels: {severity: critical, model: m}
             exp_annotations:
-              summary: "Class mix shifted in m: fraud has no current estimate, baseline 2%"
+              summary: "Class mix shifted in m: fraud moved from its baseline of 2% (no current estimate)"
               description: |-
                 1 class has left the baseline:
                 - fraud: baseline 2%
