@@ -14,7 +14,7 @@ from monitor.drift.deviance import deviance
 from monitor.quantify.audit import Audit
 from monitor.quantify.quantifier import Estimate
 
-CONFIDENCE_BANDS = 4
+CONFIDENCE_BANDS = 6
 MIN_CELL_ROWS = 5
 MAX_CELLS = 2000
 # The share of rows that no mixture explains, below which a misfit is not worth an alert.
@@ -43,9 +43,13 @@ class MisfitTest:
         """Takes the reference's scores as the model gave them."""
         classes = scores.shape[1]
         predicted, steps = predictions(scores)
-        counts = np.bincount(predicted.astype(int) * _STEPS + steps, minlength=classes * _STEPS)
-        most = min(CONFIDENCE_BANDS, MAX_CELLS // classes)
-        bands = np.array([_bands(row, most) for row in counts.reshape(classes, _STEPS)])
+        places = predicted.astype(int) * _STEPS + steps
+        # Half of the weight goes by class, so that a rare class's range is cut finely too.
+        weights = 1 / len(labels) + 1 / (classes * np.bincount(labels)[labels])
+        weighed = np.bincount(places, weights, classes * _STEPS).reshape(classes, _STEPS)
+        most = np.bincount(predicted, minlength=classes) // MIN_CELL_ROWS
+        most = np.minimum(most, min(CONFIDENCE_BANDS, MAX_CELLS // classes))
+        bands = np.array(list(map(_bands, weighed, most)))
         sizes = bands[:, -1] + 1
         self._cell_of = bands + (sizes.cumsum() - sizes)[:, None]
         cells = self._cell_of[predicted, steps] * classes + labels
@@ -113,9 +117,8 @@ def contradicted(audit: Audit, estimate: Estimate, rows: float, firing: bool) ->
     return int(distances.argmax()) if distances.max() > z * (CLEARING if firing else 1) else None
 
 
-def _bands(counts: Integers, most: int) -> Integers:
+def _bands(counts: Floats | Integers, bands: int) -> Integers:
     """Number the steps of confidence by quantile of one predicted class's reference rows."""
-    bands = min(most, counts.sum() // MIN_CELL_ROWS)
     if bands < 2 or len(used := np.flatnonzero(counts)) < 2:
         return np.zeros(_STEPS, int)
     below = counts[used].cumsum()[:-1] / counts.sum()

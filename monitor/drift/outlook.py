@@ -9,7 +9,7 @@ from monitor.drift.shift import ShiftTest, threshold
 from monitor.quantify.correction import ClassProfiles, Correction
 
 ENDLESS = 1e12  # rows in a window that adds no noise
-USUAL_PARTS = 16
+NEW_PARTS = np.ones(6)  # about what a tick renews at ordinary traffic
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def outlook(
     profiles: ClassProfiles, baseline: Floats, counted_from: float, tolerance: float, chance: float
 ) -> Outlook:
     test = ShiftTest(profiles, baseline, counted_from)
-    z = threshold(chance, len(baseline), USUAL_PARTS)
+    z = threshold(chance, len(baseline), NEW_PARTS)
 
     def first_to_fire(values: Floats, evidence: Floats) -> Floats:
         firing = evidence > z

@@ -10,7 +10,6 @@ import numpy as np
 from monitor.arrays import Floats, Mask
 from monitor.drift.deviance import binomial_deviance
 from monitor.quantify.correction import ClassProfiles, Correction
-from monitor.quantify.em import Likelihood
 
 # An alert clears this far below the z at which it fired, or within this power of the tolerance.
 CLEARING_Z = 2.0
@@ -26,16 +25,27 @@ class Shift:
     recent: Floats  # each class's share in the part that speaks most strongly
 
 
+def shortest_part(min_rows: int) -> int:
+    return max(min_rows // 3, 20)
+
+
 def nested_starts(rows: int, shortest: int) -> list[int]:
     """Where each part begins: all of the rows, then ever fewer of the newest."""
     parts = 1 + max(int(2 * math.log2(rows / shortest)), 0)
     return sorted({rows - round(rows / 2 ** (part / 2)) for part in range(parts)})
 
 
-def threshold(chance: float, classes: int, parts: int) -> float:
-    """The z that spends `chance` of a false alert on all parts and classes, both ways."""
-    tests = 2 * parts * (1 if classes == 2 else classes)
-    return -NormalDist().inv_cdf(min(chance / tests, 1e-4))
+def threshold(chance: float, classes: int, renewed: Floats) -> float:
+    """The z at which a false alert begins with `chance`, over all parts and classes, both ways.
+
+    `renewed` is the share of each part that is new since the last tick. A part that has hardly
+    changed is hardly a new test: its moving sum crosses a high level z anew only about
+    `z**2 * renewed` times as often as it lies beyond it.
+    """
+    crossings = 25 * renewed
+    parts = float((crossings / (1 + crossings)).sum())
+    tests = 2 * max(parts, 1) * (1 if classes == 2 else classes)
+    return -NormalDist().inv_cdf(min(chance / tests, 1e-5))
 
 
 class ShiftTest:
@@ -63,13 +73,14 @@ class ShiftTest:
         scores: Floats,
         weights: Floats | None,
         starts: Sequence[int],
+        new_rows: float,
         firing: Mask,
         tolerance: float,
         chance: float,
     ) -> Shift:
         """Fire or clear each class's alert, at `chance` of a false one on this tick."""
         shares, rows = self._parts(scores, weights, starts)
-        z = threshold(chance, len(firing), len(starts))
+        z = threshold(chance, len(firing), new_rows / (len(scores) - np.array(starts)))
         evidence = self.evidence(shares, rows, z)
         margin = np.where(firing, 0, PAST_TOLERANCE_Z * np.sqrt(self._variance / rows))
         low, high = self.tolerated(np.where(firing, tolerance**CLEARING_TOLERANCE, tolerance))
@@ -88,7 +99,7 @@ class ShiftTest:
     def evidence(self, shares: Floats, rows: Floats | float, z: float) -> Floats:
         """The root of the likelihood ratio against the baseline, for shares seen in `rows`."""
         reference = self._counting + self._spread.from_reference(self.baseline, 0)
-        reference = np.maximum(reference, self._spread.from_reference(self.baseline, 2 * z))
+        reference = np.maximum(reference, self._spread.from_reference(self.baseline, 1.4 * z))
         reference_rows = self._variance / np.maximum(reference, 1e-12 * self._variance)
         heads = np.clip(self._heads + (shares - self.baseline) / self._step, 0, 1)
         pooled = (rows * heads + reference_rows * self._heads) / (rows + reference_rows)
@@ -101,13 +112,9 @@ class ShiftTest:
         self, scores: Floats, weights: Floats | None, starts: Sequence[int]
     ) -> tuple[Floats, Floats]:
         """The (parts, k) shares and (parts, 1) effective rows, shortest part first."""
-        ends = [*starts[1:], len(scores)]
-        gains = [
-            Likelihood(
-                scores[piece], self._prior, None if weights is None else weights[piece]
-            ).gain(self.baseline)
-            for piece in map(slice, starts, ends)
-        ]
+        ends, factors = [*starts[1:], len(scores)], self.baseline / self._prior
+        scale = (1 if weights is None else weights) / (scores @ factors.astype(scores.dtype))
+        sums = np.array([scale[piece] @ scores[piece] for piece in map(slice, starts, ends)], float)
         if weights is None:
             totals = squares = np.subtract(ends, starts)
         else:
@@ -115,5 +122,5 @@ class ShiftTest:
                 np.add.reduceat(w, starts, dtype=float) for w in (weights, weights**2)
             )
         rows = totals[::-1].cumsum()[:, None]
-        means = (np.array(gains) * totals[:, None])[::-1].cumsum(axis=0) * self.baseline / rows
+        means = sums[::-1].cumsum(axis=0) * factors / rows
         return means @ self._inverse.T, rows**2 / squares[::-1].cumsum()[:, None]

@@ -15,9 +15,7 @@ from monitor.quantify.em import adjust
 
 Z95 = 1.959964
 # A class with this many reference rows is described half by them and half by the calibration.
-HALF_TRUST = 10.0
-UNSEEN = 0.25
-FLOOR = 1.0
+HALF_TRUST = 20.0
 
 
 @dataclass(frozen=True)
@@ -111,7 +109,7 @@ class Spread:
 
     def reference_terms(self, z: float) -> tuple[Floats, Floats]:
         """A reference that happens to hold few mistakes looks surer than it is, so add some."""
-        unseen = UNSEEN * z**2 / 4
+        unseen = z**2 / 8
         return (
             self.own_reference + unseen * self.own_unseen,
             self.others_reference + unseen * self.others_unseen,

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from monitor import limits
 from monitor.arrays import Floats, Integers
 from monitor.errors import ScoreError
-from monitor.quantify import correction as C
 from monitor.quantify.calibration import Calibration, Method, calibrate
 from monitor.quantify.correction import ClassProfiles, Correction, Spread
 from monitor.quantify.em import Likelihood, adjust, maximise
@@ -162,7 +161,7 @@ class Quantifier:
         rows = effective_rows(len(scores), weights)
         # Posteriors under a share of 0 would be blind to that class.
         noise = 1 / rows + (0 if self.profiles is None else 1 / len(self.profiles.scores))
-        anchor = fit.prevalence + C.FLOOR * noise
+        anchor = fit.prevalence + noise
         anchor /= anchor.sum()
         correction = Correction(self.profiles_for(scores, anchor), anchor)
         mix = fit.prevalence

@@ -7,15 +7,15 @@ import numpy as np
 
 from monitor.arrays import Floats
 from monitor.drift.misfit import MisfitTest, contradicted
-from monitor.drift.shift import ShiftTest, nested_starts
+from monitor.drift.shift import ShiftTest, nested_starts, shortest_part
 from monitor.quantify.quantifier import Estimate, Quantifier, effective_rows
 from monitor.stream.memory import Memory
 from monitor.stream.plan import Baseline, Plan
 from monitor.stream.rows import Prepared
 from monitor.stream.stretch import Audited
 
-# The rest of the false-alarm budget goes to misfit.
-SHIFT_BUDGET = 0.8
+# Shares of the false-alarm budget. The rest is left for the audit's contradictions.
+SHIFT_BUDGET, MISFIT_BUDGET = 0.5, 0.2
 
 # Segments that share a reference share its cells.
 _MISFIT_TESTS: WeakKeyDictionary[Quantifier, MisfitTest] = WeakKeyDictionary()
@@ -32,7 +32,13 @@ class Alerts:
             self.misfit_test = _MISFIT_TESTS[quantifier]
 
     def judge(
-        self, memory: Memory, rows: Prepared, estimate: Estimate, now: float, chance: float
+        self,
+        memory: Memory,
+        rows: Prepared,
+        new_rows: int,
+        estimate: Estimate,
+        now: float,
+        chance: float,
     ) -> None:
         weights = rows.uneven_weights()
         if self._baseline is not None and (starts := self._starts(memory, rows.times, now)):
@@ -43,7 +49,7 @@ class Alerts:
             firing = np.array([name in memory.shifted for name in classes])
             tolerance = self._plan.config.alert.tolerance
             shift = self._shift_test.judge(
-                rows.calibrated, weights, starts, firing, tolerance, SHIFT_BUDGET * chance
+                rows.calibrated, weights, starts, new_rows, firing, tolerance, SHIFT_BUDGET * chance
             )
             memory.shifted = {classes[k]: float(shift.recent[k]) for k in shift.firing.nonzero()[0]}
             memory.shift_since = (memory.shift_since or now) if memory.shifted else None
@@ -53,12 +59,12 @@ class Alerts:
                 *(rows.predicted, rows.confidence, weights, effective_rows(len(rows), weights)),
                 estimate.prevalence,
                 firing=memory.score_misfit is not None,
-                chance=(1 - SHIFT_BUDGET) * chance,
+                chance=MISFIT_BUDGET * chance,
             )
             memory.score_misfit = (
                 None
                 if share is None
-                else f"no mix of the reference's classes explains {share:.0%} of the scores"
+                else f"{share:.0%} of the scores fit no mix of the reference's classes"
             )
 
     def judge_audit(self, memory: Memory, audited: Audited) -> None:
@@ -76,7 +82,7 @@ class Alerts:
         if not plan.in_time_order:
             return [0]
         if cycle is None:
-            return nested_starts(len(times), max(plan.min_rows // 3, 20))
+            return nested_starts(len(times), shortest_part(plan.min_rows))
         assert memory.whole_since is not None
         reach = math.ceil((now - times[0]) / cycle - 1e-9)
         memory.whole_since = max(memory.whole_since, now - reach * cycle)

@@ -48,7 +48,7 @@ class Track:
         self._audited_rows: object = None
         settings = (plan.config.alert, plan.identity.reference, plan.config.training_prior)
         self._settings = xxh3_64_hexdigest(repr(settings).encode())
-        self._unjudged = memory.judged_by != self._settings
+        self._new_rows = 0
         self.restart_changes()
 
     def restart_changes(self) -> None:
@@ -61,7 +61,9 @@ class Track:
         memory = self.memory
         memory.note_scores(times)
         self._read_rows = None
-        self._unjudged |= bool(times[-1] != memory.judged_score) or self._basis is not None
+        # Rows restored at a start were judged before it, unless some came after the last tick.
+        if self._basis is not None or times[-1] != memory.judged_score:
+            self._new_rows += len(times)
         if not self._plan.in_time_order:
             return
         self._changes = self._changes or ChangeDetector(calibrated.shape[1])
@@ -87,10 +89,11 @@ class Track:
         elif (extent := (len(rows), count)) != self._read_rows:
             self._reading, self._read_rows = self._read(rows), extent
             # Without new rows an alert keeps its value, however the window drains.
-            if self._unjudged:
-                self._alerts.judge(self.memory, rows, self._reading.estimate, now, chance)
+            if self._new_rows or self.memory.judged_by != self._settings:
+                estimate = self._reading.estimate
+                self._alerts.judge(self.memory, rows, self._new_rows, estimate, now, chance)
                 self.memory.judged_score = self.memory.last_score
-                self._unjudged, self.memory.judged_by = False, self._settings
+                self._new_rows, self.memory.judged_by = 0, self._settings
         if state == "ok":
             self.memory.last_estimate = now
         return self._report(now, state, reason, count, float(rows.times[0]) if count else None)

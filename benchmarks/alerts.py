@@ -1,0 +1,175 @@
+"""False alerts, delay and misfit, beside river's detectors and a KS test."""
+
+import numpy as np
+from river.drift import ADWIN, PageHinkley
+from scipy.stats import ks_2samp
+
+from benchmarks.populations import geometric_mean, print_table, real_populations
+from monitor import Quantifier
+from monitor.drift.misfit import MisfitTest, predictions
+from monitor.drift.shift import ShiftTest, nested_starts, shortest_part
+from monitor.stream.alerts import MISFIT_BUDGET, SHIFT_BUDGET
+
+CHANCE = 10 / (30 * 86400)  # of a false alert on one tick, at the defaults
+TOLERANCE = 1.25
+# Window rows, new rows per tick, and ticks for each reference: a million for 300 references.
+STABLE = [(1000, 200, 2250), (10_000, 500, 1000), (100_000, 2000, 75), (1_000_000, 20_000, 10)]
+ADWIN_DELTA = 1e-4
+TICK_ROWS = 32  # as often as ADWIN looks
+
+
+class Judge:
+    """The tracker's two tests at their defaults, without the estimate that a tick also makes."""
+
+    def __init__(self, population, rng, rows):
+        self.quantifier = quantifier = Quantifier.from_reference(
+            *population.draw(rng, rows), range(population.classes)
+        )
+        self.shift = ShiftTest(quantifier.profiles, quantifier.training_prior, rows)
+        self.misfit = MisfitTest(*quantifier.reference)
+        self.shortest = shortest_part(max(100, 10 * population.classes))
+
+    def shifted(self, calibrated, new_rows, firing):
+        starts = nested_starts(len(calibrated), self.shortest)
+        chance = SHIFT_BUDGET * CHANCE
+        return self.shift.judge(
+            calibrated, None, starts, new_rows, firing, TOLERANCE, chance
+        ).firing
+
+    def misfits(self, predicted, confidence, mix, firing=False):
+        chance = MISFIT_BUDGET * CHANCE
+        rows = len(predicted)
+        return bool(self.misfit.unexplained(predicted, confidence, None, rows, mix, firing, chance))
+
+
+def false_alerts(population, references, plan=STABLE):
+    """Ticks, and how often the shift and the misfit alert began to fire."""
+    rng, ticks, shifts, misfits = np.random.default_rng(3), 0, 0, 0
+    for size in np.geomspace(200, 10_000, references).astype(int):
+        judge = Judge(population, rng, size)
+        calibrated = judge.quantifier.calibration.apply(population.scores)
+        cells = predictions(population.scores.astype(np.float32))
+        firing, misfit = np.zeros(population.classes, bool), False
+        for window, step, count in plan:
+            picks = rng.integers(len(calibrated), size=window + step * count)
+            stream, (predicted, confidence) = calibrated.T[:, picks].T, (c[picks] for c in cells)
+            for rows in (slice(at, at + window) for at in range(0, step * count, step)):
+                before = firing.any(), misfit
+                firing = judge.shifted(stream[rows], step, firing)
+                misfit = judge.misfits(predicted[rows], confidence[rows], population.mix, misfit)
+                shifts += firing.any() and not before[0]
+                misfits += misfit and not before[1]
+            ticks += count
+    return np.array([ticks, shifts, misfits])
+
+
+def detections(detector, values):
+    for row, value in enumerate(values.tolist()):
+        detector.update(value)
+        if detector.drift_detected:
+            yield row
+
+
+def peer_false_alerts(population, rows):
+    """Per million rows, watching one class's score; for KS, per window of 1,000 rows."""
+    rng = np.random.default_rng(4)
+    values = rng.choice(population.scores[:, -1], rows)
+    detectors = (ADWIN(), ADWIN(ADWIN_DELTA), PageHinkley())
+    alarms = [1e6 * len(list(detections(each, values))) / rows for each in detectors]
+    windows = values[:400_000].reshape(-1, 2, 1000)
+    return [*alarms, np.mean([ks_2samp(*pair).pvalue < 0.05 for pair in windows])]
+
+
+def delays(population, factor, trials, limit=20_000, history=5000):
+    """Median rows until our alert and until ADWIN's, after one class's odds change."""
+    rng, found = np.random.default_rng(5), []
+    for _ in range(trials):
+        judge = Judge(population, rng, population.reference_rows)
+        moved = rng.integers(population.classes) if population.classes > 2 else 1
+        parts = [(history, None), (limit, population.with_odds(moved, factor))]
+        scores = np.vstack([population.draw(rng, *part)[0] for part in parts])
+        stream = judge.quantifier.calibration.apply(scores)
+        quiet = np.zeros(population.classes, bool)
+        ends = range(TICK_ROWS, limit, TICK_ROWS)
+        ours = (
+            end for end in ends if judge.shifted(stream[: history + end], TICK_ROWS, quiet).any()
+        )
+        # ADWIN is told which class to watch, and gets our calibrated score for it.
+        alarms = detections(ADWIN(ADWIN_DELTA), stream[:, moved])
+        theirs = (row - history for row in alarms if row >= history)
+        found.append([next(ours, np.inf), next(theirs, np.inf)])
+    return np.median(found, axis=0)
+
+
+def with_temperature(scores, temperature):
+    powered = scores ** (1 / temperature)
+    return powered / powered.sum(axis=1, keepdims=True)
+
+
+def stuck(scores, rng):
+    """15% of the rows give one value that is rare in the reference."""
+    value = np.full(scores.shape[1], 0.4 / (scores.shape[1] - 1))
+    value[rng.integers(len(value))] = 0.6
+    return np.where(rng.random((len(scores), 1)) < 0.15, value, scores)
+
+
+def misfit_rates(population, trials):
+    """The share of 10,000-row windows flagged: hotter, colder, stuck, and pure shift."""
+    rng, found = np.random.default_rng(6), []
+    for _ in range(trials):
+        judge = Judge(population, rng, population.reference_rows)
+
+        def flagged(scores, judge=judge):
+            mix = judge.quantifier.estimate(scores).prevalence
+            return judge.misfits(*predictions(scores.astype(np.float32)), mix)
+
+        scores, _ = population.draw(rng, 10_000, population.shifted(rng, "mild"))
+        faulty = [with_temperature(scores, 2), with_temperature(scores, 0.5), stuck(scores, rng)]
+        mixes = [rng.dirichlet(np.full(population.classes, alpha)) for alpha in (0.1, 0.3, 1, 10)]
+        pure = [flagged(population.draw(rng, 10_000, mix)[0]) for mix in mixes]
+        found.append([*map(flagged, faulty), np.mean(pure)])
+    return np.mean(found, axis=0)
+
+
+def print_false_alerts(populations):
+    ticks, shifts, misfits = sum(false_alerts(each, 30) for each in populations)
+    peers = np.mean([peer_false_alerts(each, 5_000_000) for each in populations], axis=0)
+    rows = [
+        ["Shift alert", f"{shifts} in {ticks:,} ticks"],
+        ["Misfit alert", f"{misfits} in {ticks:,} ticks"],
+        ["Budget for both", f"{ticks * CHANCE:.1f}"],
+        ["ADWIN, default", f"{peers[0]:.2f} per million rows and class"],
+        [f"ADWIN, delta {ADWIN_DELTA:g}", f"{peers[1]:.2f} per million rows and class"],
+        ["Page-Hinkley, default", f"{peers[2]:.0f} per million rows and class"],
+        ["KS test at 5%", f"{peers[3]:.1%} of windows"],
+    ]
+    print_table("False alerts on stable streams", ["Detector", "False alerts"], rows)
+
+
+def print_delays(populations):
+    factors = {"Odds times 2": 2, "Times 4": 4, "Times 1/3": 1 / 3}
+    found = np.array([[delays(each, f, 30) for f in factors.values()] for each in populations])
+    rows = [
+        [each.name, *(f"{ours:.0f} / {theirs:.0f}".replace("inf", "never") for ours, theirs in row)]
+        for each, row in zip(populations, found, strict=True)
+    ]
+    ratios = [[a / b for a, b in column if max(a, b) < np.inf] for column in found.swapaxes(0, 1)]
+    rows.append(["ratio where both fire", *(f"{geometric_mean(each):.2f}" for each in ratios)])
+    print_table("Median rows until the alert: ours / ADWIN", ["Set", *factors], rows)
+
+
+def print_misfit(populations):
+    found = np.array([misfit_rates(each, 30) for each in populations])
+    names = ["Temperature doubled", "Temperature halved", "15% of rows stuck", "Pure shift"]
+    rows = [
+        [name, f"{rates.mean():.1%}", f"{rates.min():.0%} to {rates.max():.0%}"]
+        for name, rates in zip(names, found.T, strict=True)
+    ]
+    print_table("Windows that raise misfit", ["Window", "Pooled", "Range over the sets"], rows)
+
+
+def main():
+    populations = real_populations()
+    print_false_alerts(populations)
+    print_delays(populations)
+    print_misfit(populations)
