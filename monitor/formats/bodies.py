@@ -134,7 +134,7 @@ def _instance(item: dict[str, Any], schema: Schema) -> Any:
 def _named(scores: Any, owner: dict[str, Any]) -> Any:
     """Scores with their classes listed beside them, as the zero-shot pipeline's sorted ones are."""
     names = owner.get("classes", owner.get("labels"))
-    if type(names) is not list or len(names) < 2 or type(scores) is not list:
+    if type(names) is not list or len(names) < 2 or "" in names or type(scores) is not list:
         return scores
     if _ROW_TYPES.isdisjoint(map(type, scores)):
         return as_pairs(names, scores)

@@ -62,10 +62,8 @@ def _labels(
     """Each known class's spelling by its loose one: the config's, then the commonest labels'."""
     counts: Counter[str] = Counter()
     for chunk in chunks:
-        cells = chunk.columns[column]
-        for cell, rows in Counter(
-            cell for cell in cells if not isinstance(cell, list | dict)
-        ).items():
+        cells = Counter(cell for cell in chunk.columns[column] if type(cell) not in (list, dict))
+        for cell, rows in cells.items():
             with suppress(RefusedError):
                 name = text(cell, "label", limits.NAME_LENGTH)
                 counts[ours.get(name, name)] += rows
@@ -103,7 +101,7 @@ def _fitting(
                     columns = {key: name for key, name in columns.items() if key != column}
     # A header in title case or capitals says nothing about the classes' own spelling.
     return [
-        labels.get(loose(name), name) if marked and column.startswith("P") else name
+        labels.get(loose(name), name) if column.startswith(("P_", "P ")) else name
         for column, name in columns.items()
     ]
 

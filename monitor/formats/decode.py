@@ -61,17 +61,17 @@ class _Reader:
             else:
                 fields = {}
             rows = find_rows(document, schema)
-            if labelled := "labels" in fields and type(fields["labels"]) is dict:
-                self.collector.add_labels(origin, fields["labels"])
-            if rows is not None and len(rows):
+            if rows is None:
+                if type(fields.get("labels")) is dict:
+                    self.collector.add_labels(origin, fields["labels"])
+                elif envelope is None or not events.is_health(document):
+                    raise no_scores(document, schema)
+            elif len(rows):
                 if envelope or schema.paths or "model_version" in fields or "meta" in fields:
                     fields = _fields(document, envelope or {}, schema)
                 self.collector.add(origin, time, rows, fields)
-            elif rows is not None:
-                if not labelled and envelope is None:
-                    raise RefusedError("malformed", "the list of scores is empty", rows=0)
-            elif not (labelled or (envelope is not None and events.is_health(document))):
-                raise no_scores(document, schema)
+            elif envelope is None:
+                raise RefusedError("malformed", "the list of scores is empty", rows=0)
         except RefusedError as refusal:
             self.collector.refuse(origin, refusal)
         except _MISSHAPEN as error:
@@ -82,6 +82,7 @@ class _Reader:
     def read_all(
         self, found: Iterable[Any], origin: int, time: float, envelope: dict[str, Any] | None
     ) -> None:
+        """Several documents in one event share its id as the rows of one document do."""
         stem = envelope and envelope["id"]
         numbered = type(stem) is str and 0 < len(stem) <= limits.ID_LENGTH
         numbered = numbered and len(found := list(found)) > 1
@@ -108,7 +109,7 @@ def _fields(document: Any, envelope: dict[str, Any], schema: Schema) -> dict[str
     fields = envelope | own
     if "outputs" in own and envelope.get("id"):
         fields["id"] = envelope["id"]  # Late labels name the event, not the server's own id.
-    if "meta" in own and not fields.get("id"):
+    if "meta" in own and fields.get("id") is None:
         fields["id"] = lookup(own, "meta.puid")
     if "model_version" in own and not schema.input.version:
         fields.setdefault("version", own["model_version"])

@@ -49,17 +49,24 @@ def documents(body: bytes) -> Iterator[Any]:
             raise RefusedError(
                 "over_limit", f"the body is over {limits.BODY_BYTES >> 20} MB. Send smaller ones"
             )
-        yield _with_binary(body) or parse(body)
+        if (document := _with_binary(body)) or not _starts_as_lines(body):
+            yield document or parse(body)
+            return
     except RefusedError as refusal:
         if len(body) > limits.BODY_BYTES or not _WHOLE_LINE.search(body):
             yield refusal
             return
-        for line in io.BytesIO(body):
-            try:
-                if not line.isspace():
-                    yield parse(line)
-            except RefusedError as refusal:
-                yield refusal
+    for line in io.BytesIO(body):
+        try:
+            if not line.isspace():
+                yield parse(line)
+        except RefusedError as refusal:
+            yield refusal
+
+
+def _starts_as_lines(body: bytes) -> bool:
+    """No single document has these bytes, so trying to parse it as one would waste time."""
+    return body.startswith(b"}\n{", body.find(b"\n") - 1)
 
 
 def parse(text: bytes) -> Any:

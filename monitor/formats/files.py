@@ -68,7 +68,7 @@ def format_of(path: Path, file: io.BufferedReader) -> Literal["csv", "json", "pa
 
 
 def find_column(names: Sequence[str], wanted: str) -> str | None:
-    """The column of that name or, if it has no rival, the one that differs only in case or spacing."""
+    """The column of that name, or else the only one that differs just in case or spacing."""
     if wanted in names:
         if names.count(wanted) > 1:
             raise ScoreError(f"two columns are named {show(wanted)}. Remove one")

@@ -206,9 +206,14 @@ def test_labels():
     ("classes", "label"), [(("0", "1"), 1.0), (("False", "True"), True), (("a", "A"), "A")]
 )
 def test_labels_take_their_class_spelling(classes, label):
-    body = {"scores": [0.5, 0.5], "label": label, "labels": {"r": label}}
-    batch = read(body, schema=Schema(classes))
+    bodies = {"scores": [0.5, 0.5], "label": label}, {"labels": {"r": label}}
+    batch = read(*bodies, schema=Schema(classes))
     assert (batch.truths[0], batch.labels[0].name) == (classes[1], classes[1])
+
+
+def test_a_log_shippers_labels_are_no_late_labels():
+    batch = read({"score": 0.5, "labels": {"app": "checkout"}})
+    assert (len(batch), batch.labels) == (1, ())
 
 
 def test_an_application_log():

@@ -24,7 +24,8 @@ from tests.formats.test_decode import SCHEMA
 
 ROWS = [[0.75, 0.25], [0.5, 0.5]]
 SAMPLES = {name: message(write(["ok", "fraud"], ROWS)) for name, write in BODIES.items()}
-SAMPLES["labels"] = message({"labels": {"a": "ok"}, "score": [0.5], "version": 7, "label": "ok"})
+SAMPLES["labels"] = message({"labels": {"a": "ok"}})
+SAMPLES["single"] = message({"score": [0.5], "version": 7, "label": "ok"})
 
 words = st.sampled_from(
     [
