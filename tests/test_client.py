@@ -219,10 +219,12 @@ def test_close_counts_what_it_could_not_send():
 def test_labels_take_their_own_route(sink, reporter):
     reporter.label(np.int64(7), "fraud")
     reporter.label("r/1", np.True_)
-    assert counts(reporter) == (2, 0, 0)
+    reporter.label(np.array([8, 9]), pd.Series(["ok", "fraud"]))
+    reporter.label([1, 2], ["too few"])
+    assert counts(reporter) == (4, 0, 1)
     assert {path for path, _, _ in sink.requests} == {"/v1/models/fraud/labels"}
     labels = [(label.id, label.name) for batch in sink.batches for label in batch.labels]
-    assert labels == [("7", "fraud"), ("r/1", "true")]
+    assert labels == [("7", "fraud"), ("r/1", "true"), ("8", "ok"), ("9", "fraud")]
 
 
 def test_threads_share_a_reporter(sink, reporter):

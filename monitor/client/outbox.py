@@ -143,6 +143,8 @@ class Outbox:
                 return self._link.post(route, rows, parts)
             except UnreachableError as error:
                 self._warn(f"cannot reach the daemon, and will keep trying: {error}")
+            except Exception as error:
+                return Outcome(dropped=rows, reasons=[str(error)])
             if self._hurry.wait(backoff):
                 self._hurry.clear()
                 backoff = LINGER / 2

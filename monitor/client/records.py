@@ -96,11 +96,25 @@ def _named(row: Any) -> Any:
         return row
     # A zero-shot pipeline also returns the input text, which must stay where it is.
     pairs = zip(row["labels"], row["scores"], strict=True) if "sequence" in row else row.items()
-    return {name if type(name) is str else class_name(name): score for name, score in pairs}
+    return {name if type(name) is str else _text(name): score for name, score in pairs}
 
 
-def class_name(name: Any) -> str:
-    return str(name).lower() if isinstance(name, bool | np.bool_) else str(name)
+def _text(name: Any) -> str:
+    """An id or a class, spelled as it would be among the scores."""
+    name = msgspec.to_builtins(name, enc_hook=_plain)
+    if name is None or isinstance(name, list | tuple | dict):
+        raise TypeError("an id or a class must be text or a number")
+    return name if isinstance(name, str) else encode(name).decode()
+
+
+def label_records(ids: Any, names: Any) -> Iterator[Record]:
+    """One label, or one for each of several ids. Each line is a member of a JSON object."""
+    ids, names = msgspec.to_builtins((ids, names), enc_hook=_plain)
+    pairs = zip(ids, names, strict=True) if isinstance(ids, list | tuple) else [(ids, names)]
+    for id, name in list(pairs):
+        # The daemon counts a missing class as one bad label, and keeps the rest.
+        line = encode({_text(id): name})[1:-1]
+        yield Record(1, len(line), line, route="labels")
 
 
 def lines(record: Record) -> Iterator[tuple[int, bytes]]:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from monitor.client.link import Link
 from monitor.client.outbox import EXIT_WAIT, Outbox
-from monitor.client.records import Record, class_name, encode, freeze
+from monitor.client.records import freeze, label_records
 from monitor.config.daemon import DEFAULT_LISTEN
 
 
@@ -57,10 +57,10 @@ class Reporter:
             self._outbox.discard(1, str(error))
 
     def label(self, id: Any, name: Any) -> None:
-        """Queue the true class of the row that was recorded with `id`. Never blocks or raises."""
+        """Queue the true class of the row with this `id`, or of several. Never blocks or raises."""
         try:
-            line = encode({class_name(id): class_name(name)})[1:-1]
-            self._outbox.put(Record(1, len(line), line, route="labels"))
+            for record in label_records(id, name):
+                self._outbox.put(record)
         except Exception as error:
             self._outbox.discard(1, str(error))
 

@@ -20,7 +20,7 @@ from monitor.sources.rotation import Found, Orphans, find_heir, list_files, stat
 from monitor.sources.tail import Cursor, ReplacedError, Tail, continues, inode_of, open_log
 
 STORED_FILES = 500  # older ones that were read to their end are covered by the horizon
-OPEN_FILES = 32
+OPEN_FILES, OPEN_SECONDS = 32, 600.0  # those written lately are held open, and watched closely
 SCAN_SHARE = 0.02  # of the time, at most, goes to listing files
 COPY_QUIET, COPY_LONGEST = 3.0, 60.0  # how long a look-alike waits for its original to go
 SAVE_EVERY = 60.0  # so that a restart knows when we last looked
@@ -50,7 +50,8 @@ class FileSource:
 
     @property
     def problem(self) -> str | None:
-        return next(iter(self._faults.values()), None)
+        damaged = (each.damage for each in self._files.values() if each.damage)
+        return next(iter(self._faults.values()), None) or next(damaged, None)
 
     @property
     def lag(self) -> float:
@@ -60,8 +61,10 @@ class FileSource:
     def read(self) -> bool:
         if time.monotonic() >= self._next_scan:
             self._scan()
-        for opened in self._tails.values():
-            opened.cursor.notice(opened.stat(), self._position.looked)
+        for inode, opened in list(self._tails.items()):
+            opened.cursor.notice(opened.stat(), looked := self._position.looked)
+            if opened.cursor.finished and opened.cursor.mtime < looked - OPEN_SECONDS:
+                self._close(inode)
         messages: list[Message] = []
         size = 0
         for cursor in sorted(self._unfinished(), key=lambda each: min(each.time, each.mtime)):
@@ -116,15 +119,17 @@ class FileSource:
 
     @contextmanager
     def _blaming(self, cursor: Cursor) -> Iterator[None]:
-        """One bad file is reported and stops no other. Each scan gives it another try."""
+        """One bad file is reported and stops no other."""
         try:
             yield
         except FileNotFoundError:
             pass  # It was moved just now, and the next scan finds out where.
         except (OSError, EOFError, zlib.error) as error:
             self._close(cursor.inode)
-            cause = getattr(error, "strerror", None) or error
-            self._faults[cursor.path] = f"{cursor.path}: {cause}. Mend it, or move it away"
+            if cause := getattr(error, "strerror", None):  # The next scan tries again.
+                self._faults[cursor.path] = f"{cursor.path}: {cause}. Let the daemon read it"
+            else:
+                cursor.finished, cursor.damage = True, f"{cursor.path}: {error}. Move it away"
 
     def _scan(self, *, first_start: bool = False) -> None:
         began, looked = time.monotonic(), time.time()

@@ -69,7 +69,7 @@ class KafkaSource:
         records = self._consumer.consume(BATCH, 0.1)
         if self._granted is not None:
             self._assign(self._granted)  # Any records predate it, and will be fetched again.
-        elif records and self._fetching:
+        elif records:
             self._deliver(records)
         elif time.monotonic() - self._heard > PROBE_AFTER:
             self._probe()
@@ -143,6 +143,8 @@ class KafkaSource:
             error, partition, offset = record.error(), record.partition(), record.offset()
             if error and error.code() != KafkaError._PARTITION_EOF:
                 raise ConnectionError(error.str())
+            if partition not in fetching:
+                continue  # It was revoked while this batch gathered.
             if offset < fetching[partition]:
                 log.warning("Partition %d of %r was cut back or replaced.", partition, self._topic)
                 for key, model in self._models.items():

@@ -2,8 +2,9 @@
 
 import logging
 import threading
+import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from typing import Any
 
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 CLIENTS = {"kafka": "confluent_kafka", "redis": "redis"}
 PAUSE = 0.1
 LONGEST_BACKOFF = 5.0
+STEADY = 1.0  # seconds; a source that fails again sooner was never back
 
 
 def require_client(config: SourceConfig) -> None:
@@ -73,7 +75,8 @@ class Pump:
 
     def _run(self) -> None:
         while not self._stopping.is_set():
-            with ExitStack() as opened:
+            # The fault is reported before the close, which can be slow and can fail too.
+            with suppress(Exception), ExitStack() as opened:
                 try:
                     self._drain(self._open(opened))
                 except Exception as error:
@@ -108,13 +111,15 @@ class Pump:
     def _drain(self, sources: dict[str, Source]) -> None:
         self._tried.set()
         distinct = list(dict.fromkeys(sources.values()))
+        trusted_from = time.monotonic() + (STEADY if self._error else 0)
         while not self._stopping.is_set():
             busy = [source.read() for source in distinct]
             self._lags = {model: source.lag for model, source in sources.items()}
-            problem = next((source.problem for source in distinct if source.problem), None)
-            self._failures += bool(problem and not self._error)
-            self._report(problem)
-            self._backoff = PAUSE
+            if time.monotonic() >= trusted_from:
+                problem = next(filter(None, (source.problem for source in distinct)), None)
+                self._failures += bool(problem and not self._error)
+                self._report(problem)
+                self._backoff = PAUSE
             if not any(busy):
                 self._stopping.wait(PAUSE)
 

@@ -114,7 +114,8 @@ class RedisSource:
             if not flat:
                 trimmed += 1
                 continue
-            fields = dict(zip(flat[::2], flat[1::2], strict=True))
+            pairs = iter(flat)
+            fields = {name: next(pairs) for name in pairs} if len(flat) > 2 else {flat[0]: flat[1]}
             if fields.get(b"model") not in self._other_models:
                 body = entry_body(fields)
                 size += len(body)

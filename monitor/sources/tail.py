@@ -36,6 +36,7 @@ class Cursor(msgspec.Struct, omit_defaults=True):
     tail: str = ""  # a hash of the bytes just before the offset
     finished: bool = False  # nothing more to read at this mtime and size
     skipping: bool = False  # inside an over-long line
+    damage: str = ""  # why the rest cannot be read
 
     def notice(self, stat: os.stat_result, last_look: float) -> bool:
         """Whether the file has changed."""
@@ -44,6 +45,7 @@ class Cursor(msgspec.Struct, omit_defaults=True):
         if self.finished:
             self.time = max(self.time, last_look)
         self.mtime, self.size, self.finished = stat.st_mtime, stat.st_size, False
+        self.damage = ""
         return True
 
 
