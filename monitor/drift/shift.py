@@ -17,12 +17,14 @@ CLEARING_TOLERANCE = 0.7
 # Standard errors of the window by which a share must pass the tolerance. Without them, noise
 # would sooner or later carry a trivial departure across it.
 PAST_TOLERANCE_Z = 2.0
+FIGURE_ROWS = 100
 
 
 @dataclass(frozen=True)
 class Shift:
     firing: Mask
-    recent: Floats  # each class's share in the part that speaks most strongly
+    # How far each class's share, in the part that speaks most strongly, is from the longest's.
+    lead: Floats
 
 
 def shortest_part(min_rows: int) -> int:
@@ -89,8 +91,10 @@ class ShiftTest:
             shares < np.maximum(low - margin, low / 2)
         )
         evidence = np.where(beyond, evidence, 0)
-        recent = shares[evidence.argmax(axis=0), np.arange(len(firing))]
-        return Shift(evidence.max(axis=0) > z - CLEARING_Z * firing, recent.clip(0, 1))
+        # The very shortest parts can raise an alert, but are too noisy to put a figure on it.
+        part = np.maximum(evidence.argmax(axis=0), min((rows < FIGURE_ROWS).sum(), len(rows) - 1))
+        lead = shares[part, np.arange(len(firing))] - shares[-1]
+        return Shift(evidence.max(axis=0) > z - CLEARING_Z * firing, lead)
 
     def tolerated(self, odds_ratio: Floats | float) -> tuple[Floats, Floats]:
         odds = self.baseline / (1 - self.baseline)

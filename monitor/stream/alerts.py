@@ -51,7 +51,8 @@ class Alerts:
             shift = self._shift_test.judge(
                 rows.calibrated, weights, starts, new_rows, firing, tolerance, SHIFT_BUDGET * chance
             )
-            memory.shifted = {classes[k]: float(shift.recent[k]) for k in shift.firing.nonzero()[0]}
+            recent = np.clip(estimate.prevalence + shift.lead, 0, 1)
+            memory.shifted = {classes[k]: float(recent[k]) for k in shift.firing.nonzero()[0]}
             memory.shift_since = (memory.shift_since or now) if memory.shifted else None
 
         if self.misfit_test is not None:

@@ -89,7 +89,7 @@ class Ledger:
             self._stride = 2 ** math.ceil(math.log2(max(rows.total() / self._cap, 1)))
             rows, labels = _join(self.sample(rows), labels[self.sampled(labels.keys)])
         oldest = now - self._horizon
-        if rows.times[:1] < oldest:
+        if len(rows) and rows.times[0] < oldest:
             rows = rows[int(rows.times.searchsorted(oldest)) :]
         given_up = max(int(labels.times.searchsorted(oldest)), len(labels) - self._cap)
         if rows is not self.rows:
