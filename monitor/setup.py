@@ -44,6 +44,12 @@ def set_up(name: str, config: ModelConfig) -> Setup:
         raise ConfigError(f"model {name!r}: {error}") from None
     for skipped in reference.skipped if reference else ():
         log.warning("model %r: left out %d reference rows: %s", name, skipped.rows, skipped.detail)
+    if plan.quantifier.calibration.flat:
+        log.warning(
+            "model %r: the reference's scores do not predict its labels, so estimates will say "
+            "nothing. Check that its columns, or positive_class, are not swapped",
+            name,
+        )
     return Setup(schema, plan)
 
 

@@ -38,14 +38,16 @@ def check_report_path(arguments: Namespace) -> None:
         raise ConfigError(f"--report {path}: no such folder. Create it, or name another.")
 
 
-def finish(arguments: Namespace, tracker: Tracker, status: ModelStatus, history: History) -> None:
+def finish(
+    arguments: Namespace, tracker: Tracker, status: ModelStatus, history: History, note: str = ""
+) -> None:
     require_rows(status, arguments.scores)
     for line in text.rejections(status):
         print(line, file=sys.stderr)
     if arguments.report:
         from monitor.export.html import render_report
 
-        page = render_report(arguments.scores.name, status, history, tracker.convergence(""))
+        page = render_report(arguments.scores.name + note, status, history, tracker.convergence(""))
         try:
             arguments.report.write_text(page, encoding="utf-8")
         except OSError as error:

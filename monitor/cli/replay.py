@@ -2,7 +2,9 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from tqdm import tqdm
 
@@ -15,8 +17,11 @@ from monitor.export.history import History
 from monitor.formats.tables import count_rows, read_scores
 from monitor.setup import set_up
 from monitor.stream import pacing
+from monitor.stream.batch import Batch
 from monitor.stream.report import Report
 from monitor.stream.tracker import Tracker
+
+BATCHES_AHEAD = 32
 
 
 def main(arguments: Namespace) -> None:
@@ -27,10 +32,10 @@ def main(arguments: Namespace) -> None:
     ((name, config),) = models.items()
     setup, path = set_up(name, config), arguments.scores
     if arguments.every:
-        batches = read_scores(path, setup.schema.without("timestamp"))
+        batches = _read_ahead(read_scores(path, setup.schema.without("timestamp")))
         paced = pacing.by_count(batches, config.interval, arguments.every)
     else:
-        paced = pacing.by_timestamp(read_scores(path, setup.schema), config.interval)
+        paced = pacing.by_timestamp(_read_ahead(read_scores(path, setup.schema)), config.interval)
 
     tracker, history = Tracker(setup.plan), History()
     before: Sequence[Report] = ()
@@ -58,13 +63,23 @@ def main(arguments: Namespace) -> None:
     output.require_rows(status, path)
     if not ticks:
         raise ScoreError(f"{path} has no rows. Name a file of scores.")
-    output.finish(arguments, tracker, status, history)
+    note = f", {arguments.every:,} rows per tick on a made-up clock" if arguments.every else ""
+    output.finish(arguments, tracker, status, history, note)
     if not arguments.json:
         totals = (
             f"{ticks:,} ticks: {shifted:,} with a shift alert, {misfitting:,} with misfit. "
             f"Change points: {before[0].change_points:,}."
         )
         output.show(["", totals, "", "At the end:", *text.summary(status)])
+
+
+def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Parse on a second core while the first ticks."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = deque(reader.submit(next, batches, None) for _ in range(BATCHES_AHEAD))
+        while (batch := coming.popleft().result()) is not None:
+            coming.append(reader.submit(next, batches, None))
+            yield batch
 
 
 def _story(before: Sequence[Report], after: Sequence[Report], at: str | None) -> list[str]:

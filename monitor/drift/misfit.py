@@ -100,10 +100,11 @@ class MisfitTest:
 
     def are_hard_labels(self, scores: Floats) -> bool:
         """Whether rows hold only 0s and 1s, which even the surest class would not give."""
-        if not (_one_hot(scores[-20:]).all() and _one_hot(scores).all()):
+        if not _one_hot(scores[-20:]).all():
             return False
         surest = (self._sure + 0.5) / (self._counts.sum(axis=0) + 0.5)
-        return bool(len(scores) * np.log(surest[self._counts.any(axis=0)].max()) < np.log(1e-6))
+        chance = surest[self._counts.any(axis=0)].max() ** len(scores)
+        return bool(chance < 1e-6 and _one_hot(scores).all())
 
 
 def contradicted(audit: Audit, estimate: Estimate, rows: float, firing: bool) -> int | None:

@@ -47,7 +47,7 @@ def threshold(chance: float, classes: int, renewed: Floats) -> float:
     crossings = 25 * renewed
     parts = float((crossings / (1 + crossings)).sum())
     tests = 2 * max(parts, 1) * (1 if classes == 2 else classes)
-    return -NormalDist().inv_cdf(min(chance / tests, 1e-5))
+    return -NormalDist().inv_cdf(min(chance / tests, 1e-4))
 
 
 class ShiftTest:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import count, islice
 from typing import Any
 
+import numpy as np
+
 from monitor.errors import ScoreError
 from monitor.formats.files import BLOCK_BYTES, Chunk
 from monitor.formats.refusal import RefusedError
@@ -62,8 +64,11 @@ class DelimitedTable:
             return None
         if len(table) != len(lines):
             return None
-        columns = {name: table[key_of[name]].to_numpy() for name in (*numbers, *texts)}
-        columns |= {name: list(map(str.strip, columns[name])) for name in texts}
+        # `to_numpy` would load pandas, where it is installed, which takes longer than most files.
+        columns: dict[str, Any] = {
+            name: np.from_dlpack(table[key_of[name]].combine_chunks()) for name in numbers
+        }
+        columns |= {name: list(map(str.strip, table[key_of[name]].to_pylist())) for name in texts}
         return Chunk(columns, range(self._done + 1, self._done + len(lines) + 1))
 
     def _irregular(self, lines: list[str], wanted: Collection[str]) -> Chunk:

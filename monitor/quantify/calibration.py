@@ -21,6 +21,7 @@ SHAPE_CELLS = 250_000  # scores that the curve's shape is learnt from
 BIAS_PULL = 0.5
 SLOPE_PULL = 0.05
 BEND_PULL = 8.0
+FLAT = 1e-3  # the lowest slope
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Calibration:
     # Log loss per row on the reference: as scored, and left out one row at a time.
     loss_before: float = np.nan
     loss_after: float = np.nan
+
+    @property
+    def flat(self) -> bool:
+        """Whether a higher score made its class no likelier in the reference."""
+        return self.kind != "none" and bool(self.slopes.max() < 2 * FLAT)
 
     def apply(self, scores: Floats) -> Floats:
         """Calibrated (n, k) posteriors, float32, stored by column, which suits few classes."""
@@ -60,9 +66,6 @@ def calibrate(scores: Floats, labels: Integers, prior: Floats, method: Method) -
     floor = smallest - 2
     logs = _logs(columns, floor)
 
-    def fit(features: Floats, picked: Integers, bend_pull: float = 0) -> _Fitted:
-        return _fit(features, picked, np.log(class_shares(picked, classes) / prior), bend_pull)
-
     offsets = np.log(class_shares(labels, classes) / prior)
     raw_losses = _losses(logs + offsets[:, None].astype(np.float32), labels)
     before = float(raw_losses.mean())
@@ -70,7 +73,7 @@ def calibrate(scores: Floats, labels: Integers, prior: Floats, method: Method) -
     if method == "none":
         return untouched
 
-    best = fit(logs[None], labels)
+    best = _fit(logs[None], labels, prior)
     chosen = Calibration("bcts", np.array([floor]), best.slopes, best.bias, before, best.loss)
     if method == "bcts":
         return chosen
@@ -78,17 +81,26 @@ def calibrate(scores: Floats, labels: Integers, prior: Floats, method: Method) -
     knots = np.r_[floor, smallest, BENDS[smallest + 0.5 < BENDS]]
     sample = even_sample(labels, SHAPE_CELLS // classes)
     edges = np.r_[knots, 0].astype(np.float32)[:, None, None]
-    pieces = np.clip(logs[:, sample], edges[:-1], edges[1:])
-    bent = fit(pieces, labels[sample], BEND_PULL)
+    pieces = np.clip(logs.take(sample, axis=1), edges[:-1], edges[1:])
+    bent = _fit(pieces, labels[sample], prior)
     slopes = bent.slopes
     if len(sample) < rows:
-        bent = fit(Calibration("spline", knots, slopes).curve(logs)[None], labels)
+        bent = _fit(Calibration("spline", knots, slopes).curve(logs)[None], labels, prior)
         slopes = slopes * bent.slopes
     if bent.loss < best.loss:
         best, chosen = bent, Calibration("spline", knots, slopes, bent.bias, before, bent.loss)
 
     saved = best.losses - raw_losses
     return untouched if saved.mean() > 2 * saved.std() / np.sqrt(rows) else chosen
+
+
+def refit_prior(calibrated: Floats, labels: Integers, prior: Floats) -> Floats:
+    """The score prior under which already calibrated scores best fit other labelled rows."""
+    logs = _logs(_normalised_columns(calibrated), -30)
+    bias = _fit(logs[None], labels, prior, slope_pull=1e9).bias
+    refitted = class_shares(labels, len(prior)) * np.exp(-bias)
+    normalised: Floats = refitted / refitted.sum()
+    return normalised
 
 
 class _Fitted(NamedTuple):
@@ -101,14 +113,17 @@ class _Fitted(NamedTuple):
         return float(self.losses.mean())
 
 
-def _fit(features: Floats, labels: Integers, expected_bias: Floats, bend_pull: float) -> _Fitted:
+def _fit(
+    features: Floats, labels: Integers, prior: Floats, slope_pull: float = SLOPE_PULL
+) -> _Fitted:
     """Penalised Newton fit of `softmax(slopes @ features + bias)`, with features (pieces, k, n)."""
     pieces, classes, rows = features.shape
     bends = np.diff(np.eye(pieces), axis=0)
-    pull = np.diag(np.r_[np.full(pieces, SLOPE_PULL / pieces), np.full(classes, BIAS_PULL)])
-    pull[:pieces, :pieces] += bend_pull * bends.T @ bends
+    pull = np.diag(np.r_[np.full(pieces, slope_pull / pieces), np.full(classes, BIAS_PULL)])
+    pull[:pieces, :pieces] += BEND_PULL * bends.T @ bends
+    expected_bias = np.log(class_shares(labels, classes) / prior)
     centre = np.r_[np.ones(pieces), expected_bias]
-    lowest = np.r_[np.full(pieces, 1e-3), np.full(classes, -np.inf)]
+    lowest = np.r_[np.full(pieces, FLAT), np.full(classes, -np.inf)]
     truth = (labels, np.arange(rows))
 
     def evaluate(weights: Floats) -> tuple[float, Floats, Floats]:

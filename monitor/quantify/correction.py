@@ -12,10 +12,13 @@ import numpy as np
 from monitor.arrays import Floats, Integers
 from monitor.quantify.bounded import bounded_step
 from monitor.quantify.em import adjust
+from monitor.quantify.reference import class_shares
 
 Z95 = 1.959964
 # A class with this many reference rows is described half by them and half by the calibration.
 HALF_TRUST = 20.0
+# The relative error of a mean of float32 posteriors. It decides only where scores say nothing.
+ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,8 @@ class ClassProfiles:
     @classmethod
     def from_labels(cls, scores: Floats, prior: Floats, labels: Integers) -> "ClassProfiles":
         counts = np.bincount(labels, minlength=len(prior))
-        membership = _posterior_membership(scores) * np.float32(HALF_TRUST)
+        posteriors = adjust(scores, prior, class_shares(labels, len(prior)))
+        membership = _posterior_membership(posteriors) * np.float32(HALF_TRUST)
         membership[np.arange(len(labels)), labels] += 1
         membership /= (counts + HALF_TRUST).astype(np.float32)
         return cls(scores, prior, membership, np.maximum(counts, 0.1))
@@ -55,13 +59,13 @@ class Correction:
         self.profiles, self.anchor = profiles, anchor
         posteriors = adjust(profiles.scores, profiles.prior, anchor)
         self.confusion = (posteriors.T @ profiles.membership).astype(float)
-        ridge = 1e-6 * np.diag(self.confusion.diagonal() + 1e-9)
+        ridge = ROUNDING / 10 * np.diag(self.confusion.diagonal() + 1e-9)
         self.inverse = np.linalg.inv(self.confusion + ridge)
         self.votes = (self.inverse.astype(np.float32) @ posteriors.T).T
 
     def solve(self, mean_posterior: Floats) -> Floats:
         """The mix on the simplex that best explains the mean posterior."""
-        mix = self.inverse @ mean_posterior
+        mix = self.anchor + self.inverse @ (mean_posterior - self.confusion @ self.anchor)
         if mix.min() < 0:
             information = self.confusion / self.anchor[:, None]
             # The constant makes any step that changes the sum costly.
@@ -81,11 +85,12 @@ class Correction:
         others = (1 - np.eye(len(mix))) * mix
         others /= others.sum(axis=1, keepdims=True)
         reach = np.square(np.ptp(self.votes, axis=0).astype(float))
+        rounding = (ROUNDING * np.abs(self.inverse) @ self.anchor) ** 2
         return Spread(
             own=by_class.diagonal(),
             others=(by_class * others).sum(axis=1),
-            own_reference=by_class.diagonal() / rows,
-            others_reference=(by_class * others**2) @ (1 / rows),
+            own_reference=by_class.diagonal() / rows + rounding,
+            others_reference=(by_class * others**2) @ (1 / rows) + rounding,
             own_unseen=reach / rows**2,
             others_unseen=reach * (others**2 / rows**2).max(axis=1),
         )

@@ -16,7 +16,7 @@ from monitor.quantify.scores import as_mix, as_scores
 
 MAX_PASSES = 200
 SMALLEST_SHARE = 1e-12
-BLOCK_CELLS = 2**16  # a block is read twice, the second time from the cache
+BLOCK_ROWS = 16_000  # keeps temporaries in the cache, and float32 sums exact enough
 
 
 @dataclass(frozen=True)
@@ -61,22 +61,25 @@ class Likelihood:
     def gain(self, mix: Floats) -> Floats:
         """The gradient. Times `mix`, it is the mean posterior under that mix."""
         factors, total = self._factors(mix), np.zeros(len(mix))
-        rows = max(BLOCK_CELLS // len(mix), 256)
-        for first in range(0, len(self.scores), rows):
-            block = self.scores[first : first + rows]
-            weights = 1 if self.weights is None else self.weights[first : first + rows]
+        for first in range(0, len(self.scores), BLOCK_ROWS):
+            block = self.scores[first : first + BLOCK_ROWS]
+            weights = 1 if self.weights is None else self.weights[first : first + BLOCK_ROWS]
             total += (weights / (block @ factors)) @ block
         total /= self.prior
         gain: Floats = total / (total @ mix)
         return gain
 
-    def curvature(self, mix: Floats, stride: int) -> Floats:
+    def curvature(self, mix: Floats, gain: Floats, stride: int) -> Floats:
         """The negated Hessian, from every `stride`th row."""
-        rows = np.ascontiguousarray(self.scores[::stride].T)
-        weights = np.ones(rows.shape[1]) if self.weights is None else self.weights[::stride]
-        scale = np.sqrt(weights / weights.sum()) / (self._factors(mix) @ rows)
-        scaled = rows * scale.astype(rows.dtype)
-        curvature: Floats = scaled @ scaled.T / np.outer(self.prior, self.prior)
+        rows = self.scores[::stride]
+        rows = np.asfortranarray(rows) if stride > 1 and len(mix) < 16 else rows
+        weights = np.ones(len(rows)) if self.weights is None else self.weights[::stride]
+        scale = np.sqrt(weights / weights.sum()) / (rows @ self._factors(mix))
+        scaled = rows * scale.astype(rows.dtype)[:, None]
+        sampled = scaled.T @ scaled / np.outer(self.prior, self.prior)
+        # Over all rows, `curvature @ mix` is the gain. That undoes most of a sample's luck.
+        match = np.sqrt(gain / np.maximum(sampled @ mix, 1e-3 * gain + 1e-300))
+        curvature: Floats = sampled * np.outer(match, match)
         return curvature
 
 
@@ -88,7 +91,7 @@ def maximise(likelihood: Likelihood, start: Floats) -> Fit:
     gain = likelihood.gain(mix)
     path, passes, best_gap = [start], 1, np.inf
     # An odd stride, so that traffic that alternates between classes shows them all.
-    stride = rows // max(4000, 100 * classes) | 1
+    stride = rows // min(4000 + 60 * classes, 10_000) | 1
     curvature = None
 
     while (gap := _gap(mix, gain)) > tolerance and passes < MAX_PASSES:
@@ -97,14 +100,14 @@ def maximise(likelihood: Likelihood, start: Floats) -> Fit:
         # A class that is far too small grows faster under EM than under Newton.
         if gap < 1:
             if curvature is None:
-                curvature = likelihood.curvature(mix, stride)
+                curvature = likelihood.curvature(mix, gain, stride)
             moved = _newton_step(mix, gain, curvature)
             for _ in range(4):
                 moved_gain, passes = likelihood.gain(moved), passes + 1
                 if _gap(moved, moved_gain) < best_gap / 4:
                     break
                 # Slow progress: the curvature is out of date or, this close, too rough.
-                curvature, stride = None, 1 if gap < 0.05 else stride
+                curvature, stride = None, stride // 3 | 1 if gap < 0.05 else stride
                 if moved_gain @ (moved - mix) >= 0 or (
                     likelihood.value(moved) > likelihood.value(mix)
                 ):

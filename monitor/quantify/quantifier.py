@@ -1,6 +1,7 @@
 """From a model's reference to estimates of the class mix."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
@@ -11,14 +12,13 @@ from numpy.typing import ArrayLike
 from monitor import limits
 from monitor.arrays import Floats, Integers
 from monitor.errors import ScoreError
-from monitor.quantify.calibration import Calibration, Method, calibrate
+from monitor.quantify.calibration import Calibration, Method, calibrate, refit_prior
 from monitor.quantify.correction import ClassProfiles, Correction, Spread
 from monitor.quantify.em import Likelihood, adjust, maximise
 from monitor.quantify.reference import class_shares, even_sample
 from monitor.quantify.scores import as_mix, as_scores, decimals
 
-# Scores that are taken to be calibrated describe their classes well enough in this many rows.
-PROFILE_ROWS = 20_000
+PROFILE_ROWS = 16_000  # enough to describe the classes, unless the window is large
 
 Labelled = tuple[Floats, Integers]  # scores, and each row's class
 
@@ -54,7 +54,8 @@ class Quantifier:
         self.reference: Labelled | None = None
         self.profiles: ClassProfiles | None = None
         self._method, self._places = method, places
-        self._rounded: dict[int | None, Quantifier] = {}
+        self._rounded: dict[int, Quantifier] = {}
+        self._sampled: dict[int, ClassProfiles] = {}
         if reference is None:
             return
         self.reference = scores, labels = _working_copy(reference, places)
@@ -146,11 +147,13 @@ class Quantifier:
         return self._rounded[places]
 
     def within(self, reference: Labelled) -> "Quantifier":
-        """The same calibration, corrected by the reference rows of one segment."""
+        """The same calibration, with the score prior and correction of one segment's rows."""
         narrowed = copy.copy(self)
+        narrowed._rounded, narrowed._sampled = {}, {}
         narrowed.reference = scores, labels = _working_copy(reference, self._places)
         calibrated = self.calibration.apply(scores)
-        narrowed.profiles = ClassProfiles.from_labels(calibrated, self.score_prior, labels)
+        narrowed.score_prior = refit_prior(calibrated, labels, self.score_prior)
+        narrowed.profiles = ClassProfiles.from_labels(calibrated, narrowed.score_prior, labels)
         return narrowed
 
     def estimate_calibrated(
@@ -174,11 +177,19 @@ class Quantifier:
         )
 
     def profiles_for(self, scores: Floats, mix: Floats) -> ClassProfiles:
-        """The reference's profiles or, without one, those of calibrated scores with this mix."""
-        if self.profiles is not None:
+        """What the classes look like, for a window of calibrated scores with about this mix."""
+        if self.profiles is None or self.reference is None:
+            sample = scores[:: len(scores) // PROFILE_ROWS | 1]
+            return ClassProfiles.from_window(sample, self.score_prior, mix)
+        # Reference rows beyond twenty times the window's cost time and add next to nothing.
+        rows = 4 ** math.ceil(math.log(max(20 * len(scores), 500 * len(mix), PROFILE_ROWS), 4))
+        if 2 * rows > len(labels := self.reference[1]):
             return self.profiles
-        sample = scores[:: len(scores) // PROFILE_ROWS | 1]
-        return ClassProfiles.from_window(sample, self.score_prior, mix)
+        if rows not in self._sampled:
+            kept = even_sample(labels, rows)
+            sample = np.asfortranarray(self.profiles.scores[kept])
+            self._sampled[rows] = ClassProfiles.from_labels(sample, self.score_prior, labels[kept])
+        return self._sampled[rows]
 
 
 def effective_rows(rows: int, weights: Floats | None) -> float:

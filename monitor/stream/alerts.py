@@ -43,7 +43,9 @@ class Alerts:
         weights = rows.uneven_weights()
         if self._baseline is not None and (starts := self._starts(memory, rows.times, now)):
             if self._shift_test is None or self._quantifier.profiles is None:
-                profiles = self._quantifier.profiles_for(rows.calibrated, estimate.anchor)
+                profiles = self._quantifier.profiles or self._quantifier.profiles_for(
+                    rows.calibrated, estimate.anchor
+                )
                 self._shift_test = ShiftTest(profiles, *self._baseline)
             classes = self._quantifier.classes
             firing = np.array([name in memory.shifted for name in classes])

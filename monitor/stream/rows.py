@@ -75,7 +75,8 @@ class Sample(Columns, frozen=True, eq=False):
         return self.weights if self.weights.max(initial=1) > 1 else None
 
     def total(self) -> int:
-        return round(float(self.weights.sum(dtype=float)))
+        weights = self.uneven_weights()
+        return len(self) if weights is None else round(float(weights.sum(dtype=float)))
 
 
 class Rows(Sample, frozen=True, eq=False):

@@ -32,8 +32,11 @@ class Span:
         """The index of the window's first row, among rows in order of time."""
         first = int(times.searchsorted(now - self.seconds, "right")) if self.seconds else len(times)
         if self.rows:
-            newest_first = weights[: -self.rows - 1 : -1].cumsum(dtype=float)
-            first = min(first, max(len(times) - 1 - int(newest_first.searchsorted(self.rows)), 0))
+            newest = weights[-self.rows :]
+            needed = len(newest)
+            if newest.max(initial=1) > 1:
+                needed = int(newest[::-1].cumsum(dtype=float).searchsorted(self.rows)) + 1
+            first = min(first, max(len(times) - needed, 0))
         if self.cycle and first < len(times):
             cycles = max(math.ceil((now - times[first]) / self.cycle - 1e-9), 1)
             first = int(times.searchsorted(now - cycles * self.cycle, "right"))

@@ -6,8 +6,10 @@ import numpy as np
 
 from monitor.arrays import Floats
 from monitor.quantify.audit import UNLABELLED, Audit, audit
+from monitor.quantify.calibration import refit_prior
 from monitor.quantify.em import adjust
 from monitor.quantify.quantifier import Estimate, Quantifier, effective_rows
+from monitor.quantify.reference import class_shares
 from monitor.stream.rows import Selection, Waiting
 from monitor.stream.span import Span
 
@@ -50,9 +52,10 @@ def audit_stretch(
     labelled = stretch.truths != UNLABELLED
     scores, weights = quantifier.calibration.apply(stretch.scores), stretch.uneven_weights()
     estimate = quantifier.estimate_calibrated(scores, weights, start)
-    # A class that the scores deny altogether must still be able to follow its labels.
-    mix = 0.9 * estimate.emq + 0.1 * quantifier.score_prior
-    posteriors = adjust(scores, quantifier.score_prior, mix)
+    # The closer the posteriors follow the labels, the narrower the audit's interval.
+    truths = stretch.truths[labelled]
+    prior = refit_prior(scores[labelled], truths, quantifier.score_prior)
+    posteriors = adjust(scores, prior, class_shares(truths, len(prior)))
     predicted = stretch.scores.argmax(axis=1)
     found = audit(posteriors, predicted, stretch.truths, stretch.weights, by_score=by_score)
     rows = effective_rows(len(stretch), weights)

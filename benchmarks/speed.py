@@ -1,0 +1,126 @@
+"""The estimator and the commands, each beside its peer in the same run."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import peers
+from benchmarks.populations import Population, print_table
+from monitor import Quantifier, emq
+from monitor.quantify.em import Likelihood, maximise
+from tests.support import COMMAND, write_table
+from tests.tracking import Driver, plan_for
+
+ROWS, SLIDE = 100_000, 5000
+
+
+def seconds(work, repeats=5):
+    """The best of several runs, which is the one least disturbed."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def row(work, ours, theirs=None):
+    beside = ["", ""] if theirs is None else [f"{1000 * theirs:,.1f}", f"{theirs / ours:,.1f}"]
+    return [work, f"{1000 * ours:,.2f}", *beside]
+
+
+def command(*arguments, repeats=3):
+    line = [*map(str, arguments)]
+    return seconds(lambda: subprocess.run(line, check=True, capture_output=True), repeats)
+
+
+def em_rows(population, rng):
+    scores, _ = population.draw(rng, ROWS + SLIDE, population.shifted(rng, "mild"))
+    prior, window, name = population.mix, scores[SLIDE:], f"{population.classes} classes"
+    start = emq(scores[:ROWS], prior).prevalence
+    value, others = Likelihood(window, prior).value, peers.plain_ems(window, prior)
+    assert all(value(emq(window, prior, start).prevalence) >= value(em()) - 1e-9 for em in others)
+    theirs = min(seconds(em, 2) for em in others)
+    yield row(f"Warm `emq`, {name}", seconds(lambda: emq(window, prior, start), 15), theirs)
+    if population.classes > 10:
+        prepared = Likelihood(np.asfortranarray(window, np.float32), prior)
+        yield row(f"EM in a tick, {name}", seconds(lambda: maximise(prepared, start)), theirs)
+        vector = start.astype(np.float32)
+        bare = seconds(lambda: prepared.scores @ vector, 15)
+        one_pass = seconds(lambda: prepared.gain(start), 15)
+        yield row(f"One pass beside one bare matrix-vector product, {name}", one_pass, bare)
+
+
+def estimate_rows(population, rng):
+    reference = population.draw(rng, population.reference_rows)
+    mix = population.shifted(rng, "mild")
+    quantifier, (window, _) = Quantifier.from_reference(*reference), population.draw(rng, ROWS, mix)
+    theirs = min(seconds(each, 1) for each in peers.bootstraps(*reference, window[:10_000]))
+    ours = seconds(lambda: quantifier.estimate(window[:10_000]), 15)
+    yield row("Estimate with interval, 10,000 rows, beside a bootstrap", ours, theirs)
+
+    plan = plan_for(*reference, window=str(ROWS))
+    driver, fresh = Driver(plan), [population.draw(rng, SLIDE, mix)[0] for _ in range(15)]
+    driver.tick(window)
+    theirs = seconds(lambda: peers.mlquantify_emq(*reference, window, "bcts"), 3)
+    ours = seconds(lambda: driver.tick(fresh.pop()), 15)
+    yield row("Whole tick, 5% new rows, beside mlquantify's EMQ with BCTS", ours, theirs)
+    yield row("Whole tick, all rows new", seconds(lambda: Driver(plan).tick(window)), theirs)
+    yield row("Tick with no new rows", seconds(driver.tick))
+
+    driver, segments = Driver(plan), [f"s{index % 200}" for index in range(ROWS)]
+    driver.tick(window, segments=segments)
+    ours = seconds(lambda: driver.tick(window[:SLIDE], segments=segments[:SLIDE]))
+    yield row("Tick of 200 segments", ours)
+
+
+def command_rows(population, rng, folder):
+    classes = [f"c{index}" for index in range(population.classes)]
+    reference = population.draw(rng, population.reference_rows)
+    scores, _ = population.draw(rng, 10 * ROWS)
+    labelled = write_table(folder / "reference.csv", classes, *reference)
+    small, large = folder / "small.csv", folder / "large.csv"
+    for path, rows in ((small, scores[:ROWS]), (large, scores)):
+        np.savetxt(path, rows, "%.6g", ",", header=",".join(classes), comments="")
+    config = folder / "config.yaml"
+    config.write_text("models: {m: {reference: reference.csv, window: 10000}}")
+
+    ours = command(COMMAND, "estimate", "--reference", labelled, small)
+    yield row("`estimate` of 100,000 rows, whole process", ours)
+    script = (
+        "import pandas as pd; from benchmarks.peers import cbpe;"
+        f"r = pd.read_csv({str(labelled)!r}); y = r.pop('label').str[1:].astype(int);"
+        f"cbpe(r.to_numpy(), y, 10_000)(pd.read_csv({str(large)!r}).to_numpy())"
+    )
+    ours = command(COMMAND, "replay", config, large, "--every", 10_000, "--json")
+    theirs = command(sys.executable, "-c", script, repeats=1)
+    yield row("`replay` of a million rows beside NannyML's CBPE, whole processes", ours, theirs)
+    theirs = seconds(lambda: peers.cbpe(*reference, 10_000)(scores), 2)
+    yield row("The same beside CBPE's fit and estimate alone, on rows in memory", ours, theirs)
+    yield row("`--help`", command(COMMAND, "--help"))
+    yield row("`import monitor`", command(sys.executable, "-c", "import monitor"))
+
+
+def large_rows(rng):
+    for classes, rows, window in ((10, 1_000_000, ROWS), (1000, 20_000, 20_000)):
+        population = Population.generated(np.full(classes, 1 / classes), separation=3.5)
+        reference, (scores, _) = population.draw(rng, rows), population.draw(rng, window)
+        began, quantifier = time.perf_counter(), Quantifier.from_reference(*reference)
+        yield row(f"Fit {rows:,} reference rows, {classes:,} classes", time.perf_counter() - began)
+        ours = seconds(lambda: quantifier.estimate(scores), 1)  # noqa: B023 (called at once)
+        yield row(f"Estimate {window:,} rows with that reference", ours)
+
+
+def main():
+    rng, cifar = np.random.default_rng(13), Population.read("cifar10_alexandari")
+    sets = [Population.read("imdb_cleanlab"), cifar, Population.read("letter_rf")]
+    sets.append(Population.generated(np.full(100, 0.01), separation=3))
+    rows = [each for population in sets for each in em_rows(population, rng)]
+    with tempfile.TemporaryDirectory() as folder:
+        rows += [*estimate_rows(cifar, rng), *command_rows(cifar, rng, Path(folder))]
+    rows += large_rows(rng)
+    print_table("Speed", ["Work", "Ours, ms", "Peer, ms", "Times faster"], rows)

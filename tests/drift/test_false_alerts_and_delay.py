@@ -1,0 +1,69 @@
+"""Quick forms of the benchmark's rows, on generated scores."""
+
+import numpy as np
+import pytest
+from scipy.stats import chi2_contingency
+
+from benchmarks import alerts
+from benchmarks.populations import Population, geometric_mean
+from monitor import Quantifier
+from monitor.drift.changes import ChangeDetector
+from monitor.drift.shift import ShiftTest, threshold
+from tests.support import draw
+
+POPULATIONS = [
+    Population.generated([0.7, 0.3], separation=1.5, temperature=0.6),
+    Population.generated([0.97, 0.03], 10_000, prior=[0.97, 0.03], separation=1.2),
+    Population.generated(np.full(5, 0.2), temperature=2),
+]
+each_population = pytest.mark.parametrize("population", POPULATIONS, ids=["even", "rare", "five"])
+
+
+@each_population
+def test_stable_streams_raise_no_alert(population):
+    plan = [(1000, 200, 100), (50_000, 5000, 5)]
+    assert alerts.false_alerts(population, 20, plan).tolist() == [2100, 0, 0]
+
+
+def test_a_generous_budget_is_kept_and_used(monkeypatch):
+    monkeypatch.setattr(alerts, "CHANCE", 0.002)
+    monkeypatch.setattr(alerts, "TOLERANCE", 1)
+    ticks, shifts, misfits = alerts.false_alerts(POPULATIONS[0], 60, [(500, 500, 200)])
+    assert 1 <= shifts + misfits <= 0.002 * ticks
+
+
+def test_the_alert_comes_sooner_than_adwins():
+    delays = [alerts.delays(POPULATIONS[0], factor, 15, 3000) for factor in (2, 4, 1 / 3)]
+    assert geometric_mean(ours / theirs for ours, theirs in delays) <= 0.8
+
+
+@each_population
+def test_misfit_tells_a_changed_model_from_a_changed_mix(population):
+    assert alerts.misfit_rates(population, 5).tolist() == [1, 1, 1, 0]
+
+
+def test_for_a_perfect_classifier_the_statistic_is_the_two_sample_g_test():
+    labels = np.repeat([0, 1], [1900, 100])
+    quantifier = Quantifier.from_reference(np.eye(2)[labels], labels, calibration="none")
+    test = ShiftTest(quantifier.profiles, quantifier.training_prior, 2000)
+    expected = chi2_contingency([[1900, 100], [440, 60]], False, "log-likelihood").statistic
+    assert test.evidence(np.array([0.88, 0.12]), 500, 5) ** 2 == pytest.approx(expected, rel=1e-3)
+
+
+def test_the_threshold_grows_with_what_is_tested():
+    one = threshold(1e-6, 2, np.ones(1))
+    assert one == pytest.approx(4.89, abs=0.01)  # two tails of 5e-7
+    assert one < threshold(1e-6, 2, np.full(10, 0.01)) < threshold(1e-6, 2, np.ones(10))
+    assert threshold(1e-6, 10, np.ones(1)) == pytest.approx(5.33, abs=0.01)
+
+
+@pytest.mark.parametrize("classes", [2, 10])
+def test_one_change_is_one_change_point_however_the_rows_are_batched(classes):
+    rng, even = np.random.default_rng(0), np.full(classes, 1 / classes)
+    mixes = (even, 0.6 * even + 0.4 * np.eye(classes)[1])
+    scores = np.vstack([draw(rng, mix, 20_000)[0] for mix in mixes]).astype(np.float32)
+    (row,) = ChangeDetector(classes).update(scores, np.ones(40_000))
+    assert 20_000 < row < 21_000
+    detector, ones = ChangeDetector(classes), np.ones(25)
+    starts = range(0, 40_000, 25)
+    assert [at + r for at in starts for r in detector.update(scores[at : at + 25], ones)] == [row]
