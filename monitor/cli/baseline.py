@@ -1,6 +1,7 @@
 """`baseline`: the config that makes a running daemon's current mix the new normal."""
 
 import os
+import ssl
 import sys
 import urllib.error
 import urllib.request
@@ -31,8 +32,8 @@ def main(arguments: Namespace) -> None:
             continue
         alert: dict[str, Any] = {"baseline": _mix(whole)}
         # Segments without a baseline stay without one, and so without an alert.
-        if watched := {each.segment: _mix(each) for each in segments if each.shift is not None}:
-            alert["segment_baselines"] = watched
+        if watched := [each for each in segments if each.shift is not None and each.state == "ok"]:
+            alert["segment_baselines"] = {each.segment: _mix(each) for each in watched}
         settings[name] = {"alert": alert}
     if not settings:
         raise ConfigError("no model has an estimate. Try again once scores are arriving.")
@@ -43,13 +44,17 @@ def main(arguments: Namespace) -> None:
 def _mix(report: Report) -> dict[str, float]:
     if report.misfit:
         _warn(report, f"the estimate is in doubt: {report.misfit_reason}")
-    shares = {}
-    for name, share in report.classes.items():
-        if share.prevalence is None or share.upper is None:
-            shares[name] = share.baseline or share.training_prior
-        else:
-            # A baseline of 0 would make a single row an endless shift.
-            shares[name] = max(share.prevalence, share.upper / 10, 1e-6)
+    if report.last_change and report.window_start and report.last_change > report.window_start:
+        _warn(
+            report,
+            f"the scores changed at {report.last_change:%Y-%m-%d %H:%M} UTC, so the window blends "
+            "the old mix and the new. Run this again once the window has moved past that time",
+        )
+    # A baseline of 0 would make a single row an endless shift.
+    shares = {
+        name: max(share.prevalence or 0, (share.upper or 0) / 10, 1e-6)
+        for name, share in report.classes.items()
+    }
     total = sum(shares.values())
     return {name: round(share / total, 6) or 1e-6 for name, share in shares.items()}
 
@@ -70,10 +75,13 @@ def _fetch(url: str) -> dict[str, list[Report]]:
         with urllib.request.urlopen(request, timeout=30) as answer:
             return msgspec.json.decode(answer.read(), type=dict[str, list[Report]])
     except urllib.error.HTTPError as error:
-        remedy = f"Set {TOKEN_VARIABLE}" if error.code == 401 else "Check the URL"
+        remedies = {401: f"Set {TOKEN_VARIABLE}", 503: "Try again once it is ready"}
+        remedy = remedies.get(error.code, "Check the URL")
         raise ConfigError(f"{place} answered {error.code} {error.reason}. {remedy}.") from None
     except OSError as error:
         cause = getattr(error, "reason", error)
-        raise ConfigError(f"cannot reach {place}: {cause}. Is the daemon running?") from None
+        untrusted = isinstance(cause, ssl.SSLCertVerificationError)
+        remedy = "Name its authority in SSL_CERT_FILE." if untrusted else "Is the daemon running?"
+        raise ConfigError(f"cannot reach {place}: {cause}. {remedy}") from None
     except (ValueError, HTTPException):
         raise ConfigError(f"{place} gave no reports. Check the URL and the token.") from None

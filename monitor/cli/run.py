@@ -1,17 +1,21 @@
 """`run`: the daemon."""
 
+import signal
 from argparse import Namespace
 from functools import partial
 
-import uvloop
-
-from monitor.cli.options import reference_settings, single_model_config
-from monitor.config.load import load_config
-from monitor.daemon.service import Daemon
 from monitor.errors import ConfigError
 
 
 def main(arguments: Namespace) -> None:
+    # A reload that is asked for while the libraries load must not end the process.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    import uvloop
+
+    from monitor.cli.options import reference_settings, single_model_config
+    from monitor.config.load import load_config
+    from monitor.daemon.service import Daemon
+
     options = [key for key, value in vars(arguments).items() if value]
     options = [key for key in options if key not in ("command", "config")]
     if arguments.config and options:

@@ -1,7 +1,10 @@
 """The running models and their sources, brought into line with a config."""
 
-import logging
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 
 from monitor.config.sources import SourceConfig
 from monitor.daemon.model import LiveModel, SourceIntake
@@ -9,10 +12,10 @@ from monitor.daemon.schedule import Schedule
 from monitor.setup import Setup
 from monitor.sources.pump import Pump
 from monitor.store.store import Store
+from monitor.stream.plan import Plan
 from monitor.stream.status import SourceStatus
 
-log = logging.getLogger(__name__)
-
+FLUSH_SECONDS = 2
 Feed = tuple[SourceConfig, list[str]]  # a source, and the models that list it
 
 
@@ -33,23 +36,18 @@ class Fleet:
         }
         pumps = [(feed, self._pump(feed, models)) for feed in _feeds(setups)]
 
-        for feed, pump in self._pumps:
-            if (feed, pump) not in pumps:
-                pump.stop()
+        _stop_all(pump for feed, pump in self._pumps if (feed, pump) not in pumps)
         for name in self.models.keys() - models.keys():
             self.schedule.cancel(name)
         for place, (name, model) in enumerate(models.items(), 1):
             setup = setups[name]
             if name in self.models:
-                old = model.setup.plan
-                if (old.config, old.identity) == (setup.plan.config, setup.plan.identity) and (
-                    old.segment_references.keys() == setup.plan.segment_references.keys()
-                ):
+                if _same(model.setup.plan, setup.plan):
                     continue
                 model.reconfigure(setup)
-            model.upkeep()
             model.tick()
             self.schedule.every(setup.plan.config.interval, name, model.tick, place / len(models))
+        _flush((self.models | models).values())
         self.models = models
         for feed, pump in pumps:
             if (feed, pump) not in self._pumps:
@@ -65,9 +63,28 @@ class Fleet:
         return tuple(status for _, pump in self._pumps for status in pump.statuses())
 
     def stop(self) -> None:
-        for _, pump in self._pumps:
-            pump.stop()
+        _stop_all(pump for _, pump in self._pumps)
         self.schedule.stop()
+        _flush(self.models.values())
+
+
+def _stop_all(pumps: Iterable[Pump]) -> None:
+    """Together, as each may wait a second for a silent server."""
+    with ThreadPoolExecutor(100) as pool:
+        list(pool.map(Pump.stop, pumps))
+
+
+def _flush(models: Iterable[LiveModel]) -> None:
+    deadline = time.monotonic() + FLUSH_SECONDS
+    for model in models:
+        model.flush(deadline)
+
+
+def _same(old: Plan, new: Plan) -> bool:
+    before, after = old.segment_references, new.segment_references
+    if (old.config, old.identity, before.keys()) != (new.config, new.identity, after.keys()):
+        return False
+    return all(np.array_equal(before[segment][0], after[segment][0]) for segment in after)
 
 
 def _feeds(setups: Mapping[str, Setup]) -> list[Feed]:

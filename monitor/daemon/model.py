@@ -1,6 +1,5 @@
 """One running model: its tracker and journal, and the locks that let threads share them."""
 
-import copy
 import logging
 import threading
 import time
@@ -28,7 +27,6 @@ from monitor.stream.tracker import Tracker
 log = logging.getLogger(__name__)
 
 REJECTION_LOG_SECONDS = 60
-SNAPSHOT_RETRY_SECONDS = 2
 
 
 class LiveModel:
@@ -40,8 +38,8 @@ class LiveModel:
         self.tracker = Tracker(setup.plan)
         # Arrivals hold the first briefly, and never wait for the second, which a tick holds.
         self._arrival, self._work = threading.Lock(), threading.Lock()
-        self._saving = threading.Lock()
-        self._tick_seconds = self._next_rejection_log = self._next_snapshot = 0.0
+        self._tick_seconds = self._next_rejection_log = 0.0
+        self._failures: dict[str, str] = {}
         self._convergence: dict[str, list[list[float]]] = {}
         self.journal: Journal | None = None
         if store is None:
@@ -83,55 +81,66 @@ class LiveModel:
             try:
                 reports = self.tracker.tick(time.time())
             except Exception as error:
-                reports = self.tracker.failure(time.time(), f"the estimate failed: {error!r}")
-                if not self.reports or self.reports[0].reason != reports[0].reason:
-                    log.exception("model %r: the estimate failed", self.name)
+                reports = self.tracker.failure(time.time(), self._failed("the estimate", error))
             self._tick_seconds = time.perf_counter() - began
             # Stored before it is shown, so that a restart cannot take an alert back.
             if self.journal:
                 self.journal.save_memory(self.tracker.memory)
-            self._log_news(reports)
+            before, self.reports, self._convergence = self.reports, reports, {}
+            self._log_news(before, reports)
             self.history.add(reports)
-            self.reports, self._convergence = reports, {}
 
     @property
     def needs_upkeep(self) -> bool:
-        return self.tracker.crowded or self._wants_snapshot
-
-    @property
-    def _wants_snapshot(self) -> bool:
-        wanted = self.journal and (self.journal.wants_snapshot or self.tracker.rewritten)
-        return bool(wanted) and time.monotonic() >= self._next_snapshot
+        if self.journal and (self.tracker.rewritten or self.journal.wants_snapshot):
+            return True
+        return self.tracker.crowded
 
     def upkeep(self) -> None:
         """Keep memory and disk bounded, however long the interval between ticks."""
-        with self._saving:
-            with self._work:
+        with self._work:
+            try:
                 self.tracker.settle(time.time())
-                if self.journal is None or not self._wants_snapshot:
-                    return
-                with self._arrival:
-                    sequence, tracker = self.journal.begin_snapshot(), self.tracker
-                    records = [*map(Record, tracker.dump()), Record(Entry(), self.positions.copy())]
-                tracker.rewritten, memory = False, copy.deepcopy(tracker.memory)
-            if not self.journal.write_snapshot(sequence, tracker.plan.identity, records, memory):
-                tracker.rewritten = True
-                self._next_snapshot = time.monotonic() + SNAPSHOT_RETRY_SECONDS
-            elif self._work.acquire(blocking=False):  # a tick may have come and gone meanwhile
-                self.journal.save_memory(self.tracker.memory)
-                self._work.release()
+            except Exception as error:
+                self._failed("taking in new rows", error)
+            with self._arrival:
+                self._snapshot_if_due()
+
+    def _snapshot_if_due(self) -> None:
+        tracker, journal = self.tracker, self.journal
+        if journal and tracker.rewritten:
+            tracker.rewritten = False
+            journal.outdate()
+        if journal and journal.wants_snapshot:
+            records = [*map(Record, tracker.dump()), Record(Entry(), self.positions.copy())]
+            journal.write_snapshot(tracker.plan.identity, records, tracker.memory)
+
+    def flush(self, deadline: float) -> None:
+        """Try, until that monotonic time, to store whatever the disk lacks."""
+        if self.journal and not self.journal.intact:
+            self.journal.wait(deadline - time.monotonic())
+            with self._work, self._arrival:
+                self._snapshot_if_due()
+            self.journal.wait(deadline - time.monotonic())
 
     def reconfigure(self, setup: Setup) -> None:
-        with self._saving, self._work, self._arrival:
-            old, self.tracker, self.setup = self.tracker, Tracker(setup.plan), setup
-            self.tracker.restore(old.plan.identity, old.dump(), old.memory)
+        tracker = Tracker(setup.plan)
+        with self._work, self._arrival:
+            old = self.tracker
+            tracker.restore(old.plan.identity, old.dump(), old.memory)
+            # Only now, or a scrape could find the counters at 0.
+            self.tracker, self.setup = tracker, setup
             self._note_identity(old.plan.identity)
+            self._snapshot_if_due()
 
     def forget(self, source: str) -> None:
-        with self._saving, self._work, self._arrival:
-            self.tracker.forget(source, time.time())
-            if self.journal:
-                self.journal.interrupt()
+        with self._work:
+            self.tracker.settle(time.time())  # the slow part, for which arrivals need not wait
+            with self._arrival:
+                self.tracker.forget(source, time.time())
+                if self.journal:
+                    self.journal.interrupt()
+                self._snapshot_if_due()
 
     def convergence(self, segment: str) -> list[list[float]]:
         with self._work:
@@ -149,8 +158,16 @@ class LiveModel:
         if identity != earlier and self.journal:
             self.journal.interrupt()
 
-    def _log_news(self, reports: Sequence[Report]) -> None:
-        for report in news(self.reports, reports):
+    def _failed(self, work: str, error: Exception) -> str:
+        """A fault that repeats at every tick gets one traceback."""
+        reason = f"{work} failed: {error!r}"
+        if self._failures.get(work) != reason:
+            self._failures[work] = reason
+            log.error("model %r: %s", self.name, reason, exc_info=error)
+        return reason
+
+    def _log_news(self, before: Sequence[Report], reports: Sequence[Report]) -> None:
+        for report in news(before, reports):
             trouble = report.shift or report.misfit or report.state in ("stale", "error")
             level = logging.WARNING if trouble else logging.INFO
             log.log(level, "model %r: %s", self.name, headline(report))

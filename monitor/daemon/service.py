@@ -1,6 +1,7 @@
 """The daemon from start to stop: its server, its upkeep and its reloads."""
 
 import asyncio
+import errno
 import logging
 import signal
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from monitor.errors import ConfigError
 from monitor.export.history import History
 from monitor.setup import Setup, set_up
 from monitor.sources.access import Access
-from monitor.sources.http import application
+from monitor.sources.http import server
 from monitor.store.store import Store
 from monitor.stream.status import DaemonStatus
 
@@ -26,6 +27,10 @@ log = logging.getLogger(__name__)
 
 UPKEEP_SECONDS = 0.1
 WATCH_SECONDS = 0.5
+
+
+class _StoppingError(Exception):
+    """Cuts a start or a reload short."""
 
 
 class Daemon:
@@ -49,7 +54,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self.stopping.set)
         loop.add_signal_handler(signal.SIGHUP, setattr, self, "_hangup", True)
-        runner = web.AppRunner(application(self), access_log=None, shutdown_timeout=3)
+        runner = server(self)
         await runner.setup()
         try:
             # Listening comes first, so that probes are answered while references are fitted.
@@ -60,6 +65,8 @@ class Daemon:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._keep_up())
                 group.create_task(self._keep_watch())
+        except _StoppingError:
+            pass
         finally:
             await runner.cleanup()
             await asyncio.to_thread(self._stop)
@@ -71,20 +78,29 @@ class Daemon:
             await web.TCPSite(runner, *address, ssl_context=tls, backlog=1024).start()
         except OSError as error:
             cause = str(error.strerror or error).rpartition(": ")[2].lower()
+            remedy = "Free that port, or name" if error.errno == errno.EADDRINUSE else "Name"
             raise ConfigError(
-                f"cannot listen on {address}: {cause}. Free that port, or set `listen` to another."
+                f"cannot listen on {address}: {cause}. {remedy} another address in `listen`."
             ) from None
         self.url = f"http{'s' if tls else ''}://{address._replace(port=runner.addresses[0][1])}"
 
     def _start(self) -> None:
         config = self._config
-        setups = _set_up_all(config)
+        setups = self._set_up(config)
         if config.keep_state:
             self._store = Store(config.state_dir, setups)
             self._set_aside = self._store.set_aside
         import_module("river.drift")  # a second's work, which the first tick must not wait for
         self._fleet = Fleet(self._store)
         self._fleet.apply(setups)
+
+    def _set_up(self, config: Config) -> dict[str, Setup]:
+        setups = {}
+        for name, model in config.models.items():
+            if self.stopping.is_set():
+                raise _StoppingError
+            setups[name] = set_up(name, model)
+        return setups
 
     def _stop(self) -> None:
         if self._fleet:
@@ -119,6 +135,8 @@ class Daemon:
         self._hangup = False
         try:
             self._reload(self._fleet)
+        except _StoppingError:
+            pass
         except Exception as error:
             self._reload_error = str(error)
             surprise = not isinstance(error, ConfigError)
@@ -137,7 +155,7 @@ class Daemon:
         if bool(config.tls) != bool(self._config.tls):
             raise ConfigError("tls cannot be turned on or off while the daemon runs. Restart it.")
         access = Access(config)
-        fleet.apply(_set_up_all(config))
+        fleet.apply(self._set_up(config))
         self.access.renew(access)
         self._config = config
 
@@ -163,10 +181,6 @@ class Daemon:
 
     async def convergence(self, model: str, segment: str) -> list[list[float]]:
         return await asyncio.to_thread(self.models()[model].convergence, segment)
-
-
-def _set_up_all(config: Config) -> dict[str, Setup]:
-    return {name: set_up(name, model) for name, model in config.models.items()}
 
 
 def _files(config: Config) -> list[Path | None]:

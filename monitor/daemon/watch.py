@@ -30,7 +30,7 @@ def _stamps(paths: Iterable[Path]) -> Stamps:
     for path in paths:
         try:
             status = path.stat()
-            stamps[path] = (status.st_ino, status.st_size, status.st_mtime_ns)
+            stamps[path] = (status.st_ino, status.st_size, status.st_ctime_ns)
         except OSError:
             stamps[path] = None
     return stamps

@@ -6,6 +6,7 @@ import hmac
 import ipaddress
 import os
 import ssl
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -53,7 +54,7 @@ def _read_token(config: Config) -> bytes | None:
     if config.token_file is None:
         return os.environb.get(TOKEN_VARIABLE.encode(), b"").strip() or None
     try:
-        token = config.token_file.read_bytes().strip()
+        token = config.token_file.read_bytes().removeprefix(BOM_UTF8).strip()
     except OSError as error:
         raise ConfigError(f"token_file {config.token_file}: {error.strerror}. Check it.") from None
     if not token:
@@ -66,7 +67,7 @@ def _offered_token(headers: Mapping[str, str]) -> bytes:
     if scheme.lower() == "basic":  # for browsers, and senders that take only a URL
         with contextlib.suppress(ValueError):
             return base64.b64decode(value).partition(b":")[2]
-    return os.fsencode(value.strip()) if scheme.lower() == "bearer" else b""
+    return value.strip().encode(errors="surrogateescape") if scheme.lower() == "bearer" else b""
 
 
 def _tls_context(tls: TlsConfig) -> ssl.SSLContext:

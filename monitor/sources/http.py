@@ -1,6 +1,7 @@
 """The HTTP routes."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -20,7 +21,10 @@ from monitor.stream.report import Report
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 REASONS_SHOWN = 5
+HEADER_BYTES = SMALL_BODY_BYTES = 2**16
+BODY_SECONDS = 60
 TOO_LARGE = f"the body is over {limits.BODY_BYTES // 2**20} MB. Send smaller batches"
+_SENDERS_FAULTS = (web.RequestPayloadError, HttpProcessingError, ConnectionError)
 
 
 class Model(Taker, Protocol):
@@ -38,9 +42,8 @@ class _RefusedError(Exception):
     """Carries a status, and its reason."""
 
 
-def application(service: Service) -> web.Application:
-    routes = _Routes(service)
-    app = web.Application(client_max_size=limits.BODY_BYTES + 1)
+def server(service: Service) -> web.AppRunner:
+    routes, app = _Routes(service), web.Application()
     guarded = [
         web.post("/v1/models/{model:[^/]+}/scores", routes.scores),
         web.post("/v1/models/{model:[^/]+}/labels", routes.labels),
@@ -51,7 +54,13 @@ def application(service: Service) -> web.Application:
     ]
     app.add_routes(web.route(r.method, r.path, routes.guard(r.handler)) for r in guarded)
     app.add_routes([web.get("/-/healthy", routes.healthy), web.get("/-/ready", routes.ready)])
-    return app
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+    return web.AppRunner(app, access_log=None, shutdown_timeout=1, max_field_size=HEADER_BYTES)
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a misshapen request with a traceback that quotes it, token and all."""
+    return not (record.exc_info and isinstance(record.exc_info[1], _SENDERS_FAULTS))
 
 
 class _Routes:
@@ -92,6 +101,8 @@ class _Routes:
         outcome = await self._take(request)
         waiting = outcome.labels - outcome.joined
         answer = {"joined": outcome.joined, "waiting": waiting, "rejected": 0}
+        if outcome.rows:  # the body held scores too
+            answer["accepted"] = outcome.rows
         return _answer(answer, outcome.refused_labels + outcome.rejections, [], outcome)
 
     async def report(self, request: web.Request) -> web.Response:
@@ -115,23 +126,35 @@ class _Routes:
         return models[name]
 
     async def _take(self, request: web.Request) -> Outcome:
-        model, size = self._model(request), request.content_length or 2**20
-        if size > limits.BODY_BYTES:
+        model, content, chunks, size = self._model(request), request.content, [], 0
+        if (request.content_length or 0) > limits.BODY_BYTES:
             raise _RefusedError(413, TOO_LARGE)
-        # A sender that waits on us may be serving the model, so overload is refused, not queued.
-        if size > 2**16 and self._bytes_in_flight + size > limits.BYTES_IN_FLIGHT:
-            raise _RefusedError(503, "too many large bodies at once. Try again shortly")
-        self._bytes_in_flight += size
         try:
-            try:
-                body = await request.read()
-            except web.HTTPRequestEntityTooLarge:
-                raise _RefusedError(413, TOO_LARGE) from None
-            except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
-                raise _RefusedError(400, "the body is cut short, or not in its encoding") from None
-            return await self._turns.submit(model, Message(body, headers=request.headers))
+            # Bytes count as they come: a compressed or chunked body does not say how many will.
+            while not content.at_eof():
+                chunks.append(chunk := content.read_nowait() or await _next_chunk(request))
+                size += len(chunk)
+                self._bytes_in_flight += len(chunk)
+                if size > limits.BODY_BYTES:
+                    raise _RefusedError(413, TOO_LARGE)
+                # A sender that waits on us may be serving the model, so overload is not queued.
+                if size > SMALL_BODY_BYTES and self._bytes_in_flight > limits.BYTES_IN_FLIGHT:
+                    raise _RefusedError(503, "too many large bodies at once. Try again shortly")
+            message = Message(b"".join(chunks), headers=request.headers)
+            chunks.clear()
+            return await self._turns.submit(model, message)
+        except _SENDERS_FAULTS:
+            raise _RefusedError(400, "the body is cut short, or not in its encoding") from None
         finally:
             self._bytes_in_flight -= size
+
+
+async def _next_chunk(request: web.Request) -> bytes:
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            return await request.content.readany()
+    except TimeoutError:
+        raise _RefusedError(408, f"the body stopped coming for {BODY_SECONDS} seconds") from None
 
 
 def _answer(

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -39,6 +39,8 @@ class Turns:
     def __init__(self) -> None:
         self._waiting: dict[Taker, list[tuple[Message, asyncio.Future[Outcome]]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        # One at a time, as decoding takes many times a body's size in memory.
+        self._large = ThreadPoolExecutor(1, "decode")
 
     def submit(self, model: Taker, message: Message) -> asyncio.Future[Outcome]:
         loop = asyncio.get_running_loop()
@@ -55,7 +57,8 @@ class Turns:
         messages, answers = zip(*self._waiting.pop(model), strict=True)
         try:
             if sum(len(message.body) for message in messages) > INLINE_BYTES:
-                receipt, stored = await asyncio.to_thread(model.take, messages, "http")
+                taken = self._large.submit(model.take, messages, "http")
+                receipt, stored = await asyncio.wrap_future(taken)
             else:
                 receipt, stored = model.take(messages, "http")
             outcomes = _outcomes(receipt, len(messages))

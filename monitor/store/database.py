@@ -57,7 +57,8 @@ def lock_folder(folder: Path) -> BinaryIO:
 
 def connect(folder: Path) -> sqlite3.Connection:
     path = folder / FILE_NAME
-    connection = sqlite3.connect(path, timeout=5, isolation_level=None, check_same_thread=False)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    connection = sqlite3.connect(path, timeout=2, isolation_level=None, check_same_thread=False)
     try:
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
@@ -73,7 +74,7 @@ def connect(folder: Path) -> sqlite3.Connection:
         # Syncing only at checkpoints survives the process's death, and keeps the file whole
         # through the machine's.
         connection.executescript(
-            "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF;"
+            "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF; PRAGMA busy_timeout = 100;"
             "PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 20000000;"
         )
     except BaseException:
@@ -84,17 +85,25 @@ def connect(folder: Path) -> sqlite3.Connection:
 
 def is_damage(error: Exception) -> bool:
     """As opposed to a full disk or a lock, which leave the file as good as it was."""
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     damage = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-    return isinstance(error, DamagedError) or code in damage
+    return isinstance(error, DamagedError) or _code(error) in damage
+
+
+def is_lock(error: Exception) -> bool:
+    return _code(error) == sqlite3.SQLITE_BUSY
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def set_aside(folder: Path, error: Exception) -> None:
-    aside = f"damaged-{time.time_ns()}.sqlite"
+    aside = folder / f"damaged-{time.time_ns()}.sqlite"
     for suffix in ("", "-wal", "-shm"):
         if (path := folder / f"{FILE_NAME}{suffix}").exists():
-            path.rename(folder / f"{aside}{suffix}")
-    log.error("the state in %s is damaged (%s). It is set aside as %s", folder, error, aside)
+            path.rename(f"{aside}{suffix}")
+    if aside.exists():
+        log.error("the state file is damaged (%s). It is set aside as %s", error, aside)
 
 
 def count_set_aside(folder: Path) -> int:

@@ -40,4 +40,7 @@ def decode(stored: object, kind: type[T]) -> T:
         or xxh3_64_digest(data := memoryview(stored)[8:]) != stored[:8]
     ):
         raise DamagedError("a record fails its checksum")
-    return msgspec.msgpack.decode(data, type=kind, dec_hook=_to_array)
+    try:
+        return msgspec.msgpack.decode(data, type=kind, dec_hook=_to_array)
+    except msgspec.DecodeError as error:
+        raise DamagedError(f"a record cannot be read: {error}") from None

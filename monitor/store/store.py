@@ -1,8 +1,10 @@
-"""The state folder: read once at start, then handed to the writer."""
+"""The state folder: read when a model starts, and otherwise left to the writer."""
 
 import sqlite3
 import time
 from collections.abc import Collection
+from concurrent.futures import wait
+from contextlib import closing
 from pathlib import Path
 
 from monitor.config.model import MONTH
@@ -49,13 +51,26 @@ class Store:
         return connection
 
     def open_journal(self, model: str) -> tuple[Journal, Stored | None]:
-        """The model's journal, and what it held when the daemon started."""
-        stored = self._stored.pop(model, None)
+        """The model's journal, and what it holds."""
+        stored = self._stored.pop(model) if model in self._stored else self._read_late(model)
         return Journal(self._writer, model, stored), stored
+
+    def _read_late(self, model: str) -> Stored | None:
+        """A model that a reload adds may have run before."""
+        try:
+            if not wait([self._writer.submit()], 5).done:
+                raise TimeoutError("the disk is stalled")
+            with closing(database.connect(self.folder)) as connection:
+                return read_journal(connection, model)
+        except (sqlite3.Error, OSError, database.DamagedError) as error:
+            remedy = "Restart the daemon" if database.is_damage(error) else "Reload again later"
+            raise ConfigError(
+                f"the state of model {model!r} cannot be read: {error}. {remedy}."
+            ) from None
 
     @property
     def healthy(self) -> bool:
-        return not (self._writer.failing or self._writer.stalled)
+        return self._writer.healthy
 
     @property
     def set_aside(self) -> int:

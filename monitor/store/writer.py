@@ -4,8 +4,9 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 
 PATIENCE = 0.25  # seconds that an answer may wait for the disk
 QUEUE_BYTES = 64 * 2**20
+# A nearly full disk fails on and off, which is one fault and gets one line in the log.
+STEADY_SECONDS = 5
 Statement = tuple[str, tuple[object, ...]]
 
 
@@ -29,80 +32,110 @@ class Writer:
     """Commits all that is waiting in one transaction."""
 
     def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
-        self._folder, self._connection = folder, connection
+        self._folder = folder
+        self._connection: sqlite3.Connection | None = connection
         self._queue: SimpleQueue[_Write | None] = SimpleQueue()
         self._lock = threading.Lock()
-        self._queued_bytes = 0
+        self._queued_bytes, self._next_look = 0, 0.0
         self._busy_since: float | None = None
-        self.failing = False
+        self._last_failure: float | None = None
+        self._failing = False
         # Counts the times that the file was replaced, and everything in it lost.
         self.restarts = 0
-        connection.execute("PRAGMA busy_timeout = 200")
         self._thread = threading.Thread(target=self._run, name="store", daemon=True)
         self._thread.start()
 
     @property
-    def stalled(self) -> bool:
+    def healthy(self) -> bool:
         since = self._busy_since
-        return since is not None and time.monotonic() - since > PATIENCE
+        return not self._failing and (since is None or time.monotonic() - since < PATIENCE)
 
     def submit(self, *statements: Statement, size: int = 0) -> Future[bool]:
-        """The future says whether they were committed."""
-        write = _Write(statements, size + 1000, Future())
+        """The future says whether they were committed. With a `size`, they may be shed."""
+        write = _Write(statements, size and size + 1000, Future())
         with self._lock:
-            if self._queued_bytes > QUEUE_BYTES:
+            if size and self._queued_bytes > QUEUE_BYTES:
                 write.done.set_result(False)
             else:
                 self._queued_bytes += write.size
                 self._queue.put(write)
         return write.done
 
+    def submit_in_turn(self, steps: Iterator[Sequence[Statement]]) -> Future[bool]:
+        """Each step follows the commit of the one before, so that other writes get in between."""
+        finished: Future[bool] = Future()
+
+        def advance(last: Future[bool]) -> None:
+            step = None
+            try:
+                step = next(steps, ()) if last.result() else None
+            finally:
+                if step:
+                    self.submit(*step).add_done_callback(advance)
+                else:
+                    finished.set_result(step is not None)
+
+        self.submit().add_done_callback(advance)
+        return finished
+
     def close(self) -> None:
         self._queue.put(None)
-        self._thread.join(5)
+        self._thread.join(2)
 
     def _run(self) -> None:
         while True:
             taken = [self._queue.get(), *(self._queue.get() for _ in range(self._queue.qsize()))]
             writes = [write for write in taken if write]
+            statements = [each for write in writes for each in write.statements]
             self._busy_since = time.monotonic()
-            committed = self._commit([each for write in writes for each in write.statements])
+            committed = not statements or self._commit(statements)
             self._busy_since = None
             with self._lock:
                 self._queued_bytes -= sum(write.size for write in writes)
             for write in writes:
                 write.done.set_result(committed)
             if None in taken:
-                self._connection.close()
-                return
+                return self._disconnect()
 
     def _commit(self, statements: list[Statement]) -> bool:
         try:
-            with self._connection as connection:
+            with self._connected() as connection:
                 if len(statements) > 1:
                     connection.execute("BEGIN IMMEDIATE")
                 for statement in statements:
                     connection.execute(*statement)
-        except sqlite3.Error as error:
-            if not self.failing:
+        except Exception as error:
+            if self._last_failure is None:
                 log.error("state cannot be stored (%s). Working from memory until it can", error)
-            self.failing = True
-            self._mend(error)
+            self._failing, self._last_failure = True, time.monotonic()
+            with suppress(sqlite3.Error, OSError):
+                self._mend(error)
             return False
-        if self.failing:
+        if self._last_failure and time.monotonic() - self._last_failure > STEADY_SECONDS:
             log.info("state can be stored again")
-        self.failing = False
+            self._last_failure = None
+        self._failing = False
         return True
 
-    def _mend(self, error: sqlite3.Error) -> None:
-        try:
-            if database.is_damage(error):
-                database.set_aside(self._folder, error)
-                self._connection = database.connect(self._folder)
-                self._connection.execute("PRAGMA busy_timeout = 200")
-                self.restarts += 1
-            else:
-                # On a full disk, this gives back the write-ahead log's space.
-                self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        except (sqlite3.Error, OSError) as second:
-            log.debug("the store is still failing: %s", second)
+    def _connected(self) -> sqlite3.Connection:
+        if self._connection is None:
+            self._connection = database.connect(self._folder)
+        elif time.monotonic() > self._next_look:
+            # SQLite would go on writing to a file that was deleted.
+            self._next_look = time.monotonic() + 1
+            (self._folder / database.FILE_NAME).stat()
+        return self._connection
+
+    def _mend(self, error: Exception) -> None:
+        if database.is_damage(error) or isinstance(error, FileNotFoundError):
+            database.set_aside(self._folder, error)
+            self._disconnect()
+            self.restarts += 1
+        elif self._connection and not database.is_lock(error):
+            # On a full disk, this gives back the write-ahead log's space.
+            self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()

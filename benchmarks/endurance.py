@@ -1,0 +1,165 @@
+"""The daemon under long load, at scale, at its start, and with a store that fails."""
+
+import http.client
+import json
+import resource
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from benchmarks import load
+from benchmarks.populations import print_table
+from monitor.config.load import load_config
+from monitor.setup import set_up
+from tests.support import RunningDaemon, eventually
+
+LIBRARIES = "aiohttp.web, apscheduler.schedulers.background, jinja2, prometheus_client, uvloop"
+LIBRARIES += ", pyarrow.csv, river.drift, scipy.optimize, yaml"
+
+
+def timed(work, *arguments):
+    began = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - began
+
+
+def daemon_in(folder, models):
+    return RunningDaemon(tempfile.mkdtemp(dir=folder), models)
+
+
+def megabytes(daemon):
+    return load.process_metric(daemon, "resident_memory_bytes") / 2**20
+
+
+def spread(seconds):
+    return f"median {1000 * median(seconds):.0f} ms, worst {1000 * max(seconds):.0f} ms"
+
+
+def full_load(folder, minutes):
+    scores = load.rows(100, 20_000, mix=np.r_[0.2, np.full(99, 0.8 / 99)])[0]
+    model = load.reference(folder, 100) | {"window": "1h"}
+    memory, scrapes, ticks = [], [], set()
+    with daemon_in(folder, {"m": model}) as daemon:
+        with load.wrk(folder, daemon.url, load.bodies(scores, 100), int(60 * minutes), 16) as run:
+            while run.poll() is None:
+                time.sleep(1)
+                scrapes.append(timed(daemon.request, "/metrics"))
+                memory.append(megabytes(daemon))
+                ticks.add(datetime.fromisoformat(daemon.report("m")["time"]).timestamp())
+            rate = 100 * load.requests_per_second(run)
+        report = daemon.report_when("m", lambda now: now["rows"] == daemon.metric("rows_total"))
+        disk = sum(path.stat().st_size for path in daemon.folder.glob("prevalence-state/*"))
+    # wrk sends the same rows over and over, so the unthinned window has just their mix.
+    quantifier = set_up("m", load_config(daemon.config).models["m"]).plan.quantifier
+    unthinned = zip(quantifier.classes, quantifier.estimate(scores).prevalence, strict=True)
+    classes = report["classes"]
+    inside = sum(classes[k]["lower"] <= share <= classes[k]["upper"] for k, share in unthinned)
+    peaks = ", ".join(f"{part.max():.0f}" for part in np.array_split(memory, 4))
+    yield f"{minutes:g} minutes of full load, 100 classes", f"{rate:,.0f} rows/s"
+    yield "Most memory in each quarter of that time", f"{peaks} MB"
+    yield "State on disk", f"{disk / 2**20:.0f} MB for {report['rows']:,} rows"
+    yield "Longest time between ticks, set to 10 s", f"{np.diff(sorted(ticks)).max():.1f} s"
+    yield "Scrape", spread(scrapes)
+    yield "Thinned intervals that hold the unthinned estimate", f"{inside} of 100"
+
+
+def fill(daemon, model, scores, segments=0):
+    """A window as after an hour of even traffic."""
+    body = {"scores": scores.tolist()}
+    body["timestamp"] = np.linspace(time.time() - 3500, time.time(), len(scores)).tolist()
+    if segments:
+        body["segment"] = [f"s{row % segments}" for row in range(len(scores))]
+    assert daemon.post(model, body)[1]["accepted"] == len(scores)
+
+
+def steady(folder, models, window_rows, seconds, segments=0):
+    """Cores, megabytes and scrape times, while one-row requests keep hour-long windows full."""
+    model, names = load.reference(folder, 10), [f"m{index}" for index in range(models)]
+    scores = load.rows(10, window_rows)[0]
+    bodies = [
+        json.dumps({"scores": [row], "segment": f"s{index % segments}" if segments else None})
+        for index, row in enumerate(scores[:10_000].tolist())
+    ]
+    rate, scrapes = models * window_rows / 3600, []
+    with daemon_in(folder, dict.fromkeys(names, model)) as daemon:
+        for name in names:
+            for part in np.array_split(scores, -(-window_rows // 100_000)):
+                fill(daemon, name, part, segments)
+        eventually(lambda: all(daemon.report(name)["rows"] > 0.9 * window_rows for name in names))
+        with closing(http.client.HTTPConnection(daemon.settings["listen"])) as connection:
+            spent, began = load.process_metric(daemon, "cpu_seconds_total"), time.monotonic()
+            for sent in range(int(rate * seconds)):
+                time.sleep(max(began + sent / rate - time.monotonic(), 0))
+                path, body = f"/v1/models/m{sent % models}/scores", bodies[sent % len(bodies)]
+                connection.request("POST", path, body.encode())
+                assert json.load(connection.getresponse())["accepted"] == 1
+                if sent % int(10 * rate) == int(5 * rate):
+                    scrapes.append(timed(daemon.request, "/metrics"))
+        time.sleep(max(began + seconds - time.monotonic(), 0))
+        took = time.monotonic() - began
+        cores = (load.process_metric(daemon, "cpu_seconds_total") - spent) / took
+        cost = f"{cores:.3f} cores, {megabytes(daemon):.0f} MB, scrape {spread(scrapes)}"
+    return f"{rate * seconds / took:,.0f} rows/s: {cost}"
+
+
+def scale(folder, seconds=30):
+    yield "10 models of 10 classes, 72,000 rows each", steady(folder, 10, 72_000, seconds)
+    yield "100 such models", steady(folder, 100, 72_000, seconds)
+    for segments in (10, 100):
+        yield f"One such model, {segments} segments", steady(folder, 1, 72_000, seconds, segments)
+    for rows in (45_000, 450_000):
+        yield f"One model, a window of {rows:,} rows", steady(folder, 1, rows, seconds)
+
+
+def starts(folder):
+    importing = [sys.executable, "-c", f"import {LIBRARIES}"]
+    imports = min(timed(subprocess.check_call, importing) for _ in range(3))
+    yield "Importing the libraries", f"{imports:.2f} s"
+    for classes, rows in ((2, 500_000), (10, 500_000), (100, 50_000)):
+        daemon = daemon_in(folder, {"m": load.reference(folder, classes)})
+        empty = timed(daemon.start)
+        try:
+            for part in np.array_split(load.rows(classes, rows)[0], 10):
+                fill(daemon, "m", part)
+            daemon.kill()
+            full = timed(daemon.start)
+            assert daemon.report("m")["rows"] == rows
+        finally:
+            stopping = timed(daemon.stop)
+        result = f"{empty:.2f} s; {full:.2f} s with {rows:,} rows stored; stops in {stopping:.2f} s"
+        yield f"Start to ready, {classes} classes", result
+
+
+def failing_store(folder):
+    def answers():
+        times, end = [], time.monotonic() + 5
+        while time.monotonic() < end:
+            times.append(timed(daemon.post, "m", body))
+        assert daemon.metric("store_healthy") == 0
+        return spread(times)
+
+    body = {"scores": load.rows(10, 10)[0].tolist()}
+    with daemon_in(folder, {"m": load.reference(folder, 10)}) as daemon:
+        with closing(sqlite3.connect(daemon.folder / "prevalence-state/state.sqlite")) as other:
+            other.execute("BEGIN EXCLUSIVE")
+            yield "Answers with the store locked", answers()
+        eventually(lambda: daemon.metric("store_healthy"))
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (50_000, 50_000))
+        yield "Answers with the disk full", answers()
+
+
+def main(minutes: float = 10) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder, header = Path(name), ["Trial", "Result"]
+        print_table("Full load", header, full_load(folder, minutes))
+        print_table("Scale, with a tick every 10 s", header, scale(folder))
+        print_table("Start and stop", header, starts(folder))
+        print_table("A failing store", header, failing_store(folder))
