@@ -46,8 +46,8 @@ def set_up(name: str, config: ModelConfig) -> Setup:
         log.warning("model %r: left out %d reference rows: %s", name, skipped.rows, skipped.detail)
     if plan.quantifier.calibration.flat:
         log.warning(
-            "model %r: the reference's scores do not predict its labels, so estimates will say "
-            "nothing. Check that its columns, or positive_class, are not swapped",
+            "model %r: in the reference, a higher score makes its class no likelier. Check that "
+            "its columns, or positive_class, are not swapped",
             name,
         )
     return Setup(schema, plan)

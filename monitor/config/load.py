@@ -11,7 +11,7 @@ import yaml
 
 from monitor.config.daemon import DEFAULT_STATE_DIR, Config
 from monitor.config.model import ModelConfig
-from monitor.config.values import Duration, Section
+from monitor.config.values import Section
 from monitor.errors import ConfigError
 
 Place = tuple[str | int, ...]
@@ -34,7 +34,8 @@ class _TextLoader(yaml.SafeLoader):
             if value.value in ("", "~", "null") and value.style is None:
                 value.tag = "tag:yaml.org,2002:null"
         mapping = super().construct_mapping(node, deep)
-        return {key: value for key, value in mapping.items() if value is not None}
+        # A setting that is left empty takes its default.
+        return {k: v for k, v in mapping.items() if v is not None or str(k) not in known_keys()}
 
 
 def load_config(path: Path) -> Config:
@@ -55,10 +56,10 @@ def load_config(path: Path) -> Config:
 def build_config(settings: dict[str, Any], folder: Path, origin: str) -> Config:
     """Validate settings as YAML would give them. Relative paths start at `folder`."""
 
-    def parse(kind: type, value: Any) -> Any:
-        if not isinstance(value, str):
-            raise ValueError("expected one value here, not a list or a mapping")
-        return Duration.parse(value) if kind is Duration else folder / value
+    def parse(kind: Any, value: Any) -> Any:
+        if isinstance(value, list | dict) or "\0" in (text := str(value)):
+            raise ValueError("expected one plain value here, not a list or a mapping")
+        return folder / text if kind is Path else kind.parse(text)
 
     def convert(value: Any, kind: Any, place: Place) -> Any:
         try:
@@ -78,7 +79,7 @@ def _explain(message: str, place: Place) -> str:
     cause, _, inner = message.partition(" - at `")
     where = (".".join(map(str, place)) + inner.rpartition("$")[2].rstrip("`")).lstrip(".")
     if unknown := re.search(r"unknown field `(.*)`", cause, re.DOTALL):
-        close = difflib.get_close_matches(unknown[1], set(_known_keys()), n=1)
+        close = difflib.get_close_matches(unknown[1], set(known_keys()), n=1)
         if not close:
             remedy = "Remove it; docs/config.md lists the keys"
         elif close[0] == unknown[1]:
@@ -88,12 +89,14 @@ def _explain(message: str, place: Place) -> str:
         cause = f"unknown key {unknown[1]!r}. {remedy}"
     elif missing := re.search(r"missing required field `(.*)`", cause):
         cause = f"the key {missing[1]!r} is missing. Add it"
+    elif cause.startswith("Expected `bool`"):
+        cause = "expected a switch. Write true or false"
     elif cause.startswith(("Expected", "Invalid")):
         cause = f"{cause[0].lower()}{cause[1:]}. docs/config.md gives the values that it takes"
     return f"{where}: {cause}" if where else cause
 
 
-def _known_keys(section: type[Section] = Section) -> Iterator[str]:
+def known_keys(section: type[Section] = Section) -> Iterator[str]:
     yield from section.__struct_encode_fields__
     for kind in section.__subclasses__():
-        yield from _known_keys(kind)
+        yield from known_keys(kind)

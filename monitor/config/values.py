@@ -12,7 +12,20 @@ UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0, "w": 60480
 HOUR, DAY = UNITS["h"], UNITS["d"]
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=limits.NAME_LENGTH)]
-Mix = dict[Name, float]
+
+
+class Share(float):
+    """A fraction, in any spelling that Python reads, such as .02."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Share":
+        try:
+            return cls(text)
+        except ValueError:
+            raise ValueError(f"{text!r} is not a share. Write a fraction like 0.02") from None
+
+
+Mix = dict[Name, Share]
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

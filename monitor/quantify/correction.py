@@ -68,10 +68,10 @@ class Correction:
         mix = self.anchor + self.inverse @ (mean_posterior - self.confusion @ self.anchor)
         if mix.min() < 0:
             information = self.confusion / self.anchor[:, None]
-            # The constant makes any step that changes the sum costly.
+            # The constant is a steep penalty on a sum other than 1.
             metric = (information + information.T) / 2 + 1e3
-            mix = mix + bounded_step(metric, np.zeros(len(mix)), -mix)
-        mix = np.maximum(mix, 0)
+            mix = mix + bounded_step(metric, np.full(len(mix), 1e3 * (1 - mix.sum())), -mix)
+        mix = np.maximum(mix, 0) if mix.max() > 0 else self.anchor
         on_simplex: Floats = mix / mix.sum()
         return on_simplex
 

@@ -16,7 +16,7 @@ from monitor.quantify.calibration import Calibration, Method, calibrate, refit_p
 from monitor.quantify.correction import ClassProfiles, Correction, Spread
 from monitor.quantify.em import Likelihood, adjust, maximise
 from monitor.quantify.reference import class_shares, even_sample
-from monitor.quantify.scores import as_mix, as_scores, decimals
+from monitor.quantify.scores import as_mix, as_scores, decimals, spread_sample
 
 PROFILE_ROWS = 16_000  # enough to describe the classes, unless the window is large
 
@@ -179,7 +179,7 @@ class Quantifier:
     def profiles_for(self, scores: Floats, mix: Floats) -> ClassProfiles:
         """What the classes look like, for a window of calibrated scores with about this mix."""
         if self.profiles is None or self.reference is None:
-            sample = scores[:: len(scores) // PROFILE_ROWS | 1]
+            sample = spread_sample(scores, PROFILE_ROWS)
             return ClassProfiles.from_window(sample, self.score_prior, mix)
         # Reference rows beyond twenty times the window's cost time and add next to nothing.
         rows = 4 ** math.ceil(math.log(max(20 * len(scores), 500 * len(mix), PROFILE_ROWS), 4))

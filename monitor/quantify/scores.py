@@ -73,11 +73,16 @@ def as_mix(values: ArrayLike, name: str, classes: int | None = None) -> Floats:
     return normalised
 
 
+def spread_sample(scores: Floats, rows: int = 200) -> Floats:
+    return scores[:: len(scores) // rows | 1]
+
+
 def decimals(scores: Floats) -> int | None:
-    """The places, 2 to 4, to which the newest scores were all rounded, if they were."""
-    newest = scores[-200:].astype(float)
+    """The places, 2 to 4, to which the scores were all rounded, if they were."""
+    sample = spread_sample(scores).astype(np.float32)
     for places in (2, 3, 4):
-        if np.abs(newest - newest.round(places)).max() < 2e-7 * newest.max():
-            # A score too small for that test to see is no rounded score either.
-            return places if newest[newest > 0].min() > 0.9 * 10.0**-places else None
+        # The slack is for a sender's 1 - p, worked out in float32.
+        slack = np.where(sample < 0.5 * 10.0**-places, 0, 2e-7)
+        if (np.abs(sample - sample.round(places)) <= slack).all():
+            return places
     return None

@@ -7,6 +7,7 @@ import numpy as np
 from monitor.arrays import Floats
 from monitor.drift.misfit import predictions
 from monitor.quantify.quantifier import Quantifier
+from monitor.quantify.scores import spread_sample
 from monitor.stream.rows import SEGMENT_CODES, WHOLE, Prepared, Rows, Selection
 from monitor.stream.span import Span
 
@@ -80,10 +81,10 @@ class Window:
                 self.arrivals[index] = rows.replace(times=np.minimum(rows.times + step, now))
 
     def _match_rounding(self, arrived: Rows) -> None:
-        newest = np.concatenate([self.rows.scores[-200:], arrived.scores[-200:]])
-        if len(newest) < ROWS_TO_SHOW_ROUNDING:
+        sample = np.concatenate([spread_sample(rows.scores) for rows in (self.rows, arrived)])
+        if len(sample) < ROWS_TO_SHOW_ROUNDING:
             return
-        if (quantifier := self._exact.rounded_like(newest)) is not self.quantifier:
+        if (quantifier := self._exact.rounded_like(sample)) is not self.quantifier:
             self.quantifier = quantifier
             self.rows = self._prepare(self.rows.raw())
 

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint benchmarks
+
+demo: $(VENV)/.runtime
+	$(BIN)/prevalence-monitor demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# ONLY names some of them, as in `make benchmarks ONLY="speed alerts"`.
+benchmarks: .venv-benchmarks/.peers
+	.venv-benchmarks/bin/python -m benchmarks $(ONLY)
+
+$(VENV)/.runtime: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	@echo "Installing into $(VENV). This takes about a minute, once."
+	$(BIN)/python $(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.runtime
+	$(BIN)/python $(INSTALL) --editable ".[dev]"
+	touch $@
+
+# The peers bring many packages of their own, so they get a separate environment.
+.venv-benchmarks/.peers: pyproject.toml constraints.txt benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-benchmarks
+	.venv-benchmarks/bin/python $(INSTALL) --editable ".[kafka,redis]" -r benchmarks/requirements.txt
+	touch $@
