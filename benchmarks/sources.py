@@ -1,4 +1,4 @@
-"""How fast each source fills a stored window, beside its bare client, and what `record` costs."""
+"""How fast the daemon reads each source, beside its bare client, and what `record` costs."""
 
 import tempfile
 import time
@@ -11,14 +11,9 @@ from confluent_kafka import Consumer, TopicPartition
 
 from benchmarks.recovery import KINDS, MODEL, counted, open_feed, scores
 from monitor import Reporter
-from monitor.config.load import build_config
-from monitor.daemon.model import LiveModel, SourceIntake
-from monitor.setup import set_up
-from monitor.sources.pump import Pump
-from monitor.store.store import Store
 from tests.support import RunningDaemon, eventually
 
-SHAPES = ((200_000, 1), (2_000, 1_000))  # messages, and rows in each
+SHAPES = ((300_000, 1), (4_000, 1_000))  # messages, and rows in each
 CHUNK = 10_000
 
 
@@ -49,7 +44,7 @@ BARE = {"file": bare_file, "redis": bare_redis, "kafka": bare_kafka}
 
 
 def rate(arrivals, total):
-    """Messages a second, from the first arrival on, so that joining a group does not count."""
+    """Arrivals a second, from the first on, so that joining a group does not count."""
     first, done = None, 0
     for count in arrivals:
         done += count
@@ -60,29 +55,18 @@ def rate(arrivals, total):
     raise AssertionError(f"only {done} of {total} arrived")
 
 
-def pumped(feed, folder, messages, rows):
-    config = build_config({"models": {"m": MODEL | {"sources": [feed.source]}}}, folder, "config")
-    source, store = config.models["m"].sources[0], Store(folder / "state", ["m"])
-    model = LiveModel(set_up("m", config.models["m"]), store)
-    model.upkeep()
-
+def through_daemon(feed, folder, rows):
     def arrivals():
         seen = 0
-        for _ in range(6000):
-            time.sleep(0.01)
-            if model.needs_upkeep:
-                model.upkeep()
-            now = sum(model.status().rows.values()) // rows
+        for _ in range(1200):
+            now = counted(daemon)
             yield now - seen
             seen = now
+            time.sleep(0.1)
 
-    pump = Pump(source, {"m": SourceIntake(model, source)})
-    pump.start()
-    try:
-        return rate(arrivals(), messages)
-    finally:
-        pump.stop()
-        store.close()
+    model = MODEL | {"interval": "10s", "sources": [feed.source]}
+    with RunningDaemon(folder, {"m": model}) as daemon:
+        return rate(arrivals(), rows)
 
 
 def throughput():
@@ -98,7 +82,7 @@ def throughput():
                     feed.send([body] * min(CHUNK, messages - sent))
                 with closing(BARE[kind](feed)) as arrivals:
                     bare = rows * rate(arrivals, messages)
-                ours = rows * pumped(feed, Path(folder), messages, rows)
+                ours = through_daemon(feed, Path(folder), messages * rows)
             print(f"| {kind} | {rows:,} | {ours:,.0f} | {bare:,.0f} | {ours / bare:.0%} |")
 
 

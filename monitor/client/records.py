@@ -1,6 +1,6 @@
 """Whatever a model returns, frozen cheaply at once and written as JSON later."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -92,7 +92,9 @@ def _unwrap(scores: Any) -> Any:
 
 
 def _named(row: Any) -> Any:
-    if not isinstance(row, Mapping):
+    if type(row) is not dict and not isinstance(row, Mapping):
+        return row
+    if "sequence" not in row and type(next(iter(row), "")) is str:
         return row
     # A zero-shot pipeline also returns the input text, which must stay where it is.
     pairs = zip(row["labels"], row["scores"], strict=True) if "sequence" in row else row.items()
@@ -117,11 +119,14 @@ def label_records(ids: Any, names: Any) -> Iterator[Record]:
         yield Record(1, len(line), line, route="labels")
 
 
-def lines(record: Record) -> Iterator[tuple[int, bytes]]:
+def lines(record: Record) -> Iterable[tuple[int, bytes]]:
     """The record as lines of moderate length, each with its number of rows."""
     if record.array is None and record.size <= LINE_BYTES:
-        yield record.rows, record.line
-        return
+        return ((record.rows, record.line),)
+    return _split(record)
+
+
+def _split(record: Record) -> Iterator[tuple[int, bytes]]:
     if record.rows == 1 and record.size > LINE_BYTES:
         raise ValueError(f"one row or label took {record.size} bytes. Send less in it")
     fields = msgspec.json.decode(record.line)

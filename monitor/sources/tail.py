@@ -22,7 +22,7 @@ ENDLESS = 2**53
 Stream = io.FileIO | gzip.GzipFile
 
 
-class Cursor(msgspec.Struct, omit_defaults=True):
+class Cursor(msgspec.Struct, array_like=True):
     """What is stored about a file. Offsets count bytes after decompression."""
 
     path: str
