@@ -4,6 +4,7 @@ BODY_BYTES = 32 * 2**20  # also after decompression
 BYTES_IN_FLIGHT = 4 * BODY_BYTES
 NESTING = 64
 CLASSES = 2_000
+SEGMENTS = 500
 NAME_LENGTH = 200  # of a model, class, segment or version
 ID_LENGTH = 500
 SECONDS_AHEAD = 300.0
@@ -11,7 +12,7 @@ SECONDS_AHEAD = 300.0
 
 def segments(classes: int) -> int:
     """The most segments of a model. Each has a set of series for every class."""
-    return min(500, 20_000 // classes)
+    return min(SEGMENTS, 20_000 // classes)
 
 
 def sample_rows(classes: int) -> int:

@@ -18,6 +18,7 @@ from monitor.export import text
 from monitor.export.verdict import percent
 from monitor.formats.tables import read_scores
 from monitor.setup import Setup, set_up
+from monitor.sources.pump import require_client
 from monitor.stream.plan import Plan
 
 THIN_CLASS_ROWS = 30
@@ -31,6 +32,8 @@ def main(arguments: Namespace) -> None:
     config = load_config(arguments.config)
     models = chosen_models(config, arguments.model, one=arguments.sample is not None)
     setups = [set_up(name, model) for name, model in models.items()]
+    for source in (source for model in models.values() for source in model.sources):
+        require_client(source)
     print(f"{arguments.config} is valid.")
     for setup in setups:
         lines = [*_settings(setup.plan), *_reference(setup.plan)]

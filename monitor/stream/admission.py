@@ -13,7 +13,7 @@ from monitor.arrays import Integers, Texts
 from monitor.config.values import spell_duration
 from monitor.quantify.audit import UNLABELLED
 from monitor.stream.batch import Batch, Label, Rejection
-from monitor.stream.entry import SOURCES, Entry, Receipt
+from monitor.stream.entry import Entry, Receipt, source_code
 from monitor.stream.ledger import Ledger, keys_of
 from monitor.stream.plan import Plan
 from monitor.stream.rows import WHOLE, Labels, Rows, Waiting
@@ -41,13 +41,13 @@ class Admission:
             _count(entry, f"rejected.{rejection.reason}", rejection.rows)
         refused: list[Rejection] = []
         if rows:
-            _count(entry, f"rows.{source}", rows)
+            _count(entry, f"rows.{source.partition(':')[0]}", rows)
             arrived = Rows(
                 batch.times,
                 batch.scores,
                 np.ones(rows, np.float32),
                 self._segment_codes(batch.segments, rows, entry),
-                np.full(rows, SOURCES.index(source), np.uint8),
+                np.full(rows, source_code(source), np.uint16),
             )
             entry.rows = self._window.sample(arrived)
             if self._ledger and (batch.ids is not None or batch.truths is not None):

@@ -1,5 +1,6 @@
 """The unit of change to a tracker. A stored run of entries rebuilds it."""
 
+import zlib
 from dataclasses import dataclass
 
 import msgspec
@@ -9,8 +10,10 @@ from monitor.arrays import Integers, Mask
 from monitor.stream.batch import Rejection
 from monitor.stream.rows import Labels, Rows, Waiting
 
-# Rows store their source as a position in this list.
-SOURCES = ("http", "file", "redis", "kafka")
+
+def source_code(source: str) -> int:
+    """What rows keep of their source's identity: enough to tell one model's few sources apart."""
+    return zlib.crc32(source.encode(errors="replace")) & 0xFFFF
 
 
 class Entry(msgspec.Struct, omit_defaults=True):

@@ -9,7 +9,6 @@ import numpy as np
 from monitor.arrays import Floats, Integers, Mask
 
 WHOLE = 0  # the segment code of rows that count only in the whole
-SEGMENT_CODES = 2**13  # so that a code and a source fit in 16 bits, which sort quickly
 Selection = slice | Integers
 
 
@@ -88,9 +87,9 @@ class Rows(Sample, frozen=True, eq=False):
         Runs lie within a segment and a source, and the row takes the run's whole weight, so
         counts stay exact and every stretch of time keeps its weight.
         """
-        kinds = self.segments * np.uint16(8) + self.sources
-        order = kinds.argsort(kind="stable")
-        kinds, weights = kinds[order], self.weights[order]
+        order = np.lexsort((self.sources, self.segments))
+        kinds = (self.segments.astype(np.uint32) << 16 | self.sources)[order]
+        weights = self.weights[order]
         ends = weights.cumsum(dtype=float)
         runs = (ends - weights) // strides[self.segments[order]]
         firsts = np.flatnonzero(np.r_[True, (runs[1:] != runs[:-1]) | (kinds[1:] != kinds[:-1])])

@@ -10,7 +10,7 @@ from monitor.config.model import MONTH
 from monitor.quantify.em import Likelihood, maximise
 from monitor.stream.admission import Admission
 from monitor.stream.batch import Batch
-from monitor.stream.entry import SOURCES, Entry, Receipt
+from monitor.stream.entry import Entry, Receipt, source_code
 from monitor.stream.ledger import Ledger
 from monitor.stream.memory import Memory, TrackerMemory
 from monitor.stream.plan import Identity, Plan
@@ -44,11 +44,12 @@ class Tracker:
         self.rewritten = False
 
     def add(self, batch: Batch, now: float, source: str, *, counted: bool = True) -> Receipt:
+        """`source` is `http`, or a source's identity, which is its kind and a colon at first."""
         receipt = self._admission.admit(batch, now, source)
         if counted:
             for _, reason, detail, rows in (receipt.rejections + receipt.refused_labels)[-5:]:
-                time = datetime.fromtimestamp(now, UTC)
-                self._rejections.appendleft(RecentRejection(time, source, reason, detail, rows))
+                time, kind = datetime.fromtimestamp(now, UTC), source.partition(":")[0]
+                self._rejections.appendleft(RecentRejection(time, kind, reason, detail, rows))
         else:
             receipt.entry.counts = {}
         self._apply(receipt.entry)
@@ -141,9 +142,9 @@ class Tracker:
         return min((float(rows.times.min()) for rows in held if len(rows)), default=None)
 
     def forget(self, source: str, now: float) -> None:
-        """Drop one kind of source's rows, which are about to be read again."""
+        """Drop one source's rows, which are about to be read again."""
         self.settle(now)
-        self._window.rows = self._window.rows[self._window.rows.sources != SOURCES.index(source)]
+        self._window.rows = self._window.rows[self._window.rows.sources != source_code(source)]
         self._window.settle(now)
         for track in self._tracks.values():
             track.restart_changes()

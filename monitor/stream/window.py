@@ -4,11 +4,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from monitor import limits
 from monitor.arrays import Floats
 from monitor.drift.misfit import predictions
 from monitor.quantify.quantifier import Quantifier
 from monitor.quantify.scores import spread_sample
-from monitor.stream.rows import SEGMENT_CODES, WHOLE, Prepared, Rows, Selection
+from monitor.stream.rows import WHOLE, Prepared, Rows, Selection
 from monitor.stream.span import Span
 
 ROWS_TO_SHOW_ROUNDING = 20
@@ -35,7 +36,7 @@ class Window:
                 np.empty((0, classes), np.float32),
                 np.empty(0, np.float32),
                 np.empty(0, np.uint16),
-                np.empty(0, np.uint8),
+                np.empty(0, np.uint16),
             )
         )
         self.parts: dict[int, Selection] = {}  # each segment's window, within `rows`
@@ -117,7 +118,7 @@ class Window:
 
     def _even_strides(self, rows: Rows) -> Floats:
         """Segments share the cap by the root of their size, so that small ones stay readable."""
-        roots = np.sqrt(np.bincount(rows.segments, rows.weights, SEGMENT_CODES))
+        roots = np.sqrt(np.bincount(rows.segments, rows.weights, limits.SEGMENTS + 1))
         # Powers of two merge rows in pairs, and so keep their weights alike.
         strides: Floats = 2 ** np.ceil(
             np.log2(np.maximum(roots * roots.sum() / (0.9 * self.cap), 1))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import draw
-from tests.tracking import Driver, plan_for
+from tests.tracking import Driver, batch_of, plan_for
 
 
 def carried_on(old, plan):
@@ -68,3 +68,13 @@ def test_a_new_baseline_is_applied_without_waiting_for_rows(model, rows):
     assert driver.tick(rows(0.5, 3000)).shift
     accepted = model(alert={"baseline": {"c0": 0.5, "c1": 0.5}}).tracker.plan
     assert not carried_on(driver, accepted).tick().shift
+
+
+def test_forgetting_one_source_keeps_the_others(model, rows):
+    driver = model()
+    for source, share in (("kafka:a/scores", 0.9), ("kafka:a/more", 0.2), ("http", 0.2)):
+        driver.tracker.add(batch_of(rows(share, 1000)), driver.now, source)
+    driver.tracker.forget("kafka:a/scores", driver.now)
+    report = driver.tick()
+    assert (report.rows, round(report.classes["c1"].prevalence, 1)) == (2000, 0.2)
+    assert driver.tracker.status([]).rows == {"kafka": 2000, "http": 1000}
