@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import logging
 import signal
 from collections.abc import Callable
@@ -91,6 +92,9 @@ class Daemon:
             self._store = Store(config.state_dir, setups)
             self._set_aside = self._store.set_aside
         import_module("river.drift")  # a second's work, which the first tick must not wait for
+        # Each row of a batch is briefly a list, and by default every 700 set off a collection.
+        gc.freeze()
+        gc.set_threshold(50_000, 5, 5)
         self._fleet = Fleet(self._store)
         self._fleet.apply(setups)
 
