@@ -17,6 +17,7 @@ from monitor.quantify.quantifier import Estimate
 CONFIDENCE_BANDS = 6
 MIN_CELL_ROWS = 5
 MAX_CELLS = 2000
+MAX_STEPS = 2000
 # The share of rows that no mixture explains, below which a misfit is not worth an alert.
 SMALLEST_MISFIT = 0.05
 CLEARING = 0.7  # of the thresholds at which it fired
@@ -83,7 +84,7 @@ class MisfitTest:
         mix = mix + 1 / rows
         previous = np.inf
         # EM on both samples together: the reference's cells are uncertain too.
-        while True:
+        for _ in range(MAX_STEPS):
             expected = profiles @ mix
             statistic = rows * deviance(window, expected / expected.sum()).sum()
             held = counts > 0

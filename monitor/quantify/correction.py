@@ -45,6 +45,13 @@ class ClassProfiles:
         membership = _posterior_membership(adjust(scores, prior, mix))
         return cls(scores, prior, membership, np.full(len(prior), np.inf))
 
+    def best_anchor(self, mix: Floats, window_rows: float) -> Floats:
+        """The anchor with the least noise: it weighs each class by the variance that it brings."""
+        # Posteriors under a share of 0 would be blind to that class.
+        mix = mix + 1 / window_rows + 1 / self.rows.sum()
+        variances: Floats = mix / window_rows + mix**2 / (self.rows + HALF_TRUST)
+        return variances / float(variances.sum())
+
 
 def _posterior_membership(scores: Floats) -> Floats:
     membership: Floats = scores + np.float32(1e-20)

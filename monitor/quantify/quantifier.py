@@ -33,7 +33,6 @@ class Estimate:
     emq: Floats  # before the correction; the `start` for the next estimate
     iterations: int
     converged: bool
-    anchor: Floats = field(repr=False)
     spread: Spread = field(repr=False)
 
 
@@ -162,19 +161,15 @@ class Quantifier:
         likelihood = Likelihood(scores, self.score_prior, weights)
         fit = maximise(likelihood, self.training_prior if start is None else start)
         rows = effective_rows(len(scores), weights)
-        # Posteriors under a share of 0 would be blind to that class.
-        noise = 1 / rows + (0 if self.profiles is None else 1 / len(self.profiles.scores))
-        anchor = fit.prevalence + noise
-        anchor /= anchor.sum()
-        correction = Correction(self.profiles_for(scores, anchor), anchor)
+        profiles = self.profiles_for(scores, fit.prevalence + 1 / rows)
+        anchor = profiles.best_anchor(fit.prevalence, rows)
+        correction = Correction(profiles, anchor)
         mix = fit.prevalence
         if self.profiles is not None:
             mix = correction.solve(anchor * likelihood.gain(anchor))
         spread = correction.spread(mix)
         lower, upper = spread.interval(mix, rows)
-        return Estimate(
-            mix, lower, upper, fit.prevalence, fit.iterations, fit.converged, anchor, spread
-        )
+        return Estimate(mix, lower, upper, fit.prevalence, fit.iterations, fit.converged, spread)
 
     def profiles_for(self, scores: Floats, mix: Floats) -> ClassProfiles:
         """What the classes look like, for a window of calibrated scores with about this mix."""

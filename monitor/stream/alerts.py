@@ -44,7 +44,7 @@ class Alerts:
         if self._baseline is not None and (starts := self._starts(memory, rows.times, now)):
             if self._shift_test is None or self._quantifier.profiles is None:
                 profiles = self._quantifier.profiles or self._quantifier.profiles_for(
-                    rows.calibrated, estimate.anchor
+                    rows.calibrated, estimate.emq + 1 / len(rows)
                 )
                 self._shift_test = ShiftTest(profiles, *self._baseline)
             classes = self._quantifier.classes
