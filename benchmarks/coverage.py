@@ -42,7 +42,7 @@ def coverage(population, references):
 def main():
     populations = real_populations()
     # A window of many classes is many intervals, so it needs fewer draws.
-    found = np.array([coverage(each, 200 if each.classes < 4 else 40) for each in populations])
+    found = np.array([coverage(each, 400 if each.classes < 4 else 40) for each in populations])
     rows = [
         [
             *(reference or "as given", f"{rows:,}", shift, f"{held.mean():.1%}"),

@@ -103,7 +103,8 @@ def test_the_interval_covers_the_true_mix(rng, reference_rows, rows, mix):
         estimate = quantifier.estimate(draw(rng, mix, rows, **model)[0])
         held.append((estimate.lower <= mix) & (mix <= estimate.upper))
     assert np.mean(held, axis=0).min() >= 0.9
-    assert 0.93 <= np.mean(held) <= 0.985
+    # Knowing that a share cannot be negative makes the interval safer than it need be.
+    assert 0.93 <= np.mean(held) <= (0.985 if min(mix) else 1)
 
 
 def test_a_perfect_classifier_gets_wilsons_interval():
