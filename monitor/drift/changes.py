@@ -13,7 +13,8 @@ class ChangeDetector:
     def __init__(self, classes: int) -> None:
         self._watched = 1 if classes == 2 else classes
         self._block = min(max(2 * classes, 8), 256)
-        self._left_over = np.empty((self._watched + 1, 0), np.float32)
+        self._left_over = np.empty((self._watched, 0), np.float32)
+        self._rng = np.random.default_rng(0)
         self._restart()
 
     def _restart(self) -> None:
@@ -24,20 +25,23 @@ class ChangeDetector:
 
     def update(self, scores: Floats, weights: Floats) -> list[int]:
         """Take the next (n, k) rows, and give the indexes of those at which a change showed."""
-        carried = self._left_over.shape[1]
-        columns = np.vstack([scores.T[: self._watched] * weights, weights])
-        columns = np.hstack([self._left_over, columns])
+        # Dropping lighter rows by chance leaves a sample in which all count alike.
+        rows = np.flatnonzero(self._rng.random(len(weights)) * weights.max() < weights)
+        columns, carried = scores.T[: self._watched], self._left_over.shape[1]
+        columns = np.hstack(
+            [self._left_over, columns if len(rows) == len(weights) else columns[:, rows]]
+        )
         whole = columns.shape[1] // self._block * self._block
         self._left_over = columns[:, whole:].copy()
-        sums = columns[:, :whole].reshape(len(columns), -1, self._block).sum(axis=2)
+        blocks = columns[:, :whole].reshape(self._watched, -1, self._block)
 
         found = []
-        for block, values in enumerate((sums[:-1] * (self._block / sums[-1])).T.tolist(), 1):
+        for block, values in enumerate((blocks @ np.ones(self._block, np.float32)).T.tolist(), 1):
             for detector, value in zip(self._detectors, values, strict=True):
                 detector.update(value)
                 if detector.drift_detected:
                     # One change moves several classes. Starting all afresh counts it once.
                     self._restart()
-                    found.append(block * self._block - carried - 1)
+                    found.append(int(rows[block * self._block - carried - 1]))
                     break
         return found

@@ -86,8 +86,7 @@ class Likelihood:
 def maximise(likelihood: Likelihood, start: Floats) -> Fit:
     rows, classes = likelihood.scores.shape
     tolerance = max(1e-6, 32 * float(np.finfo(likelihood.scores.dtype).eps))
-    # Zero is absorbing under EM, so every class starts with a share.
-    mix = _inside(np.maximum(start, 1e-4 * likelihood.prior))
+    mix = _inside(start)
     gain = likelihood.gain(mix)
     path, passes, best_gap = [start], 1, np.inf
     # An odd stride, so that traffic that alternates between classes shows them all.
@@ -134,6 +133,7 @@ def _newton_step(mix: Floats, gain: Floats, curvature: Floats) -> Floats:
 
 
 def _inside(mix: Floats) -> Floats:
+    """Zero is absorbing under EM, so every class keeps a share."""
     mix = np.maximum(mix, SMALLEST_SHARE)
     inside: Floats = mix / mix.sum()
     return inside

@@ -67,3 +67,12 @@ def test_one_change_is_one_change_point_however_the_rows_are_batched(classes):
     detector, ones = ChangeDetector(classes), np.ones(25)
     starts = range(0, 40_000, 25)
     assert [at + r for at in starts for r in detector.update(scores[at : at + 25], ones)] == [row]
+
+
+def test_thinning_one_segment_is_no_change_point():
+    rng = np.random.default_rng(0)
+    # Half of the traffic scores 0.9 throughout. Later, one of its rows stands for three.
+    later = rng.random(20_000) < 0.25
+    high = np.r_[rng.random(20_000) < 0.5, later]
+    scores = np.where(high[:, None], [0.9, 0.1], [0.1, 0.9])
+    assert ChangeDetector(2).update(scores, np.r_[np.ones(20_000), 1 + 2 * later]) == []

@@ -59,6 +59,11 @@ def test_a_class_that_was_absent_is_seen_when_it_returns():
         assert emq(scores, prior, start).prevalence[2] == pytest.approx(0.1, abs=0.015)
 
 
+def test_a_trace_of_an_absent_class_is_not_left_behind():
+    scores = np.tile([0.501, 0.499], (100, 1))
+    assert emq(scores, [0.5, 0.5], [0.9998, 0.0002]).prevalence[1] < 1e-5
+
+
 def test_a_warm_start_takes_fewer_passes():
     prior = np.full(10, 0.1)
     scores, _ = draw(np.random.default_rng(2), np.r_[0.55, np.full(9, 0.05)], 21_000)

@@ -112,6 +112,32 @@ def test_a_perfect_classifier_gets_wilsons_interval():
     assert (estimate.lower[1], estimate.upper[1]) == pytest.approx((0.0552, 0.1744), abs=1e-3)
 
 
+def test_a_small_flawless_reference_does_not_prove_a_flawless_model():
+    labels = np.repeat([0, 1], 30)
+    quantifier = Quantifier.from_reference(np.eye(2)[labels], labels, calibration="none")
+    estimate = quantifier.estimate(np.eye(2)[np.repeat([0, 1], [96_000, 4000])])
+    # At 4% false positives, 30 negatives in a row are all right three times in ten.
+    assert estimate.lower[1] == 0
+
+
+def test_a_negative_share_is_taken_from_the_class_that_it_is_confused_with():
+    def scores(*counts):
+        return np.array([[0.8, 0.2, 0], [0.2, 0.8, 0], [0, 0, 1]]).repeat(counts, axis=0)
+
+    labels = np.repeat([0, 1, 0, 1, 2], [4000, 1000, 1000, 4000, 5000])
+    quantifier = Quantifier.from_reference(scores(5000, 5000, 5000), labels)
+    # Solved freely this is 2/3, -1/6 and 1/2. Clipping would shrink the third class too.
+    estimate = quantifier.estimate(scores(500, 0, 500))
+    assert estimate.prevalence == pytest.approx([0.5, 0, 0.5], abs=0.01)
+
+
+def test_the_score_prior_is_the_references_whatever_the_training_prior(rng):
+    reference = draw(rng, [0.5, 0.5], 10_000, prior=[0.9, 0.1], separation=1.2)
+    quantifier = Quantifier.from_reference(*reference, training_prior=[0.9, 0.1])
+    scores, _ = draw(rng, [0.7, 0.3], 10_000, prior=[0.9, 0.1], separation=1.2)
+    assert quantifier.estimate(scores).emq[1] == pytest.approx(0.3, abs=0.02)
+
+
 def test_without_a_reference_it_is_plain_emq(rng):
     scores, _ = draw(rng, [0.7, 0.3], 3000, prior=[0.98, 0.02])
     estimate = Quantifier.from_prior({"ok": 0.98, "fraud": 0.02}).estimate(scores)

@@ -70,6 +70,32 @@ def test_a_baseline_counted_from_few_labels_is_not_taken_as_exact():
     assert Driver(plan_for(*reference)).tick(exact(0.45, 100_000)).shift
 
 
+def test_a_given_baseline_still_allows_for_mistakes_that_the_reference_missed():
+    reference = exact(0.2, 100), exact(0.2, 100).argmax(axis=1)
+    assert not Driver(plan_for(*reference, alert=GIVEN)).tick(exact(0.28, 100_000)).shift
+    assert Driver(plan_for(*reference, alert=GIVEN)).tick(exact(0.5, 100_000)).shift
+
+
+def test_segments_share_the_false_alarm_budget():
+    def fires(others):
+        driver = perfect_model(window="400", alert={"segment_baselines": {"eu": GIVEN["baseline"]}})
+        driver.add(exact(0.2, others), segments=list(map(str, range(others))))
+        driver.tick(exact(0.32, 400), segments=["eu"] * 400)
+        return driver.reports[-1].shift
+
+    assert [fires(0), fires(400)] == [True, False]
+
+
+def test_between_its_thresholds_misfit_stays_as_it_is(rng):
+    scores, labels = draw(rng, [0.5, 0.5], 100_000)
+    driver = Driver(plan_for(scores, labels, window="100000"))
+
+    def misfit(stuck):
+        return driver.tick(np.where(rng.random((100_000, 1)) < stuck, [0.4, 0.6], scores)).misfit
+
+    assert [misfit(stuck) for stuck in (0.047, 0.15, 0.047, 0.02)] == [False, True, True, False]
+
+
 def test_a_baseline_replaces_the_training_prior(model, rows):
     driver = model(window="3000", alert={"baseline": {"c1": 0.5, "c0": 0.5}})
     report = driver.tick(rows(0.5, 3000))

@@ -7,6 +7,7 @@ from sklearn.metrics import precision_score, recall_score
 from benchmarks import streams
 from benchmarks.populations import Population
 from monitor import limits
+from monitor.quantify.audit import audit
 from monitor.stream.batch import Label
 from tests.support import draw
 from tests.tracking import Driver, batch_of, column, plan_for
@@ -39,24 +40,37 @@ def broken_stream():
 
 
 def test_the_audit_is_right_where_emq_is_wrong(broken_stream):
-    audit, plain_mean, emq, coverage, misfit = streams.with_labels(
+    error, plain_mean, emq, coverage, misfit = streams.with_labels(
         broken_stream, "random", 60
     ).mean(0)
     assert emq > 0.2
-    assert audit < min(0.035, 0.9 * plain_mean)
+    assert error < min(0.035, 0.9 * plain_mean)
     assert 0.92 <= coverage < 1
     assert misfit > 0.75
 
 
 def test_a_review_queue_is_weighted_by_score(broken_stream):
-    audit, plain_mean, _, coverage, _ = streams.with_labels(broken_stream, "by_score", 60).mean(0)
-    assert audit < 0.05 < 0.15 < plain_mean
+    error, plain_mean, _, coverage, _ = streams.with_labels(broken_stream, "by_score", 60).mean(0)
+    assert error < 0.05 < 0.15 < plain_mean
     assert coverage >= 0.9
 
 
 def test_pure_shifts_are_not_contradicted():
     population = Population.generated([0.9, 0.07, 0.03], separation=1.5)
     assert streams.false_contradictions(population, 5, 40) == 0
+
+
+def test_labels_that_all_agree_leave_the_rule_of_three():
+    truths = np.r_[np.zeros(100, int), np.full(9900, -1)]
+    scores, ones = np.tile([1.0, 0], (10_000, 1)), np.ones(10_000)
+    found = audit(scores, np.zeros(10_000, int), truths, ones, by_score=False)
+    assert found.upper[1] == pytest.approx(3 / 100, abs=0.003)
+
+
+def test_a_label_counts_for_the_rows_that_its_row_stands_for():
+    truths, weights = np.repeat([0, 1], 100), np.repeat([1.0, 4], 100)
+    found = audit(np.full((200, 2), 0.5), truths, truths, weights, by_score=False)
+    assert found.prevalence == pytest.approx([0.2, 0.8])
 
 
 def test_labels_alone_can_raise_misfit(model, rng):
