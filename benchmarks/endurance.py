@@ -80,15 +80,15 @@ def fill(daemon, model, scores, segments=0):
     assert daemon.post(model, body)[1]["accepted"] == len(scores)
 
 
-def steady(folder, models, window_rows, seconds, segments=0):
-    """Cores, megabytes and scrape times, while one-row requests keep hour-long windows full."""
+def steady(folder, models, window_rows, seconds, segments=0, per_request=10):
+    """Cores, megabytes and scrape times, while requests keep hour-long windows full."""
     model, names = load.reference(folder, 10), [f"m{index}" for index in range(models)]
     scores = load.rows(10, window_rows)[0]
     bodies = [
-        json.dumps({"scores": [row], "segment": f"s{index % segments}" if segments else None})
-        for index, row in enumerate(scores[:10_000].tolist())
+        json.dumps(body | {"segment": f"s{index % segments}" if segments else None})
+        for index, body in enumerate(load.bodies(scores[:10_000], per_request))
     ]
-    rate, scrapes = models * window_rows / 3600, []
+    rate, scrapes = models * window_rows / 3600 / per_request, []
     with daemon_in(folder, dict.fromkeys(names, model)) as daemon:
         for name in names:
             for part in np.array_split(scores, -(-window_rows // 100_000)):
@@ -100,19 +100,20 @@ def steady(folder, models, window_rows, seconds, segments=0):
                 time.sleep(max(began + sent / rate - time.monotonic(), 0))
                 path, body = f"/v1/models/m{sent % models}/scores", bodies[sent % len(bodies)]
                 connection.request("POST", path, body.encode())
-                assert json.load(connection.getresponse())["accepted"] == 1
+                assert json.load(connection.getresponse())["accepted"] == per_request
                 if sent % int(10 * rate) == int(5 * rate):
                     scrapes.append(timed(daemon.request, "/metrics"))
         time.sleep(max(began + seconds - time.monotonic(), 0))
         took = time.monotonic() - began
         cores = (load.process_metric(daemon, "cpu_seconds_total") - spent) / took
         cost = f"{cores:.3f} cores, {megabytes(daemon):.0f} MB, scrape {spread(scrapes)}"
-    return f"{rate * seconds / took:,.0f} rows/s: {cost}"
+    return f"{per_request * rate * seconds / took:,.0f} rows/s: {cost}"
 
 
 def scale(folder, seconds=30):
     yield "10 models of 10 classes, 72,000 rows each", steady(folder, 10, 72_000, seconds)
     yield "100 such models", steady(folder, 100, 72_000, seconds)
+    yield "10 such models, one row a request", steady(folder, 10, 72_000, seconds, per_request=1)
     for segments in (10, 100):
         yield f"One such model, {segments} segments", steady(folder, 1, 72_000, seconds, segments)
     for rows in (45_000, 450_000):
@@ -160,6 +161,6 @@ def main(minutes: float = 10) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, header = Path(name), ["Trial", "Result"]
         print_table("Full load", header, full_load(folder, minutes))
-        print_table("Scale, with a tick every 10 s", header, scale(folder))
+        print_table("Scale, with a tick every 10 s and 10 rows a request", header, scale(folder))
         print_table("Start and stop", header, starts(folder))
         print_table("A failing store", header, failing_store(folder))

@@ -71,8 +71,8 @@ class LiveModel:
             stored = self.journal.append(record) if self.journal else None
         if receipt.rejections and time.monotonic() > self._next_rejection_log:
             self._next_rejection_log = time.monotonic() + REJECTION_LOG_SECONDS
-            detail = receipt.rejections[0].detail
-            log.warning("model %r is rejecting rows from %s: %r", self.name, source, detail)
+            kind, detail = source.partition(":")[0], receipt.rejections[0].detail
+            log.warning("model %r is rejecting rows from %s: %r", self.name, kind, detail)
         return receipt, stored
 
     def tick(self) -> None:
@@ -185,7 +185,7 @@ class SourceIntake:
 
     def take(self, messages: Sequence[Message], position: Any, *, again: bool = False) -> bool:
         model, positions = self.model, {self.source.identity: position}
-        _, stored = model.take(messages, self.source.kind, positions, counted=not again)
+        _, stored = model.take(messages, self.source.identity, positions, counted=not again)
         if model.journal is None:
             return True
         if stored is None or not wait([stored], PATIENCE).done:
@@ -196,4 +196,4 @@ class SourceIntake:
         return self.model.tracker.window_start()
 
     def forget(self) -> None:
-        self.model.forget(self.source.kind)
+        self.model.forget(self.source.identity)

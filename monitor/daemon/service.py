@@ -2,9 +2,9 @@
 
 import asyncio
 import errno
-import gc
 import logging
 import signal
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from importlib import import_module
@@ -13,6 +13,7 @@ from pathlib import Path
 from aiohttp import web
 
 from monitor.config.daemon import Config
+from monitor.daemon import runtime
 from monitor.daemon.fleet import Fleet
 from monitor.daemon.model import LiveModel
 from monitor.daemon.watch import Watch
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 UPKEEP_SECONDS = 0.1
 WATCH_SECONDS = 0.5
+TRIM_SECONDS = 10
 
 
 class _StoppingError(Exception):
@@ -48,9 +50,10 @@ class Daemon:
         self._hangup = False
         self._reload_error: str | None = None
         self._last_reload = datetime.now(UTC)
-        self._set_aside = 0
+        self._set_aside, self._next_trim = 0, 0.0
 
     async def run(self) -> None:
+        runtime.before_threads()
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self.stopping.set)
@@ -77,6 +80,8 @@ class Daemon:
         address, tls = self._config.address, self.access.tls
         try:
             await web.TCPSite(runner, *address, ssl_context=tls, backlog=1024).start()
+        except UnicodeError:
+            raise ConfigError(f"listen: {address.host!r} is no host name. Mend it.") from None
         except OSError as error:
             cause = str(error.strerror or error).rpartition(": ")[2].lower()
             remedy = "Free that port, or name" if error.errno == errno.EADDRINUSE else "Name"
@@ -92,9 +97,7 @@ class Daemon:
             self._store = Store(config.state_dir, setups)
             self._set_aside = self._store.set_aside
         import_module("river.drift")  # a second's work, which the first tick must not wait for
-        # Each row of a batch is briefly a list, and by default every 700 set off a collection.
-        gc.freeze()
-        gc.set_threshold(50_000, 5, 5)
+        runtime.after_imports()
         self._fleet = Fleet(self._store)
         self._fleet.apply(setups)
 
@@ -133,6 +136,9 @@ class Daemon:
     def _look_around(self) -> None:
         assert self._fleet is not None
         self._fleet.schedule.follow_clock()
+        if time.monotonic() > self._next_trim:
+            self._next_trim = time.monotonic() + TRIM_SECONDS
+            runtime.return_free_memory()
         self._set_aside = self._store.set_aside if self._store else 0
         if not (self._watch.changed() or self._hangup):
             return

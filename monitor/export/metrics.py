@@ -1,13 +1,13 @@
 """Prometheus metrics, rebuilt from a frozen status at each scrape."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version
 from typing import Any, get_args
 
 from prometheus_client import ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 
 from monitor.stream.batch import REASONS
 from monitor.stream.report import State
@@ -74,83 +74,84 @@ DAEMON_METRICS = (
 )
 
 Subjects = list[tuple[dict[str, str], Any]]
+Table = Sequence[tuple[str, str, str]]
 
 
 def render(status: DaemonStatus) -> bytes:
-    return generate_latest(_Collector(status))
+    text = "".join(line for group in _groups(status) for line in _lines(*group))
+    return text.encode() + generate_latest(ProcessCollector(registry=None))
+
+
+def _groups(status: DaemonStatus) -> Iterator[tuple[Table, Subjects]]:
+    """Metrics, and the labelled things that they describe. Without a field, that is the value."""
+    models = [({"model": model.name}, model) for model in status.models]
+    reports = [
+        ({**labels, "segment": report.segment}, report)
+        for labels, model in models
+        for report in model.reports
+    ]
+    classes = [
+        ({**labels, "class": name}, share)
+        for labels, report in reports
+        for name, share in report.classes.items()
+    ]
+    states = [
+        ({**labels, "prevalence_state": state}, report.state == state)
+        for labels, report in reports
+        for state in get_args(State)
+    ]
+    accepted = [
+        ({**labels, "source": source}, rows)
+        for labels, model in models
+        for source, rows in model.rows.items()
+    ]
+    rejected = [
+        ({**labels, "reason": reason}, model.rejected.get(reason, 0))
+        for labels, model in models
+        for reason in REASONS
+    ]
+    sources = [
+        ({"model": source.model, "source": source.kind, "target": source.target}, source)
+        for source in status.sources
+    ]
+    yield CLASS_METRICS, classes
+    yield REPORT_METRICS, reports
+    yield MODEL_METRICS, models
+    yield LABEL_METRICS, [(labels, model.labels) for labels, model in models if model.labels]
+    yield SOURCE_METRICS, sources
+    yield DAEMON_METRICS, [({}, status)]
+    yield [("state", "", "1 for the estimate's current state.")], states
+    yield [("rows_total", "", "Rows accepted.")], accepted
+    yield [("rejected_rows_total", "", "Rows rejected.")], rejected
+    reloaded = status.reload_error is None
+    yield [("last_reload_successful", "", "0 while a reload has failed.")], [({}, reloaded)]
+    yield [("build_info", "", "The running version.")], [({"version": VERSION}, 1)]
+
+
+def _lines(table: Table, subjects: Subjects) -> Iterator[str]:
+    spelt = _Labels([labels for labels, _ in subjects]).spelt()
+    for short, field, text in table:
+        name, kind = f"prevalence_{short}", "counter" if short.endswith("_total") else "gauge"
+        yield f"# HELP {name} {text}\n# TYPE {name} {kind}\n"
+        for labels, (_, subject) in zip(spelt, subjects, strict=True):
+            if (value := getattr(subject, field) if field else subject) is not None:
+                number = value.timestamp() if isinstance(value, datetime) else float(value)
+                yield f"{name}{labels} {number}\n"
 
 
 @dataclass(eq=False)
-class _Collector:
-    status: DaemonStatus
+class _Labels:
+    """The client library escapes labels. That is most of a scrape's time, so each set of them
+    goes through it once, and not once for every metric that carries it."""
+
+    sets: list[dict[str, str]]
 
     def collect(self) -> Iterator[Metric]:
-        status = self.status
-        models = [({"model": model.name}, model) for model in status.models]
-        reports = [
-            ({**labels, "segment": report.segment}, report)
-            for labels, model in models
-            for report in model.reports
-        ]
-        classes = [
-            ({**labels, "class": name}, share)
-            for labels, report in reports
-            for name, share in report.classes.items()
-        ]
-        sources = [
-            ({"model": source.model, "source": source.kind, "target": source.target}, source)
-            for source in status.sources
-        ]
-        yield from _fields(CLASS_METRICS, classes)
-        yield from _fields(REPORT_METRICS, reports)
-        yield from _fields(MODEL_METRICS, models)
-        yield from _fields(LABEL_METRICS, [(labels, m.labels) for labels, m in models if m.labels])
-        yield from _fields(SOURCE_METRICS, sources)
-        yield from _fields(DAEMON_METRICS, [({}, status)])
-        yield _family(
-            "state",
-            "1 for the estimate's current state.",
-            [
-                ({**labels, "prevalence_state": state}, report.state == state)
-                for labels, report in reports
-                for state in get_args(State)
-            ],
-        )
-        yield _family(
-            "rows_total",
-            "Rows accepted.",
-            [
-                ({**labels, "source": source}, rows)
-                for labels, model in models
-                for source, rows in model.rows.items()
-            ],
-        )
-        yield _family(
-            "rejected_rows_total",
-            "Rows rejected.",
-            [
-                ({**labels, "reason": reason}, model.rejected.get(reason, 0))
-                for labels, model in models
-                for reason in REASONS
-            ],
-        )
-        reloaded = status.reload_error is None
-        yield _family("last_reload_successful", "0 while a reload has failed.", [({}, reloaded)])
-        yield _family("build_info", "The running version.", [({"version": VERSION}, 1)])
-        yield from ProcessCollector(registry=None).collect()
+        family = Metric("x", "", "gauge")
+        for labels in self.sets:
+            family.add_sample("x", labels, 0)
+        yield family
 
-
-def _fields(table: tuple[tuple[str, str, str], ...], subjects: Subjects) -> Iterator[Metric]:
-    for name, field, text in table:
-        yield _family(name, text, [(labels, getattr(each, field)) for labels, each in subjects])
-
-
-def _family(name: str, text: str, values: Subjects) -> Metric:
-    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-    name = f"prevalence_{name}"
-    family = kind(name, text)
-    for labels, value in values:
-        if value is not None:
-            number = value.timestamp() if isinstance(value, datetime) else value
-            family.add_sample(name, labels, number)
-    return family
+    def spelt(self) -> list[str]:
+        lines = generate_latest(self).decode().split("\n")
+        return [line[1:].rpartition(" ")[0] for line in lines if line.startswith("x")]

@@ -9,13 +9,14 @@ from typing import Protocol
 import numpy as np
 
 from monitor.arrays import Integers
+from monitor.formats.documents import GZIP_MAGIC
 from monitor.formats.message import Message
 from monitor.store.writer import PATIENCE
 from monitor.stream.batch import Rejection
 from monitor.stream.entry import Receipt
 
-# More than this is decoded in a thread, so that small requests are not kept waiting.
-INLINE_BYTES = 4 * 2**20
+# A turn takes no further message past this size, so that decoding it stays a short step.
+TURN_BYTES = 2**19
 
 
 class Taker(Protocol):
@@ -35,29 +36,40 @@ class Outcome:
     refused_labels: list[Rejection] = field(default_factory=list)
 
 
+@dataclass(slots=True)
+class _Turn:
+    messages: list[Message] = field(default_factory=list)
+    answers: list[asyncio.Future[Outcome]] = field(default_factory=list)
+    size: int = 0
+
+
 class Turns:
     def __init__(self) -> None:
-        self._waiting: dict[Taker, list[tuple[Message, asyncio.Future[Outcome]]]] = {}
+        self._open: dict[Taker, _Turn] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        # Full turns are decoded here, so that small requests and scrapes are not kept waiting.
         # One at a time, as decoding takes many times a body's size in memory.
-        self._large = ThreadPoolExecutor(1, "decode")
+        self._decoder = ThreadPoolExecutor(1, "decode")
 
     def submit(self, model: Taker, message: Message) -> asyncio.Future[Outcome]:
         loop = asyncio.get_running_loop()
-        if model not in self._waiting:
-            self._waiting[model] = []
-            task = loop.create_task(self._take_turn(model))
+        if (turn := self._open.get(model)) is None or turn.size > TURN_BYTES:
+            turn = self._open[model] = _Turn()
+            task = loop.create_task(self._take(model, turn))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-        answer = loop.create_future()
-        self._waiting[model].append((message, answer))
+        turn.size += len(message.body)
+        turn.messages.append(message)
+        turn.answers.append(answer := loop.create_future())
         return answer
 
-    async def _take_turn(self, model: Taker) -> None:
-        messages, answers = zip(*self._waiting.pop(model), strict=True)
+    async def _take(self, model: Taker, turn: _Turn) -> None:
+        self._open.pop(model, None)
+        messages, answers = turn.messages, turn.answers
         try:
-            if sum(len(message.body) for message in messages) > INLINE_BYTES:
-                taken = self._large.submit(model.take, messages, "http")
+            # A few compressed bytes may stand for many rows.
+            if turn.size > TURN_BYTES or any(each.body[:2] == GZIP_MAGIC for each in messages):
+                taken = self._decoder.submit(model.take, messages, "http")
                 receipt, stored = await asyncio.wrap_future(taken)
             else:
                 receipt, stored = model.take(messages, "http")

@@ -75,6 +75,13 @@ def connect(daemon):
     return closing(http.client.HTTPConnection(daemon.settings["listen"], timeout=30))
 
 
+def begun_request(daemon, header):
+    sender = socket.create_connection(daemon.settings["listen"].split(":"))
+    sender.sendall(b"POST /v1/models/chunks/scores HTTP/1.1\r\nHost: localhost\r\n")
+    sender.sendall(f"{header}\r\n\r\n".encode())
+    return sender
+
+
 def test_models_keep_their_own_rows(daemon):
     for model, share in (("first", 0.2), ("second", 0.6)):
         body = batch(share, 2000)
@@ -221,17 +228,27 @@ def test_the_body_limit_holds_also_after_decompression(daemon):
 
 
 def test_senders_that_hang_keep_nobody_out(daemon):
-    host, port = daemon.settings["listen"].split(":")
-    head = "POST /v1/models/chunks/scores HTTP/1.1\r\nHost: localhost\r\n{}\r\n\r\n"
     with ExitStack() as stack:
         for header in [f"Content-Length: {limits.BODY_BYTES}", "Transfer-Encoding: chunked"] * 9:
-            hanging = stack.enter_context(socket.create_connection((host, port)))
-            hanging.sendall(head.format(header).encode())
+            stack.enter_context(begun_request(daemon, header))
         with connect(daemon) as connection:
             pieces = iter([b'{"score": [0.5', b", 0.5" * 99_999, b"]}"])
             connection.request("POST", "/v1/models/chunks/scores", pieces, {"Ce-X": "x" * 20_000})
             assert json.load(connection.getresponse())["accepted"] == 100_000
     assert next_report(daemon, "chunks")["rows"] == 100_000
+
+
+def test_past_the_bytes_in_flight_only_large_bodies_are_shed(daemon):
+    large = b'{"score": 0.5}'.ljust(100_000)
+    with ExitStack() as stack:
+        for _ in range(limits.BYTES_IN_FLIGHT // limits.BODY_BYTES):
+            slow = begun_request(daemon, f"Content-Length: {limits.BODY_BYTES}")
+            stack.enter_context(slow).sendall(bytes(limits.BODY_BYTES - 1))
+        for _ in range(200):  # turns of its loop, in which the daemon reads what is on its way
+            daemon.request("/-/healthy")
+        assert daemon.post("chunks", large)[0] == 503
+        assert daemon.post("chunks", {"score": 0.5})[0] == 200
+    eventually(lambda: daemon.post("chunks", large)[0] == 200)
 
 
 def test_labels_join_before_and_after_their_rows(daemon):

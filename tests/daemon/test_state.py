@@ -1,5 +1,6 @@
 """What survives a restart, and what happens when the disk does not play along."""
 
+import json
 import resource
 import shutil
 import sqlite3
@@ -192,3 +193,23 @@ def test_disk_use_follows_the_window_and_not_the_traffic(tmp_path):
     assert state_file(daemon).stat().st_size < 30 * 2**20
     with daemon:
         assert (daemon.metric("rows_total"), daemon.report("m")["rows"]) == (150_000, 1000)
+
+
+def test_after_a_kill_on_a_failing_disk_a_source_reads_the_lost_rows_again(tmp_path):
+    def append(seed):
+        bodies.append(batch(0.3, 500, seed))
+        with (tmp_path / "scores.jsonl").open("a") as log:
+            print(json.dumps(bodies[-1]), file=log)
+        daemon.report_when("m", lambda report: report["rows"] == 500 * len(bodies))
+
+    bodies, model = [], PLAIN | {"sources": [{"type": "file", "path": "scores.jsonl"}]}
+    with RunningDaemon(tmp_path, {"m": model}) as daemon:
+        append(seed=0)
+        with locked(daemon):
+            append(seed=1)
+            healthy(daemon, 0)
+        append(seed=2)  # the disk could take this one, but lacks the one before
+        daemon.kill()
+        daemon.start()
+        append(seed=3)
+        assert_restart_holds(daemon, bodies)

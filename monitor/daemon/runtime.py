@@ -1,0 +1,28 @@
+"""Settings of the interpreter and the allocator that suit a long-running, threaded server."""
+
+import ctypes
+import gc
+import sys
+
+_LIBC = ctypes.CDLL(None)
+_GLIBC = hasattr(_LIBC, "malloc_trim")
+_M_ARENA_MAX = -8
+
+
+def before_threads() -> None:
+    # Otherwise each thread keeps a heap of its own, as large as any window that it once merged.
+    if _GLIBC:
+        _LIBC.mallopt(_M_ARENA_MAX, 1)
+    # A thread waits up to this long after each numpy call or commit, if another is busy.
+    sys.setswitchinterval(0.001)
+
+
+def after_imports() -> None:
+    # Each row of a batch is briefly a list, and by default every 700 set off a collection.
+    gc.freeze()
+    gc.set_threshold(50_000, 5, 5)
+
+
+def return_free_memory() -> None:
+    if _GLIBC:
+        _LIBC.malloc_trim(0)
