@@ -73,7 +73,9 @@ def test_a_warm_start_takes_fewer_passes():
 
 def test_exact_zeros_and_ones_are_counted():
     scores = np.eye(3)[[0] * 7 + [1] * 3]
-    assert emq(scores, [0.1, 0.2, 0.7]).prevalence == pytest.approx([0.7, 0.3, 0], abs=1e-5)
+    for start in (None, [0, 0, 1]):
+        fit = emq(scores, [0.1, 0.2, 0.7], start)
+        assert fit.prevalence == pytest.approx([0.7, 0.3, 0], abs=1e-5)
 
 
 def test_the_demo_model_goes_from_half_to_four_fifths():

@@ -133,7 +133,9 @@ def test_a_negative_share_is_taken_from_the_class_that_it_is_confused_with():
 
 def test_the_score_prior_is_the_references_whatever_the_training_prior(rng):
     reference = draw(rng, [0.5, 0.5], 10_000, prior=[0.9, 0.1], separation=1.2)
-    quantifier = Quantifier.from_reference(*reference, training_prior=[0.9, 0.1])
+    quantifier = Quantifier.from_reference(
+        *reference, training_prior=[0.9, 0.1], calibration="bcts"
+    )
     scores, _ = draw(rng, [0.7, 0.3], 10_000, prior=[0.9, 0.1], separation=1.2)
     assert quantifier.estimate(scores).emq[1] == pytest.approx(0.3, abs=0.02)
 
