@@ -19,7 +19,7 @@ from monitor.sources.turns import Outcome, Taker, Turns
 from monitor.stream.batch import Rejection
 from monitor.stream.report import Report
 
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+Handler = Callable[[Any], Awaitable[web.StreamResponse]]
 REASONS_SHOWN = 5
 HEADER_BYTES = SMALL_BODY_BYTES = 2**16
 BODY_SECONDS = 60
@@ -42,20 +42,11 @@ class _RefusedError(Exception):
     """Carries a status, and its reason."""
 
 
-def server(service: Service) -> web.AppRunner:
-    routes, app = _Routes(service), web.Application()
-    guarded = [
-        web.post("/v1/models/{model:[^/]+}/scores", routes.scores),
-        web.post("/v1/models/{model:[^/]+}/labels", routes.labels),
-        web.get("/v1/models/{model:[^/]+}", routes.report),
-        web.get("/v1/models", routes.all_reports),
-        web.get("/metrics", routes.metrics),
-        *pages.routes(service),
-    ]
-    app.add_routes(web.route(r.method, r.path, routes.guard(r.handler)) for r in guarded)
-    app.add_routes([web.get("/-/healthy", routes.healthy), web.get("/-/ready", routes.ready)])
+def server(service: Service) -> web.ServerRunner:
+    """aiohttp's low-level server: its router would cost a fifth of a one-row request's time."""
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
-    return web.AppRunner(app, access_log=None, shutdown_timeout=1, max_field_size=HEADER_BYTES)
+    plain = web.Server(_Routes(service).handle, access_log=None, max_field_size=HEADER_BYTES)
+    return web.ServerRunner(plain, shutdown_timeout=1)
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -67,37 +58,49 @@ class _Routes:
     def __init__(self, service: Service) -> None:
         self._service, self._turns = service, Turns()
         self._bytes_in_flight = 0
+        self._handlers: dict[str, Handler] = {
+            "POST /v1/models/{model}/scores": self.scores,
+            "POST /v1/models/{model}/labels": self.labels,
+            "GET /v1/models/{model}": self.report,
+            "GET /v1/models": self.all_reports,
+            "GET /metrics": self.metrics,
+            "GET /-/healthy": self.healthy,
+            "GET /-/ready": self.ready,
+            **{f"{each.method} {each.path}": each.handler for each in pages.routes(service)},
+        }
 
-    def guard(self, handler: Handler) -> Handler:
-        async def guarded(request: web.Request) -> web.StreamResponse:
-            try:
-                if refusal := self._service.access.refusal(request.method, request.headers):
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        path, method = _split(request.path)[0], request.method
+        try:
+            if not path.startswith("/-/"):
+                if refusal := self._service.access.refusal(method, request.headers):
                     raise _RefusedError(*refusal)
                 if not self._service.ready.is_set():
                     raise _RefusedError(503, "the daemon is starting. Try again shortly")
-                return await handler(request)
-            except _RefusedError as refused:
-                status, reason = refused.args
-                answer = _json({"error": reason}, status)
-                if status == 401:
-                    answer.headers["WWW-Authenticate"] = 'Basic realm="any name, and the token"'
-                return answer
+            handler = self._handlers.get(f"{'GET' if method == 'HEAD' else method} {path}")
+            if handler is None:
+                raise _RefusedError(404, f"no such route. There are: {', '.join(self._handlers)}")
+            return await handler(request)
+        except _RefusedError as refused:
+            status, reason = refused.args
+            answer = _json({"error": reason}, status)
+            if status == 401:
+                answer.headers["WWW-Authenticate"] = 'Basic realm="any name, and the token"'
+            return answer
 
-        return guarded
-
-    async def healthy(self, _: web.Request) -> web.Response:
+    async def healthy(self, _: web.BaseRequest) -> web.Response:
         return web.Response(text="healthy\n")
 
-    async def ready(self, _: web.Request) -> web.Response:
+    async def ready(self, _: web.BaseRequest) -> web.Response:
         ready = self._service.ready.is_set()
         return web.Response(text="ready\n" if ready else "starting\n", status=200 if ready else 503)
 
-    async def scores(self, request: web.Request) -> web.Response:
+    async def scores(self, request: web.BaseRequest) -> web.Response:
         outcome = await self._take(request)
         answer: dict[str, Any] = {"accepted": outcome.rows, "rejected": 0}
         return _answer(answer, outcome.rejections, outcome.refused_labels, outcome)
 
-    async def labels(self, request: web.Request) -> web.Response:
+    async def labels(self, request: web.BaseRequest) -> web.Response:
         outcome = await self._take(request)
         waiting = outcome.labels - outcome.joined
         answer = {"joined": outcome.joined, "waiting": waiting, "rejected": 0}
@@ -105,30 +108,32 @@ class _Routes:
             answer["accepted"] = outcome.rows
         return _answer(answer, outcome.refused_labels + outcome.rejections, [], outcome)
 
-    async def report(self, request: web.Request) -> web.Response:
+    async def report(self, request: web.BaseRequest) -> web.Response:
         segment = request.query.get("segment", "")
         for report in self._model(request).reports:
             if report.segment == segment:
                 return _json(report)
         raise _RefusedError(404, f"the segment {segment[:200]!r} has had no rows before a tick")
 
-    async def all_reports(self, _: web.Request) -> web.Response:
+    async def all_reports(self, _: web.BaseRequest) -> web.Response:
         return _json({name: model.reports for name, model in self._service.models().items()})
 
-    async def metrics(self, _: web.Request) -> web.Response:
+    async def metrics(self, _: web.BaseRequest) -> web.Response:
         text = await asyncio.to_thread(metrics.render, self._service.status())
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
-    def _model(self, request: web.Request) -> Model:
-        name, models = request.match_info["model"], self._service.models()
+    def _model(self, request: web.BaseRequest) -> Model:
+        name, models = _split(request.path)[1], self._service.models()
         if name not in models:
             raise _RefusedError(404, f"no model {name[:200]!r}. The models are {list(models)[:20]}")
         return models[name]
 
-    async def _take(self, request: web.Request) -> Outcome:
+    async def _take(self, request: web.BaseRequest) -> Outcome:
         model, content, chunks, size = self._model(request), request.content, [], 0
         if (request.content_length or 0) > limits.BODY_BYTES:
             raise _RefusedError(413, TOO_LARGE)
+        if "Expect" in request.headers and request.transport:  # as curl does for a large body
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         try:
             # Bytes count as they come: a compressed or chunked body does not say how many will.
             while not content.at_eof():
@@ -149,7 +154,15 @@ class _Routes:
             self._bytes_in_flight -= size
 
 
-async def _next_chunk(request: web.Request) -> bytes:
+def _split(path: str) -> tuple[str, str]:
+    """The route, and the model that the path names."""
+    if not path.startswith("/v1/models/"):
+        return path, ""
+    name, slash, rest = path.removeprefix("/v1/models/").partition("/")
+    return f"/v1/models/{{model}}{slash}{rest}", name
+
+
+async def _next_chunk(request: web.BaseRequest) -> bytes:
     try:
         async with asyncio.timeout(BODY_SECONDS):
             return await request.content.readany()

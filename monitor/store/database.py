@@ -69,13 +69,14 @@ def connect(folder: Path) -> sqlite3.Connection:
         if version == 0:
             if connection.execute("SELECT 1 FROM sqlite_schema").fetchone():
                 raise DamagedError("it holds another program's tables")
-            connection.execute("PRAGMA journal_mode = WAL")
+            # Batches are large blobs, and each page costs several system calls.
+            connection.executescript("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL;")
             connection.executescript(_SCHEMA)
         # Syncing only at checkpoints survives the process's death, and keeps the file whole
         # through the machine's.
         connection.executescript(
             "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF; PRAGMA busy_timeout = 100;"
-            "PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 20000000;"
+            "PRAGMA wal_autocheckpoint = 1000; PRAGMA journal_size_limit = 20000000;"
         )
     except BaseException:
         connection.close()

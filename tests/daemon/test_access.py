@@ -70,6 +70,8 @@ def test_a_token_guards_all_but_the_probes_and_never_shows(tmp_path):
     wrong = [{}, bearer(TOKEN[:-1]), bearer("\xff"), {"Authorization": "Basic \xff="}]
     with RunningDaemon(tmp_path, {"m": PLAIN}, token_file="token") as daemon:
         assert daemon.request("/-/healthy")[0] == 200
+        for path in ("/-/../metrics", "/-/%2e%2e/metrics", "//metrics"):
+            assert daemon.request(path)[0] in (401, 404)
         for headers in wrong:
             assert {daemon.request(path, None, headers)[0] for path in GUARDED} == {401}
             assert daemon.post("m", ROW, headers=headers)[0] == 401

@@ -100,7 +100,15 @@ def test_probes_and_unknown_names(daemon):
     assert status == 404
     assert "'first'" in answer["error"]
     assert daemon.request("/v1/models/first?segment=nowhere")[0] == 404
-    assert daemon.request("/v1/models/first/scores")[0] == 405
+    assert b"POST /v1/models/{model}/scores" in daemon.request("/v1/models/first/scores")[1]
+    assert daemon.request("/v1/models/first/score", b"{}")[0] == 404
+    with connect(daemon) as connection:
+        for method, text in (("HEAD", b""), ("GET", b"ready\n")):
+            connection.request(method, "/-/ready")
+            answer = connection.getresponse()
+            assert (answer.status, answer.read()) == (200, text)
+    with begun_request(daemon, "Content-Length: 2\r\nExpect: 100-continue") as sender:
+        assert sender.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
     assert json.loads(daemon.request("/v1/models")[1]).keys() == daemon.settings["models"].keys()
 
 
