@@ -81,7 +81,7 @@ def peer_false_alerts(population, rows):
 
 
 def delays(population, factor, trials, limit=20_000, history=5000):
-    """Median rows until our alert and until ADWIN's, after one class's odds change."""
+    """Median rows after one class's odds change: ours, strict ADWIN's and default ADWIN's."""
     rng, found = np.random.default_rng(5), []
     for _ in range(trials):
         judge = Judge(population, rng, population.reference_rows)
@@ -94,10 +94,11 @@ def delays(population, factor, trials, limit=20_000, history=5000):
         ours = (
             end for end in ends if judge.shifted(stream[: history + end], TICK_ROWS, quiet).any()
         )
+        found.append([next(ours, np.inf)])
         # ADWIN is told which class to watch, and gets our calibrated score for it.
-        alarms = detections(ADWIN(ADWIN_DELTA), stream[:, moved])
-        theirs = (row - history for row in alarms if row >= history)
-        found.append([next(ours, np.inf), next(theirs, np.inf)])
+        for delta in (ADWIN_DELTA, 0.002 / (population.classes if population.classes > 2 else 1)):
+            alarms = detections(ADWIN(delta), stream[:, moved])
+            found[-1].append(next((row - history for row in alarms if row >= history), np.inf))
     return np.median(found, axis=0)
 
 
@@ -150,12 +151,18 @@ def print_delays(populations):
     factors = {"Odds times 2": 2, "Times 4": 4, "Times 1/3": 1 / 3}
     found = np.array([[delays(each, f, 30) for f in factors.values()] for each in populations])
     rows = [
-        [each.name, *(f"{ours:.0f} / {theirs:.0f}".replace("inf", "never") for ours, theirs in row)]
+        [each.name, *(" / ".join(f"{n:.0f}" for n in cell).replace("inf", "never") for cell in row)]
         for each, row in zip(populations, found, strict=True)
     ]
-    ratios = [[a / b for a, b in column if max(a, b) < np.inf] for column in found.swapaxes(0, 1)]
-    rows.append(["ratio where both fire", *(f"{geometric_mean(each):.2f}" for each in ratios)])
-    print_table("Median rows until the alert: ours / ADWIN", ["Set", *factors], rows)
+    for peer, name in ((1, f"delta {ADWIN_DELTA:g}"), (2, "default delta")):
+        pairs = [
+            [cell for cell in column if cell.max() < np.inf] for column in found.swapaxes(0, 1)
+        ]
+        ratios = [geometric_mean(cell[0] / cell[peer] for cell in column) for column in pairs]
+        label = f"ours over {name}, pooled {geometric_mean(ratios):.2f}"
+        rows.append([label, *(f"{ratio:.2f}" for ratio in ratios)])
+    title = f"Median rows until the alert: ours / ADWIN at delta {ADWIN_DELTA:g} / at its default"
+    print_table(title, ["Set", *factors], rows)
 
 
 def print_misfit(populations):

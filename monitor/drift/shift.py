@@ -63,10 +63,14 @@ class ShiftTest:
         self.baseline, self._prior, self._inverse = baseline, profiles.prior, correction.inverse
         self._spread = correction.spread(baseline)
         self._counting = baseline * (1 - baseline) / counted_from
-        self._variance = self._spread.per_row(baseline)
         centred = correction.votes - baseline
-        skew = (profiles.membership @ baseline) @ (centred * centred * centred)
-        skew /= self._variance**1.5
+        # One more row is imagined at each end, in case the reference missed the most extreme votes.
+        ends = np.stack([self._inverse.min(axis=1), self._inverse.max(axis=1)]) - baseline
+        seen = np.stack([centred.min(axis=0), centred.max(axis=0)])
+        unseen = [(ends**power - seen**power).sum(axis=0) / profiles.rows.sum() for power in (2, 3)]
+        self._variance = self._spread.per_row(baseline) + np.maximum(unseen[0], 0)
+        third = (profiles.membership @ baseline) @ (centred * centred * centred) + unseen[1]
+        skew = third / self._variance**1.5
         self._heads = np.clip((1 - skew / np.sqrt(skew**2 + 4)) / 2, 1e-9, 1 - 1e-9)
         self._step = np.sqrt(self._variance / (self._heads * (1 - self._heads)))
 

@@ -25,6 +25,16 @@ def test_stable_streams_raise_no_alert(population):
     assert alerts.false_alerts(population, 20, plan).tolist() == [2100, 0, 0]
 
 
+def test_one_row_more_extreme_than_any_in_the_reference_is_no_shift():
+    rng, model = np.random.default_rng(0), {"prior": [0.99, 0.01], "separation": 1}
+    scores = np.vstack([draw(rng, [1, 0], 260, **model)[0], [0.98, 0.02]])
+    quantifier = Quantifier.from_reference(scores, [0] * 260 + [1])
+    window = np.vstack([draw(rng, [1, 0], 32, **model)[0], [0.001, 0.999]])
+    test = ShiftTest(quantifier.profiles, quantifier.training_prior, 261)
+    calibrated, quiet = quantifier.calibration.apply(window), np.zeros(2, bool)
+    assert not test.judge(calibrated, None, [0], 33, quiet, 1.25, 1e-6).firing.any()
+
+
 def test_a_generous_budget_is_kept_and_used(monkeypatch):
     monkeypatch.setattr(alerts, "CHANCE", 0.002)
     monkeypatch.setattr(alerts, "TOLERANCE", 1)
@@ -34,7 +44,7 @@ def test_a_generous_budget_is_kept_and_used(monkeypatch):
 
 def test_the_alert_comes_sooner_than_adwins():
     delays = [alerts.delays(POPULATIONS[0], factor, 15, 3000) for factor in (2, 4, 1 / 3)]
-    assert geometric_mean(ours / theirs for ours, theirs in delays) <= 0.8
+    assert geometric_mean(ours / theirs for ours, theirs, _ in delays) <= 0.8
 
 
 @each_population
