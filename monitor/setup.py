@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 # A segment with fewer reference rows is measured against the whole reference, and has no baseline.
 SEGMENT_REFERENCE_ROWS = 50
+# For a class with fewer rows than this in a segment, up to that many come from the whole reference.
+OWN_CLASS_ROWS, BORROWED_ROWS = 20, 300
 
 # A reload, or a second model, with the same reference need not fit it again.
 _fitted: WeakValueDictionary[object, Quantifier] = WeakValueDictionary()
@@ -61,11 +63,7 @@ def _plan(name: str, config: ModelConfig, schema: Schema, reference: Reference |
         assert reference is not None
         prior = Baseline(class_shares(reference.labels, len(classes)), len(reference.labels))
 
-    parts = _segment_references(reference)
-    baselines = {
-        segment: Baseline(class_shares(labels, len(classes)), len(labels))
-        for segment, (_, labels) in parts.items()
-    }
+    baselines, parts = _segments(reference) if reference else ({}, {})
     for segment, mix in alert.segment_baselines.items():
         baselines[segment] = _given(f"alert.segment_baselines.{segment}", mix, classes)
     if len(baselines) > (most := limits.segments(len(classes))):
@@ -97,17 +95,24 @@ def _given(key: str, mix: Mix, classes: tuple[str, ...]) -> Baseline:
     return Baseline(shares / shares.sum(), math.inf)
 
 
-def _segment_references(reference: Reference | None) -> dict[str, Labelled]:
-    if reference is None or reference.segments is None:
-        return {}
+def _segments(reference: Reference) -> tuple[dict[str, Baseline], dict[str, Labelled]]:
+    """Each segment's baseline, and the rows that describe its classes."""
     members: dict[str, list[int]] = {}
-    for row, segment in enumerate(reference.segments.tolist()):
+    for row, segment in enumerate(() if reference.segments is None else reference.segments):
         members.setdefault(segment, []).append(row)
-    return {
-        segment: (reference.scores[rows].astype(np.float32), reference.labels[rows])
-        for segment, rows in members.items()
-        if segment and len(rows) >= SEGMENT_REFERENCE_ROWS
-    }
+    labels, classes = reference.labels, len(reference.classes)
+    shuffled = np.random.default_rng(0).permutation(len(labels) if members else 0)
+    spare = [shuffled[labels[shuffled] == index][:BORROWED_ROWS] for index in range(classes)]
+    baselines, parts = {}, {}
+    for segment, own in members.items():
+        if segment and len(own) >= SEGMENT_REFERENCE_ROWS:
+            baselines[segment] = Baseline(class_shares(labels[own], classes), len(own))
+            scarce = np.flatnonzero(np.bincount(labels[own], minlength=classes) < OWN_CLASS_ROWS)
+            rows = np.unique(np.concatenate([own, *(spare[index] for index in scarce)]))
+            # With mostly borrowed rows, the whole reference serves better.
+            if len(rows) <= 2 * len(own) + BORROWED_ROWS:
+                parts[segment] = (reference.scores[rows].astype(np.float32), labels[rows])
+    return baselines, parts
 
 
 def _digest(reference: Reference | None) -> str:

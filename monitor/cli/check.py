@@ -97,7 +97,8 @@ def _reference(plan: Plan) -> Iterator[str]:
     total = int(counts.sum())
     if best.growth > 1e4:
         yield from _say("For some class, the reference or the scores say too little to alert on.")
-    elif best.growth > 1:
+        return
+    if best.growth > 1:
         yield from _say(
             f"About {_about(total * (best.growth - 1))} more labelled rows would let every class "
             f"alert on a rise as small as the tolerance, odds times {tolerance:g}."

@@ -35,7 +35,8 @@ def main(arguments: Namespace) -> None:
         batches = _read_ahead(read_scores(path, setup.schema.without("timestamp")))
         paced = pacing.by_count(batches, config.interval, arguments.every)
     else:
-        paced = pacing.by_timestamp(_read_ahead(read_scores(path, setup.schema)), config.interval)
+        batches = _read_ahead(read_scores(path, setup.schema))
+        paced = pacing.by_timestamp(batches, config.interval, setup.plan.span.seconds)
 
     tracker, history = Tracker(setup.plan), History()
     before: Sequence[Report] = ()

@@ -15,6 +15,18 @@ from monitor.config.values import Section
 from monitor.errors import ConfigError
 
 Place = tuple[str | int, ...]
+_PLAIN_WORDS = {
+    " | null": "",
+    "Expected": "expected",
+    "Invalid enum": "unknown",
+    "Invalid": "unknown",
+    "`object`": "a mapping",
+    "`array`": "a list",
+    "`str`": "text",
+    "`float`": "a number",
+    "`int`": "a whole number",
+    "`null`": "nothing",
+}
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -45,7 +57,9 @@ def load_config(path: Path) -> Config:
         raise ConfigError(f"{path}: {error.strerror}. Check the config file's path.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{path}, line {line}: {error.problem}. Mend the YAML there.") from None
+        raise ConfigError(
+            f"{path}, line {line}: {error.problem}. Mend the YAML there, using plain spaces."
+        ) from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: not a YAML config ({error}).") from None
     if not isinstance(settings, dict):
@@ -92,7 +106,9 @@ def _explain(message: str, place: Place) -> str:
     elif cause.startswith("Expected `bool`"):
         cause = "expected a switch. Write true or false"
     elif cause.startswith(("Expected", "Invalid")):
-        cause = f"{cause[0].lower()}{cause[1:]}. docs/config.md gives the values that it takes"
+        for theirs, ours in _PLAIN_WORDS.items():
+            cause = cause.replace(theirs, ours)
+        cause += ". docs/config.md gives the values that it takes"
     return f"{where}: {cause}" if where else cause
 
 

@@ -38,6 +38,11 @@ class _Source(Section, frozen=True):
     def identity(self) -> str:
         return f"{self.kind}:{self.target}"
 
+    def succeeds(self, identity: str) -> bool:
+        """Whether that may be this stream or topic, at another address."""
+        name = self.target.rpartition("/")[2]
+        return identity.startswith(f"{self.kind}:") and identity.endswith(f"/{name}")
+
     def __repr__(self) -> str:
         return f"<{self.identity}>"
 
@@ -48,6 +53,9 @@ class FileConfig(_Source, frozen=True, tag="file"):
     @property
     def target(self) -> str:
         return str(self.path)
+
+    def succeeds(self, identity: str) -> bool:
+        return identity.startswith("file:")  # Files are known by their content, not by the glob.
 
 
 class RedisUrl(NamedTuple):

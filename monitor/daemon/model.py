@@ -181,10 +181,19 @@ class SourceIntake:
     source: SourceConfig
 
     def position(self) -> Any:
-        return self.model.positions.get(self.source.identity)
+        positions = self.model.positions
+        return positions.get(self.source.identity) or positions.get(self._predecessor() or "")
+
+    def _predecessor(self) -> str | None:
+        """This source under an earlier glob or address, whose rows must not be read again."""
+        current = {source.identity for source in self.model.setup.plan.config.sources}
+        stored = [name for name, position in self.model.positions.copy().items() if position]
+        return next((n for n in stored if n not in current and self.source.succeeds(n)), None)
 
     def take(self, messages: Sequence[Message], position: Any, *, again: bool = False) -> bool:
         model, positions = self.model, {self.source.identity: position}
+        if not model.positions.get(self.source.identity) and (earlier := self._predecessor()):
+            positions[earlier] = None
         _, stored = model.take(messages, self.source.identity, positions, counted=not again)
         if model.journal is None:
             return True

@@ -103,6 +103,7 @@ def _move(report: Report, name: str) -> str:
 def _standing(report: Report, name: str) -> str:
     share = report.classes[name]
     opening = "no baseline, so no shift alert" if share.baseline is None else "no shift alert"
+    opening = report.reason or opening
     measure = "training prior" if share.baseline is None else "baseline"
     subject = f'"{name}"' if len(report.classes) == 2 else f'the class that differs most, "{name}",'
     return (

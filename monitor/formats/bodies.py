@@ -62,7 +62,7 @@ def no_scores(document: Any, schema: Schema) -> RefusedError:
         return RefusedError("malformed", f'{show(document)} is no body. Send {{"scores": [...]}}')
     if "instances" in document or "inputs" in document:
         return RefusedError("malformed", "this is a request to the model. Send its response")
-    if document.keys() == {"labels"}:
+    if document.keys() in ({"labels"}, {"label"}):
         return RefusedError("malformed", 'labels go by id. Send {"labels": {"<id>": "<class>"}}')
     remedy = "Send `scores`, or name the field in input.scores"
     if schema.input.scores:

@@ -45,6 +45,7 @@ class Collector:
         self._blocks: list[Floats] = []
         self._values: list[Any] = []  # row after row, following the blocks
         self._labels: list[Label] = []
+        self._refused_labels: list[Rejection] = []
         self._rejections: dict[tuple[int, str], Rejection] = {}
 
     def add(self, origin: int, time: float, rows: Rows, fields: dict[Any, Any]) -> None:
@@ -70,7 +71,7 @@ class Collector:
                     raise RefusedError("malformed", "a label or its id is empty")
                 self._labels.append(Label(origin, key, self._schema.class_name(name)))
             except RefusedError as refusal:
-                self.refuse(origin, refusal)
+                self._refused_labels.append(Rejection(origin, refusal.reason, refusal.detail))
 
     def refuse(self, origin: int, refusal: RefusedError, place: str = "") -> None:
         key = origin, refusal.reason
@@ -149,10 +150,11 @@ class Collector:
         origins = by_row([part.origin for part in parts], np.intp)
         times = by_row([part.time for part in parts], float)
         batch = assemble(scores, origins, times, columns, schema, place)
-        if not self._labels and not self._rejections:
+        if not (self._labels or self._refused_labels or self._rejections):
             return batch
         rejections = (*self._rejections.values(), *batch.rejections)
-        return replace(batch, labels=tuple(self._labels), rejections=rejections)
+        labels, refused = tuple(self._labels), tuple(self._refused_labels)
+        return replace(batch, labels=labels, rejections=rejections, refused_labels=refused)
 
 
 def _column(name: str, parts: list[_Part], counts: list[int] | None) -> Column:

@@ -112,8 +112,10 @@ def _too_deep(text: bytes) -> bool:
 
 
 def _depth(text: bytes) -> int:
-    codes = np.frombuffer(text, np.uint8) | 0x20  # Makes braces of brackets.
-    braces = codes[(codes == ord("{")) | (codes == ord("}"))]
+    codes = np.frombuffer(text, np.uint8)
+    # Numbers and their commas all lie below "[". The extra bit makes braces of brackets.
+    marks = codes[np.flatnonzero(codes >= ord("["))] | 0x20
+    braces = marks[(marks == ord("{")) | (marks == ord("}"))]
     return int(np.where(braces == ord("{"), 1, -1).cumsum().max(initial=0))
 
 

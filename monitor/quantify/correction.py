@@ -97,9 +97,10 @@ class Correction:
             own=by_class.diagonal(),
             others=(by_class * others).sum(axis=1),
             own_reference=by_class.diagonal() / rows + rounding,
-            others_reference=(by_class * others**2) @ (1 / rows) + rounding,
+            others_reference=(by_class * others**2) @ (1 / (rows + 1)) + rounding,
             own_unseen=reach / rows**2,
-            others_unseen=reach * (others**2 / rows**2).max(axis=1),
+            # Such a row of another class could be taken for any one of the rest.
+            others_unseen=reach * (others**2 @ (rows + 1) ** -2) / (len(mix) - 1),
         )
 
 

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from monitor.arrays import Floats
 from monitor.errors import ScoreError
+from monitor.quantify.arguments import as_mix, as_scores
 from monitor.quantify.bounded import bounded_step
-from monitor.quantify.scores import as_mix, as_scores
 
 MAX_PASSES = 200
 SMALLEST_SHARE = 1e-12

@@ -12,11 +12,12 @@ from numpy.typing import ArrayLike
 from monitor import limits
 from monitor.arrays import Floats, Integers
 from monitor.errors import ScoreError
+from monitor.quantify.arguments import as_mix, as_named_scores, as_prior, column_names, index_labels
 from monitor.quantify.calibration import Calibration, Method, calibrate, refit_prior
 from monitor.quantify.correction import ClassProfiles, Correction, Spread
 from monitor.quantify.em import Likelihood, adjust, maximise
 from monitor.quantify.reference import class_shares, even_sample
-from monitor.quantify.scores import as_mix, as_scores, decimals, spread_sample
+from monitor.quantify.scores import decimals, spread_sample
 
 PROFILE_ROWS = 16_000  # enough to describe the classes, unless the window is large
 
@@ -79,19 +80,21 @@ class Quantifier:
 
         scores: (m, k), in the order of `classes`; for two classes also (m,), the second's score.
         labels: (m,) class names, or positions in `classes`.
-        classes: by default the sorted labels, as in scikit-learn.
+        classes: by default a data frame's columns, or the sorted labels as in scikit-learn.
         training_prior: by default the labels' shares.
         """
         if calibration not in get_args(Method):
             raise ValueError(f"calibration is {calibration!r}, expected one of {get_args(Method)}")
-        names, indexes = _index_labels(labels, classes)
-        checked = as_scores(scores, len(names))
+        if classes is None and set(map(str, np.unique(labels))) <= set(column_names(scores)):
+            classes = column_names(scores)
+        names, indexes = index_labels(labels, classes)
+        checked = as_named_scores(scores, names)
         if indexes.shape != (len(checked),):
             raise ScoreError(f"{len(checked)} rows of scores have labels of shape {indexes.shape}")
         if training_prior is None:
             prior = class_shares(indexes, len(names))
         else:
-            prior = _as_prior(training_prior, names)
+            prior = as_prior(training_prior, names)
         return cls(names, prior, (checked, indexes), calibration)
 
     @classmethod
@@ -119,18 +122,18 @@ class Quantifier:
         >>> quantifier.estimate([[0.9, 0.1]] * 200 + [[0.1, 0.9]] * 100).prevalence.round(2)
         array([0.71, 0.29])
         """
-        return cls(list(prior), _as_prior(prior, list(prior)))
+        return cls(list(prior), as_prior(prior, list(prior)))
 
     def estimate(self, scores: ArrayLike, start: ArrayLike | None = None) -> Estimate:
         """Estimate the mix behind (n, k) scores. `start` is an earlier prevalence."""
-        checked = as_scores(scores, len(self.classes))
+        checked = as_named_scores(scores, self.classes)
         first = None if start is None else as_mix(start, "start", len(self.classes))
         fitted = self.rounded_like(checked)
         return fitted.estimate_calibrated(fitted.calibration.apply(checked), start=first)
 
     def adjust(self, scores: ArrayLike, prevalence: ArrayLike) -> Floats:
         """Calibrate (n, k) scores, and give their posteriors under another class mix."""
-        checked = as_scores(scores, len(self.classes))
+        checked = as_named_scores(scores, self.classes)
         mix = as_mix(prevalence, "prevalence", len(self.classes))
         fitted = self.rounded_like(checked)
         return adjust(fitted.calibration.apply(checked).astype(float), fitted.score_prior, mix)
@@ -203,34 +206,3 @@ def _working_copy(reference: Labelled, places: int | None) -> Labelled:
         scores = scores.astype(float).round(places)
         scores[~scores.any(axis=1)] = 1 / scores.shape[1]
     return scores.astype(np.float32, copy=False), labels
-
-
-def _index_labels(labels: ArrayLike, classes: Sequence[Any] | None) -> tuple[list[Any], Integers]:
-    distinct, codes = np.unique(np.asarray(labels), return_inverse=True)
-    found = distinct.tolist()
-    names = found if classes is None else np.asarray(classes, object).tolist()
-    if not 2 <= len(set(names)) == len(names):
-        raise ScoreError(f"the classes are {names}. Give two or more, each once")
-    positions = range(len(names))
-    spellings: list[tuple[Any, Any]] = [
-        (names, found),
-        (map(str, names), map(str, found)),
-        (positions, found),
-    ]
-    for known, keys in spellings:
-        indexes = list(map(dict(zip(known, positions, strict=True)).get, keys))
-        if None not in indexes:
-            return names, np.array(indexes, np.intp)[codes]
-    stray = next(label for label in found if label not in names)
-    raise ScoreError(f"the label {stray!r} is none of the classes {names}")
-
-
-def _as_prior(prior: Mapping[Any, float] | ArrayLike, classes: list[Any]) -> Floats:
-    if isinstance(prior, Mapping):
-        if set(prior) != set(classes):
-            raise ScoreError(f"the prior names {list(prior)}, but the classes are {classes}")
-        prior = [prior[name] for name in classes]
-    mix = as_mix(prior, "the prior", len(classes))
-    if not mix.all():
-        raise ScoreError("the prior has a share of 0. Give every class a share")
-    return mix

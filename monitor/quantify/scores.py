@@ -1,10 +1,9 @@
-"""What makes a row of scores usable."""
+"""What makes a row of scores usable, and how it was rounded."""
+
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from monitor.arrays import Floats, Mask
-from monitor.errors import ScoreError
 
 
 def sum_tolerance(classes: int) -> float:
@@ -44,33 +43,6 @@ def diagnose(row: Floats) -> tuple[str, str]:
     else:
         cause = "Multi-label scores are no class mix: use softmax, or one model per label"
     return "bad_sum", f"scores sum to {total:.4g}, expected 1. {cause}"
-
-
-def as_scores(values: ArrayLike, classes: int) -> Floats:
-    """Check a caller's scores. For two classes, a flat array is the second one's score."""
-    try:
-        scores = np.asarray(values)
-        scores = scores if scores.dtype == np.float32 else scores.astype(float, copy=False)
-    except (TypeError, ValueError) as error:
-        raise ScoreError(f"scores must be rows of numbers: {error}") from None
-    if scores.ndim == 1 and classes == 2:
-        scores = np.stack([1 - scores, scores]).T
-    if scores.ndim != 2 or scores.shape[1] != classes or not len(scores):
-        raise ScoreError(f"scores have shape {scores.shape}, expected rows of {classes} classes")
-    if (faulty := unusable(scores)).any():
-        row = faulty.argmax()
-        raise ScoreError(f"row {row}: {diagnose(scores[row])[1]}")
-    return scores
-
-
-def as_mix(values: ArrayLike, name: str, classes: int | None = None) -> Floats:
-    mix = np.asarray(values, float)
-    if mix.ndim != 1 or len(mix) < 2 or classes not in (None, len(mix)):
-        raise ScoreError(f"{name} has shape {mix.shape}, expected one share for each class")
-    if unusable(mix[None])[0]:
-        raise ScoreError(f"{name} sums to {mix.sum():.4g}. Give shares of 0 or more, summing to 1")
-    normalised: Floats = mix / mix.sum()
-    return normalised
 
 
 def spread_sample(scores: Floats, rows: int = 200) -> Floats:

@@ -14,7 +14,7 @@ from monitor.config.values import spell_duration
 from monitor.quantify.audit import UNLABELLED
 from monitor.stream.batch import Batch, Label, Rejection
 from monitor.stream.entry import Entry, Receipt, source_code
-from monitor.stream.ledger import Ledger, keys_of
+from monitor.stream.ledger import NO_ID, Ledger, keys_of
 from monitor.stream.plan import Plan
 from monitor.stream.rows import WHOLE, Labels, Rows, Waiting
 from monitor.stream.window import Window
@@ -35,15 +35,16 @@ class Admission:
         self._class_indexes = {name: index for index, name in enumerate(plan.identity.classes)}
 
     def admit(self, batch: Batch, now: float, source: str) -> Receipt:
+        refused = list(batch.refused_labels)
         batch = self._in_time(batch, now)
         entry, rows = Entry(), len(batch)
         for rejection in batch.rejections:
             _count(entry, f"rejected.{rejection.reason}", rejection.rows)
-        refused: list[Rejection] = []
         if rows:
             _count(entry, f"rows.{source.partition(':')[0]}", rows)
             arrived = Rows(
-                batch.times,
+                # A sender's fast clock must not make its rows outlast later ones.
+                np.minimum(batch.times, now),
                 batch.scores,
                 np.ones(rows, np.float32),
                 self._segment_codes(batch.segments, rows, entry),
@@ -83,7 +84,7 @@ class Admission:
             "too_old",
             lambda row: (
                 f"the time {_spell(ahead.times[row])} is before {reach}. "
-                "Check the model's timezone, or use `replay` for past rows"
+                "Check the sender's clock, and the model's timezone"
             ),
         )
 
@@ -107,9 +108,8 @@ class Admission:
 
     def _waiting(self, batch: Batch, rows: Rows, entry: Entry, refused: list[Rejection]) -> Waiting:
         truths = np.full(len(rows), UNLABELLED, np.int16)
-        ids = [""] * len(rows) if batch.ids is None else batch.ids.tolist()
-        keys = keys_of(ids) if batch.ids is not None else np.zeros(len(rows), np.uint64)
-        nameless = ~np.fromiter(map(bool, ids), bool, len(ids))
+        keys = np.full(len(rows), NO_ID) if batch.ids is None else keys_of(batch.ids.tolist())
+        nameless = keys == NO_ID
         if batch.truths is not None:
             cells = batch.truths.tolist()
             indexes = map(self._class_indexes.get, cells, repeat(UNLABELLED))

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from monitor.arrays import Floats
+from monitor.config.values import spell_duration
 from monitor.drift.misfit import MisfitTest, contradicted
 from monitor.drift.shift import ShiftTest, nested_starts, shortest_part
 from monitor.quantify.quantifier import Estimate, Quantifier, effective_rows
@@ -80,18 +81,27 @@ class Alerts:
             f"{audit.prevalence[worst]:.1%} where the scores said {estimate.prevalence[worst]:.1%}"
         )
 
+    def waiting(self, memory: Memory, now: float) -> str | None:
+        """Why the shift alert cannot fire yet, if it cannot."""
+        cycle = self._plan.span.cycle
+        if cycle and self._baseline and not _whole_cycles(memory, now, cycle):
+            return f"the shift alert is waiting for a whole cycle of {spell_duration(cycle)}"
+        return None
+
     def _starts(self, memory: Memory, times: Floats, now: float) -> list[int]:
         plan, cycle = self._plan, self._plan.span.cycle
         if not plan.in_time_order:
             return [0]
         if cycle is None:
             return nested_starts(len(times), shortest_part(plan.min_rows))
-        assert memory.whole_since is not None
         reach = math.ceil((now - times[0]) / cycle - 1e-9)
-        memory.whole_since = max(memory.whole_since, now - reach * cycle)
-        # Only whole cycles are tested, so a first cycle must pass before any alert.
-        cycles = math.floor((now - memory.whole_since) / cycle + 1e-3)
+        memory.whole_since = max(memory.whole_since or now, now - reach * cycle)
+        cycles = _whole_cycles(memory, now, cycle)
         lengths = [cycles >> halvings for halvings in range(cycles.bit_length())]
         starts = np.unique(times.searchsorted(now - cycle * np.array(lengths), "right"))
         enough: list[int] = starts[starts <= len(times) - 20].tolist()
         return enough
+
+
+def _whole_cycles(memory: Memory, now: float, cycle: float) -> int:
+    return max(math.floor((now - (memory.whole_since or now)) / cycle + 1e-3), 0)

@@ -49,6 +49,7 @@ class Batch:
     truths: Texts | None = None  # `label` cells beside the scores, "" for none
     labels: tuple[Label, ...] = ()
     rejections: tuple[Rejection, ...] = ()
+    refused_labels: tuple[Rejection, ...] = ()
 
     def __len__(self) -> int:
         return len(self.scores)

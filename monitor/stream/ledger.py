@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import repeat
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -16,15 +17,16 @@ _FIRST = np.uint64(1)
 
 def keys_of(ids: Iterable[str]) -> Integers:
     """Hash ids. Only the lowest bit tells `<id>/0` from `<id>`, which name the same lone row."""
-    return np.array(
-        [
-            xxh3_64_intdigest(name[:-2].encode()) | 1
-            if name.endswith("/0")
-            else xxh3_64_intdigest(name.encode()) & ~1
-            for name in ids
-        ],
-        np.uint64,
-    )
+    names = list(map(str.encode, ids))
+    firsts = np.fromiter(map(bytes.endswith, names, repeat(b"/0")), bool, len(names))
+    for row in np.flatnonzero(firsts).tolist():
+        names[row] = names[row][:-2]
+    hashes = np.fromiter(map(xxh3_64_intdigest, names), np.uint64, len(names))
+    keys: Integers = hashes & ~_FIRST | firsts
+    return keys
+
+
+NO_ID = keys_of([""])[0]
 
 
 class Ledger:

@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from monitor import limits
 from monitor.arrays import Floats
-from monitor.config.values import DAY
 from monitor.errors import ScoreError
 from monitor.stream.batch import Batch
 from monitor.stream.report import Report
@@ -29,13 +29,14 @@ def by_count(batches: Iterable[Batch], interval: float, every: int) -> Iterator[
         yield timed, ticks, UNTIMED_START + interval * (ticks + 1)
 
 
-def by_timestamp(batches: Iterable[Batch], interval: float) -> Iterator[Paced]:
+def by_timestamp(batches: Iterable[Batch], interval: float, window: float) -> Iterator[Paced]:
+    slack = max(window / 2, limits.SECONDS_AHEAD)
     start, now = None, np.nan
     for batch in batches:
         if not len(batch):
             yield batch, batch.times, batch.times
             continue
-        clock = np.fmax.accumulate(np.r_[now, _without_strays(batch.times)])[1:]
+        clock = np.fmax.accumulate(np.r_[now, _without_strays(batch.times, slack)])[1:]
         if start is None:
             _check_order(known := batch.times[~np.isnan(batch.times)])
             start = float(np.nanmin(clock, initial=known[0]))
@@ -52,10 +53,10 @@ def _check_order(times: Floats) -> None:
         raise ScoreError("the scores are not in order of time. Sort the file, oldest row first.")
 
 
-def _without_strays(times: Floats) -> Floats:
-    """One mistyped year must not move the clock, and so make every later row too old."""
+def _without_strays(times: Floats, slack: float) -> Floats:
+    """One wrong timestamp must not move the clock, and so make the next rows too old."""
     ahead = np.sort(sliding_window_view(np.pad(times, (0, 4), "reflect"), 5), axis=1)[:, 2]
-    stray = times > ahead + DAY
+    stray = times > ahead + slack
     stray[-4:] &= np.maximum.accumulate(times[::-1])[::-1][-4:] > times[-1]
     return np.where(stray, np.nan, times)
 
@@ -64,9 +65,8 @@ def play(tracker: Tracker, paced: Iterable[Paced]) -> Iterator[list[Report]]:
     """The reports of each tick that has new rows."""
     current, now = None, UNTIMED_START
     for batch, ticks, clock in paced:
-        tracker.add(
-            replace(batch[:0], labels=batch.labels, rejections=batch.rejections), now, "file"
-        )
+        rowless = replace(batch[:0], labels=batch.labels, refused_labels=batch.refused_labels)
+        tracker.add(replace(rowless, rejections=batch.rejections), now, "file")
         cuts = np.flatnonzero(np.diff(ticks, prepend=-1, append=np.inf))
         for first, end in pairwise(cuts.tolist()):
             if current is not None and ticks[first] != current:

@@ -20,6 +20,7 @@ from monitor.stream.report import ClassReport, Report, State
 from monitor.stream.rows import Prepared, Waiting
 from monitor.stream.stretch import Audited, audit_stretch
 
+LATE_SECONDS = 900
 HARD_LABELS = (
     "every score is 0 or 1, unlike the reference's: the server is sending predicted labels. "
     "Set it to send probabilities"
@@ -59,6 +60,8 @@ class Track:
     def observe(self, times: Floats, calibrated: Floats, weights: Floats) -> None:
         """Take new rows, in order of time."""
         memory = self.memory
+        # Rows that come long after their time are no part of the recent past.
+        timely = (memory.last_score or 0) - LATE_SECONDS if self._changes else 0
         memory.note_scores(times)
         self._read_rows = None
         # Rows restored at a start were judged before it, unless some came after the last tick.
@@ -67,10 +70,12 @@ class Track:
         if not self._plan.in_time_order:
             return
         self._changes = self._changes or ChangeDetector(calibrated.shape[1])
-        for row in self._changes.update(calibrated, weights):
-            if times[row] > self._news_after:
+        if (first := int(times.searchsorted(timely))) == len(times):
+            return
+        for row in self._changes.update(calibrated[first:], weights[first:]):
+            if (time := float(times[first + row])) > self._news_after:
                 memory.change_points += 1
-                memory.last_change = float(times[row])
+                memory.last_change = time
 
     def tick(
         self, now: float, basis: Quantifier, rows: Prepared, stretch: Waiting | None, chance: float
@@ -96,6 +101,7 @@ class Track:
                 self._new_rows, self.memory.judged_by = 0, self._settings
         if state == "ok":
             self.memory.last_estimate = now
+            reason = self._alerts.waiting(self.memory, now)
         return self._report(now, state, reason, count, float(rows.times[0]) if count else None)
 
     def failure(self, now: float, reason: str) -> Report:

@@ -37,10 +37,11 @@ def test_timestamps_set_the_pace_and_quiet_ticks_print_nothing(cli, scores_file,
     ]
 
 
+@pytest.mark.parametrize("slip", [7200, 10**9])
 @pytest.mark.parametrize("row", [0, 300, 598])
-def test_one_mistyped_year_costs_only_its_row(cli, scores_file, row):
+def test_one_wrong_timestamp_costs_only_its_row(cli, scores_file, row, slip):
     times = START + np.arange(600)
-    times[row] += 10**9
+    times[row] += slip
     scores_file((0.2, 600), timestamp=times)
     reports = ticks(cli)
     assert (len(reports), reports[-1]["rows"]) == (60, 599)

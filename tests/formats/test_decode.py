@@ -199,7 +199,9 @@ def test_labels():
     batch = read({"score": 0.5}, {"labels": labels})
     names = {"a": "fraud", "b": "1", "c": "true", "d": "spam"}
     assert batch.labels == tuple(Label(1, *pair) for pair in names.items())
-    assert reasons(batch) == [(1, "malformed", 2), (1, "over_limit", 1)]
+    refused = [(each.origin, each.reason) for each in batch.refused_labels]
+    assert refused == [(1, "malformed"), (1, "malformed"), (1, "over_limit")]
+    assert not batch.rejections
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -271,3 +272,25 @@ def test_any_valid_input_gives_a_mix_inside_its_interval(
 def test_importing_the_package_loads_nothing_heavy():
     code = "import sys, monitor; print([name in sys.modules for name in ('numpy', 'scipy')])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[False, False]\n"
+
+
+def test_a_scarce_class_leaves_the_other_classes_intervals_useful(rng):
+    mix = np.r_[0.6, 0.2, np.full(20, 0.01)]
+    scores, labels = draw(rng, mix, 2000, prior=mix)
+    kept = labels < 18
+    quantifier = Quantifier.from_reference(scores[kept], labels[kept], range(22))
+    estimate = quantifier.estimate(draw(rng, mix, 5000, prior=mix)[0])
+    assert 0.55 < estimate.lower[0] < 0.6 < estimate.upper[0] < 0.65
+
+
+def test_a_data_frames_columns_are_matched_by_name(rng):
+    def frame(scores):
+        return pd.DataFrame(scores, columns=["ok", "fraud"])
+
+    scores, labels = draw(rng, [0.5, 0.5], 3000)
+    quantifier = Quantifier.from_reference(
+        frame(scores), pd.Series(np.take(["ok", "fraud"], labels))
+    )
+    estimate = quantifier.estimate(frame(draw(rng, [0.7, 0.3], 3000)[0])[["fraud", "ok"]])
+    assert quantifier.classes == ["ok", "fraud"]
+    assert estimate.prevalence == pytest.approx([0.7, 0.3], abs=0.03)

@@ -68,3 +68,31 @@ def test_a_backlog_never_counts_as_now(tmp_path, redis_server, kafka_cluster):
         for kind in KINDS:
             check_window(daemon, kind, VALUES)
             assert counted(daemon, kind) == len(VALUES)
+
+
+def test_a_changed_glob_or_address_reads_nothing_twice(tmp_path, redis_server, kafka_cluster):
+    made = (FileFeed(tmp_path), redis_server.feed(), kafka_cluster.feed())
+    feeds = dict(zip(KINDS, made, strict=True))
+    models = {kind: MODEL | {"sources": [dict(feed.source)]} for kind, feed in feeds.items()}
+    with RunningDaemon(tmp_path, models) as daemon:
+        for kind, feed in feeds.items():
+            feed.send([{"score": VALUES[:200].tolist(), "timestamp": time.time()}])
+            check_window(daemon, kind, VALUES[:200])
+        loaded = daemon.metric("last_reload_timestamp_seconds")
+        for kind, key in zip(KINDS, ("path", "url", "brokers"), strict=True):
+            (source,) = models[kind]["sources"]
+            edited = str(source[key]).replace("127.0.0.1", "localhost")
+            source[key] = edited + "*" * (kind == "file")
+        daemon.write_config()
+        eventually(lambda: daemon.metric("last_reload_timestamp_seconds") > loaded)
+        for kind, feed in feeds.items():
+            feed.send([{"score": VALUES[200:].tolist()}])
+            check_window(daemon, kind, VALUES)
+
+
+def test_a_bad_label_is_no_rejected_row(running):
+    daemon, _ = running
+    status, answer = daemon.post("reporter", {"labels": {"x": None, "y": "1"}}, "labels")
+    assert (status, answer["waiting"], answer["rejected"]) == (200, 1, 1)
+    assert daemon.metric("rejected_labels_total", model="reporter") == 1
+    assert daemon.metric("rejected_rows_total", model="reporter") == 0

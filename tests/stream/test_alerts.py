@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from monitor.config.load import build_config
+from monitor.export.verdict import verdict
 from monitor.setup import set_up
 from tests.support import draw, write_table
 from tests.tracking import Driver, plan_for
@@ -181,3 +182,32 @@ def test_a_segment_is_judged_by_its_own_reference_rows(rng, tmp_path):
     assert [each.classes["b"].prevalence for each in (eu, us)] == pytest.approx(
         [0.3, 0.6], abs=0.05
     )
+
+
+@pytest.mark.parametrize("segment_rows", [60, 270, 2000])
+def test_a_segment_without_a_class_borrows_it_from_the_whole(rng, tmp_path, segment_rows):
+    model = {"prior": [0.98, 0.02], "separation": 2}
+    parts = draw(rng, [1, 0], segment_rows, **model), draw(rng, [0.97, 0.03], 4000, **model)
+    segments = ["eu"] * segment_rows + [""] * 4000
+    reference = map(np.concatenate, zip(*parts, strict=True))
+    write_table(tmp_path / "r.csv", ["a", "b"], *reference, segment=segments)
+    config = build_config({"models": {"m": {"reference": "r.csv"}}}, tmp_path, "test")
+    driver = Driver(set_up("m", config.models["m"]).plan)
+    driver.tick(draw(rng, [0.995, 0.005], 5000, **model)[0], segments=["eu"] * 5000)
+    eu = driver.reports[1].classes["b"]
+    assert eu.prevalence == pytest.approx(0.005, abs=0.01)
+    assert (eu.upper < 0.2, eu.shift) == (True, False)
+
+
+def test_a_backlog_is_no_change_point(model, rows):
+    driver = model(window="1000")
+    driver.tick(rows(0.2, 3000))
+    driver.add(rows(0.8, 3000), times=driver.now - 20 * 86400)
+    assert driver.tick().change_points == 0
+
+
+def test_the_wait_for_a_first_cycle_is_no_all_clear(model, rows):
+    driver = model(alert={"cycle": "1d"})
+    first, *_, last = [driver.tick(rows(0.6, 500), 3600) for _ in range(25)]
+    assert verdict(first).startswith("The shift alert is waiting for a whole cycle of 1d")
+    assert (first.shift, last.shift, last.reason) == (False, True, None)

@@ -172,3 +172,10 @@ def test_new_rows_count_after_the_clock_steps(model, rows, window, step):
     for _ in range(8):
         report = driver.tick(rows(0.7, 200))
     assert share(report) == pytest.approx(0.7, abs=0.05)
+
+
+def test_a_fast_clock_neither_blocks_later_rows_nor_hides_silence(model, rows):
+    driver = model(window="1000", stale_after="1m")
+    driver.add(rows(0.1, 1000), times=driver.now + 280)
+    assert share(driver.tick(rows(0.7, 1000))) == pytest.approx(0.7, abs=0.05)
+    assert driver.tick(seconds=61).state == "stale"

@@ -1,0 +1,82 @@
+"""A Python caller's scores, labels and priors, checked and turned into arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from monitor.arrays import Floats, Integers
+from monitor.errors import ScoreError
+from monitor.quantify.scores import diagnose, unusable
+
+
+def as_scores(values: ArrayLike, classes: int) -> Floats:
+    """Check a caller's scores. For two classes, a flat array is the second one's score."""
+    try:
+        scores = np.asarray(values)
+        scores = scores if scores.dtype == np.float32 else scores.astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ScoreError(f"scores must be rows of numbers: {error}") from None
+    if scores.ndim == 1 and classes == 2:
+        scores = np.stack([1 - scores, scores]).T
+    if scores.ndim != 2 or scores.shape[1] != classes or not len(scores):
+        raise ScoreError(f"scores have shape {scores.shape}, expected rows of {classes} classes")
+    if (faulty := unusable(scores)).any():
+        row = faulty.argmax()
+        raise ScoreError(f"row {row}: {diagnose(scores[row])[1]}")
+    return scores
+
+
+def column_names(values: ArrayLike) -> list[str]:
+    """Those of a data frame, unless they only number its columns."""
+    names = list(getattr(values, "columns", ()))
+    return [] if names == list(range(len(names))) else [str(n).removeprefix("p_") for n in names]
+
+
+def as_named_scores(values: ArrayLike, classes: Sequence[object]) -> Floats:
+    """As `as_scores`, with the columns in the classes' order if they are named after them."""
+    scores, names = as_scores(values, len(classes)), column_names(values)
+    wanted = [str(name).removeprefix("p_") for name in classes]
+    return scores[:, list(map(names.index, wanted))] if sorted(names) == sorted(wanted) else scores
+
+
+def as_mix(values: ArrayLike, name: str, classes: int | None = None) -> Floats:
+    mix = np.asarray(values, float)
+    if mix.ndim != 1 or len(mix) < 2 or classes not in (None, len(mix)):
+        raise ScoreError(f"{name} has shape {mix.shape}, expected one share for each class")
+    if unusable(mix[None])[0]:
+        raise ScoreError(f"{name} sums to {mix.sum():.4g}. Give shares of 0 or more, summing to 1")
+    normalised: Floats = mix / mix.sum()
+    return normalised
+
+
+def index_labels(labels: ArrayLike, classes: Sequence[Any] | None) -> tuple[list[Any], Integers]:
+    distinct, codes = np.unique(np.asarray(labels), return_inverse=True)
+    found = distinct.tolist()
+    names = found if classes is None else np.asarray(classes, object).tolist()
+    if not 2 <= len(set(names)) == len(names):
+        raise ScoreError(f"the classes are {names}. Give two or more, each once")
+    positions = range(len(names))
+    spellings: list[tuple[Any, Any]] = [
+        (names, found),
+        (map(str, names), map(str, found)),
+        (positions, found),
+    ]
+    for known, keys in spellings:
+        indexes = list(map(dict(zip(known, positions, strict=True)).get, keys))
+        if None not in indexes:
+            return names, np.array(indexes, np.intp)[codes]
+    stray = next(label for label in found if label not in names)
+    raise ScoreError(f"the label {stray!r} is none of the classes {names}")
+
+
+def as_prior(prior: Mapping[Any, float] | ArrayLike, classes: list[Any]) -> Floats:
+    if isinstance(prior, Mapping):
+        if set(prior) != set(classes):
+            raise ScoreError(f"the prior names {list(prior)}, but the classes are {classes}")
+        prior = [prior[name] for name in classes]
+    mix = as_mix(prior, "the prior", len(classes))
+    if not mix.all():
+        raise ScoreError("the prior has a share of 0. Give every class a share")
+    return mix
