@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := -m pip install --quiet --disable-pip-version-check
+PINNED := $(INSTALL) --constraint constraints.txt
 
 .PHONY: demo test lint benchmarks
 
@@ -24,15 +25,15 @@ benchmarks: .venv-benchmarks/.peers
 $(VENV)/.runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing into $(VENV). This takes about a minute, once."
-	$(BIN)/python $(INSTALL) --editable .
+	$(BIN)/python $(PINNED) --editable .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.runtime
-	$(BIN)/python $(INSTALL) --editable ".[dev]"
+	$(BIN)/python $(PINNED) --editable ".[dev]"
 	touch $@
 
-# The peers bring many packages of their own, so they get a separate environment.
-.venv-benchmarks/.peers: pyproject.toml constraints.txt benchmarks/requirements.txt
+# The peers need older versions than constraints.txt has, so they get a separate environment.
+.venv-benchmarks/.peers: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-benchmarks
 	.venv-benchmarks/bin/python $(INSTALL) --editable ".[kafka,redis]" -r benchmarks/requirements.txt
 	touch $@
