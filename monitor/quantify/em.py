@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from monitor.arrays import Floats
+from monitor.arrays import Floats, Selection, take_rows
 from monitor.errors import ScoreError
 from monitor.quantify.arguments import as_mix, as_scores
 from monitor.quantify.bounded import bounded_step
 
 MAX_PASSES = 200
 SMALLEST_SHARE = 1e-12
-BLOCK_ROWS = 16_000  # keeps temporaries in the cache, and float32 sums exact enough
+BLOCK_ROWS = 16_000  # keeps temporaries in the cache, and float32 sums short
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,25 @@ class Likelihood:
         gain: Floats = total / (total @ mix)
         return gain
 
-    def curvature(self, mix: Floats, gain: Floats, stride: int) -> Floats:
-        """The negated Hessian, from every `stride`th row."""
-        rows = self.scores[::stride]
-        rows = np.asfortranarray(rows) if stride > 1 and len(mix) < 16 else rows
-        weights = np.ones(len(rows)) if self.weights is None else self.weights[::stride]
+    def _sample(self, mix: Floats, effort: int) -> tuple[Selection, Floats | float]:
+        """Rows to take the curvature from, and the chance that each had."""
+        count, classes = self.scores.shape
+        wanted = min(4000 + 60 * classes, 10_000) * 3 ** max(effort - 1, 0)
+        if effort == 0 or wanted > count / 2:
+            # An odd stride, so that traffic that alternates between classes shows them all.
+            return slice(None, None, count // wanted | 1), 1.0
+        # About as many rows of each class, since the rare ones are where a plain sample fails.
+        rarity = self.scores @ self._factors(np.ones(classes)) / (self.scores @ self._factors(mix))
+        chances = np.minimum(rarity * (wanted / np.minimum(rarity, count / 100).sum()), 1)
+        picked = np.flatnonzero(np.diff(np.floor(chances.cumsum(dtype=float)), prepend=0))
+        return picked, chances[picked]
+
+    def curvature(self, mix: Floats, gain: Floats, effort: int) -> Floats:
+        """The negated Hessian, from a sample of the rows that grows with `effort`."""
+        picked, chances = self._sample(mix, effort)
+        rows = take_rows(self.scores, picked)
+        rows = np.asfortranarray(rows) if len(mix) < 16 else rows
+        weights = (np.ones(len(rows)) if self.weights is None else self.weights[picked]) / chances
         scale = np.sqrt(weights / weights.sum()) / (rows @ self._factors(mix))
         scaled = rows * scale.astype(rows.dtype)[:, None]
         sampled = scaled.T @ scaled / np.outer(self.prior, self.prior)
@@ -84,14 +98,12 @@ class Likelihood:
 
 
 def maximise(likelihood: Likelihood, start: Floats) -> Fit:
-    rows, classes = likelihood.scores.shape
-    tolerance = max(1e-6, 32 * float(np.finfo(likelihood.scores.dtype).eps))
+    rounding = float(np.finfo(likelihood.scores.dtype).eps)
+    tolerance = max(1e-6, 32 * rounding)
     mix = _inside(start)
     gain = likelihood.gain(mix)
     path, passes, best_gap = [start], 1, np.inf
-    # An odd stride, so that traffic that alternates between classes shows them all.
-    stride = rows // min(4000 + 60 * classes, 10_000) | 1
-    curvature = None
+    curvature, effort = None, 0
 
     while (gap := _gap(mix, gain)) > tolerance and passes < MAX_PASSES:
         best_gap = min(best_gap, gap)
@@ -99,14 +111,14 @@ def maximise(likelihood: Likelihood, start: Floats) -> Fit:
         # A class that is far too small grows faster under EM than under Newton.
         if gap < 1:
             if curvature is None:
-                curvature = likelihood.curvature(mix, gain, stride)
+                curvature = likelihood.curvature(mix, gain, effort)
             moved = _newton_step(mix, gain, curvature)
             for _ in range(4):
                 moved_gain, passes = likelihood.gain(moved), passes + 1
-                if _gap(moved, moved_gain) < best_gap / 4:
+                if _gap(moved, moved_gain) < best_gap / 3:
                     break
-                # Slow progress: the curvature is out of date or, this close, too rough.
-                curvature, stride = None, stride // 3 | 1 if gap < 0.05 else stride
+                # Slow progress: the curvature is out of date, or too rough.
+                curvature, effort = None, effort + 1 if gap < 0.03 else 1
                 if moved_gain @ (moved - mix) >= 0 or (
                     likelihood.value(moved) > likelihood.value(mix)
                 ):
@@ -119,6 +131,8 @@ def maximise(likelihood: Likelihood, start: Floats) -> Fit:
             moved_gain, passes = likelihood.gain(moved), passes + 1
         mix, gain = moved, moved_gain
         path.append(mix)
+        if effort > 3:  # slow even with a good curvature: long float32 sums can be this far off
+            tolerance = max(tolerance, 2000 * rounding)
     return Fit(mix, passes, bool(gap <= tolerance), path)
 
 
@@ -129,7 +143,9 @@ def _gap(mix: Floats, gain: Floats) -> float:
 
 def _newton_step(mix: Floats, gain: Floats, curvature: Floats) -> Floats:
     # Off the simplex, `value - sum(mix)` peaks at the same place, so bounds are all that is needed.
-    return _inside(mix + bounded_step(curvature, gain - 1, -0.99 * mix))
+    # The extra curvature stops a shrinking class from overshooting towards zero.
+    damped = curvature + np.diag(np.maximum(1 - gain, 0) / mix)
+    return _inside(mix + bounded_step(damped, gain - 1, -0.99 * mix))
 
 
 def _inside(mix: Floats) -> Floats:

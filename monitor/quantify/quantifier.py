@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from monitor import limits
-from monitor.arrays import Floats, Integers
+from monitor.arrays import Floats, Integers, take_rows
 from monitor.errors import ScoreError
 from monitor.quantify.arguments import as_mix, as_named_scores, as_prior, column_names, index_labels
 from monitor.quantify.calibration import Calibration, Method, calibrate, refit_prior
@@ -185,7 +185,7 @@ class Quantifier:
             return self.profiles
         if rows not in self._sampled:
             kept = even_sample(labels, rows)
-            sample = np.asfortranarray(self.profiles.scores[kept])
+            sample = take_rows(self.profiles.scores, kept)
             self._sampled[rows] = ClassProfiles.from_labels(sample, self.score_prior, labels[kept])
         return self._sampled[rows]
 

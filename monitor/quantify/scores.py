@@ -1,6 +1,5 @@
 """What makes a row of scores usable, and how it was rounded."""
 
-
 import numpy as np
 
 from monitor.arrays import Floats, Mask

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Protocol
 
 import msgspec
@@ -154,6 +155,7 @@ class _Routes:
             self._bytes_in_flight -= size
 
 
+@lru_cache(1024)
 def _split(path: str) -> tuple[str, str]:
     """The route, and the model that the path names."""
     if not path.startswith("/v1/models/"):

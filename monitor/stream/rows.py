@@ -6,10 +6,9 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from monitor.arrays import Floats, Integers, Mask
+from monitor.arrays import Floats, Integers, Mask, Selection, take_rows
 
 WHOLE = 0  # the segment code of rows that count only in the whole
-Selection = slice | Integers
 
 
 class Columns(msgspec.Struct, frozen=True, eq=False):
@@ -19,10 +18,8 @@ class Columns(msgspec.Struct, frozen=True, eq=False):
         return len(self.times)
 
     def __getitem__(self, rows: Selection | Mask) -> Self:
-        if isinstance(rows, slice):
-            return type(self)(*(column[rows] for column in msgspec.structs.astuple(self)))
-        indexes: Any = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return type(self)(*(_take(column, indexes) for column in msgspec.structs.astuple(self)))
+        picked: Any = rows if isinstance(rows, slice) or rows.dtype != bool else rows.nonzero()[0]
+        return type(self)(*(take_rows(column, picked) for column in msgspec.structs.astuple(self)))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -43,13 +40,6 @@ class Columns(msgspec.Struct, frozen=True, eq=False):
 
     def replace(self, **columns: Any) -> Self:
         return msgspec.structs.replace(self, **columns)
-
-
-def _take(column: Any, indexes: Integers) -> Any:
-    """Keeps the memory order, which plain indexing does not."""
-    if column.ndim == 2 and column.strides[0] < column.strides[1]:
-        return column.T.take(indexes, axis=1).T
-    return column.take(indexes, axis=0)
 
 
 class Sample(Columns, frozen=True, eq=False):

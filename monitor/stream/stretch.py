@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.arrays import Floats
+from monitor.arrays import Floats, Selection
 from monitor.quantify.audit import UNLABELLED, Audit, audit
 from monitor.quantify.calibration import refit_prior
 from monitor.quantify.em import adjust
 from monitor.quantify.quantifier import Estimate, Quantifier, effective_rows
 from monitor.quantify.reference import class_shares
-from monitor.stream.rows import Selection, Waiting
+from monitor.stream.rows import Waiting
 from monitor.stream.span import Span
 
 MIN_LABELS = 50

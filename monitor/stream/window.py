@@ -5,11 +5,11 @@ from typing import TypeVar
 import numpy as np
 
 from monitor import limits
-from monitor.arrays import Floats
+from monitor.arrays import Floats, Selection
 from monitor.drift.misfit import predictions
 from monitor.quantify.quantifier import Quantifier
 from monitor.quantify.scores import spread_sample
-from monitor.stream.rows import WHOLE, Prepared, Rows, Selection
+from monitor.stream.rows import WHOLE, Prepared, Rows
 from monitor.stream.span import Span
 
 ROWS_TO_SHOW_ROUNDING = 20

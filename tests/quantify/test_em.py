@@ -50,6 +50,16 @@ def test_a_sampled_curvature_gives_the_same_answer(dtype):
     assert fit.iterations < 30
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_rounding_in_long_float32_sums_does_not_pass_for_non_convergence(order):
+    prior = np.array([0.01, 0.3, 0.69])
+    for seed in range(12):
+        scores, _ = draw(np.random.default_rng(seed), [0.7, 0.29, 0.01], 30_000, separation=8)
+        fit = emq(np.asarray(scores, np.float32, order), prior)
+        assert fit.converged
+        assert fit.prevalence == pytest.approx(scores.mean(axis=0), abs=2e-4)
+
+
 def test_a_class_that_was_absent_is_seen_when_it_returns():
     rng, prior = np.random.default_rng(1), np.full(3, 1 / 3)
     quiet = emq(draw(rng, [0.5, 0.5, 0], 5000, separation=5)[0], prior)
