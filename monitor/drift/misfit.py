@@ -116,7 +116,8 @@ def contradicted(audit: Audit, estimate: Estimate, rows: float, firing: bool) ->
     variance = audit.label_variance + (z / 2 / audit.labels) ** 2
     variance += (spread.per_row(mix) - mix * (1 - mix)) / rows + spread.from_reference(mix, z)
     distances = np.abs(audit.prevalence - mix) / np.sqrt(variance)
-    return int(distances.argmax()) if distances.max() > z * (CLEARING if firing else 1) else None
+    worst = 1 if len(mix) == 2 else int(distances.argmax())
+    return worst if distances.max() > z * (CLEARING if firing else 1) else None
 
 
 def _bands(counts: Floats | Integers, bands: int) -> Integers:

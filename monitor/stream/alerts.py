@@ -77,7 +77,7 @@ class Alerts:
         memory.audit_misfit = (
             None
             if worst is None
-            else f"late labels put {self._quantifier.classes[worst]} at "
+            else f'late labels put "{self._quantifier.classes[worst]}" at '
             f"{audit.prevalence[worst]:.1%} where the scores said {estimate.prevalence[worst]:.1%}"
         )
 
@@ -93,6 +93,7 @@ class Alerts:
         if not plan.in_time_order:
             return [0]
         if cycle is None:
+            memory.whole_since = float(times[0])  # in case a reload sets `cycle`
             return nested_starts(len(times), shortest_part(plan.min_rows))
         reach = math.ceil((now - times[0]) / cycle - 1e-9)
         memory.whole_since = max(memory.whole_since or now, now - reach * cycle)

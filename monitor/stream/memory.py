@@ -24,10 +24,10 @@ class Memory(msgspec.Struct, omit_defaults=True):
     last_estimate: float | None = None
     judged_score: float | None = None  # `last_score` when the alerts were last judged
     judged_by: str = ""  # a digest of the settings that they were judged by
-    whole_since: float | None = None  # the window has lost no row later than this
+    whole_since: float | None = None  # from here on, no row was lost and no cycle missed
     pauses: list[tuple[float, float]] = msgspec.field(default_factory=list)  # end and length
 
-    def note_scores(self, times: Floats) -> None:
+    def note_scores(self, times: Floats, cycle: float | None) -> None:
         """Take the times of new rows, in order."""
         if self.last_score is None:
             self.last_score = self.whole_since = float(times[0])
@@ -36,6 +36,8 @@ class Memory(msgspec.Struct, omit_defaults=True):
             return
         gaps = np.diff(later, prepend=self.last_score)
         self.last_score = float(later[-1])
+        if cycle and gaps.max() > cycle:
+            self.whole_since = float(later[gaps > cycle][-1])
         for row in np.flatnonzero(gaps > SHORTEST_STALE / STALE_PAUSES):
             # An earlier, shorter pause can never again be the week's longest.
             self.pauses = [pause for pause in self.pauses if pause[1] > gaps[row]]

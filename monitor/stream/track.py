@@ -1,9 +1,6 @@
 """The whole model, or one segment, from tick to tick."""
 
 import math
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -11,12 +8,13 @@ from xxhash import xxh3_64_hexdigest
 from monitor.arrays import Floats
 from monitor.config.values import spell_duration
 from monitor.drift.changes import ChangeDetector
-from monitor.quantify.performance import Performance, expected_performance
+from monitor.quantify.performance import expected_performance
 from monitor.quantify.quantifier import Estimate, Quantifier
 from monitor.stream.alerts import Alerts
+from monitor.stream.findings import Findings, Reading, build_report
 from monitor.stream.memory import Memory
 from monitor.stream.plan import Plan
-from monitor.stream.report import ClassReport, Report, State
+from monitor.stream.report import Report, State
 from monitor.stream.rows import Prepared, Waiting
 from monitor.stream.stretch import Audited, audit_stretch
 
@@ -25,13 +23,6 @@ HARD_LABELS = (
     "every score is 0 or 1, unlike the reference's: the server is sending predicted labels. "
     "Set it to send probabilities"
 )
-
-
-@dataclass(frozen=True)
-class _Reading:
-    estimate: Estimate
-    predicted: Floats
-    expected: Performance
 
 
 class Track:
@@ -43,7 +34,7 @@ class Track:
         if plan.config.labels.sampling is None:
             memory.audit_misfit = None
         self._basis: Quantifier | None = None
-        self._reading: _Reading | None = None
+        self._reading: Reading | None = None
         self._audited: Audited | None = None
         self._read_rows: object = None
         self._audited_rows: object = None
@@ -62,7 +53,7 @@ class Track:
         memory = self.memory
         # Rows that come long after their time are no part of the recent past.
         timely = (memory.last_score or 0) - LATE_SECONDS if self._changes else 0
-        memory.note_scores(times)
+        memory.note_scores(times, self._plan.span.cycle)
         self._read_rows = None
         # Rows restored at a start were judged before it, unless some came after the last tick.
         if self._basis is not None or times[-1] != memory.judged_score:
@@ -93,35 +84,29 @@ class Track:
             self._reading = self._read_rows = None
         elif (extent := (len(rows), count)) != self._read_rows:
             self._reading, self._read_rows = self._read(rows), extent
-            # Without new rows an alert keeps its value, however the window drains.
-            if self._new_rows or self.memory.judged_by != self._settings:
-                estimate = self._reading.estimate
-                self._alerts.judge(self.memory, rows, self._new_rows, estimate, now, chance)
-                self.memory.judged_score = self.memory.last_score
-                self._new_rows, self.memory.judged_by = 0, self._settings
+            self._judge(rows, self._reading.estimate, now, chance)
         if state == "ok":
             self.memory.last_estimate = now
             reason = self._alerts.waiting(self.memory, now)
-        return self._report(now, state, reason, count, float(rows.times[0]) if count else None)
+        start = float(rows.times[0]) if count else None
+        findings = Findings(state, reason, count, start, self._reading, self._audited)
+        return build_report(self._plan, self._segment, self.memory, findings, now)
 
     def failure(self, now: float, reason: str) -> Report:
         self._reading = self._read_rows = self._audited = self._audited_rows = None
-        return self._report(now, "error", reason, 0, None)
+        return build_report(self._plan, self._segment, self.memory, Findings("error", reason), now)
 
     def _state(self, now: float, rows: Prepared, count: int) -> tuple[State, str | None]:
         silence = now - (self.memory.last_score or now)
         if silence > (self._plan.config.stale_seconds or self.memory.usual_silence()):
             return "stale", f"no scores for {spell_duration(silence)}"
-        if count < self._plan.min_rows:
-            return (
-                "too_few_rows",
-                f"the window has {count} of the {self._plan.min_rows} rows needed",
-            )
+        if count < (needed := self._plan.min_rows):
+            return "too_few_rows", f"the window has {count} of the {needed} rows needed"
         if self._alerts.misfit_test and self._alerts.misfit_test.are_hard_labels(rows.scores):
             return "error", HARD_LABELS
         return "ok", None
 
-    def _read(self, rows: Prepared) -> _Reading:
+    def _read(self, rows: Prepared) -> Reading:
         classes, weights = self.quantifier.classes, rows.uneven_weights()
         start = np.array([self.memory.emq[name] for name in classes]) if self.memory.emq else None
         estimate = self.quantifier.estimate_calibrated(rows.calibrated, weights, start)
@@ -130,7 +115,18 @@ class Track:
         expected = expected_performance(
             rows.calibrated, self.quantifier.score_prior, estimate.emq, rows.predicted, weights
         )
-        return _Reading(estimate, calls / calls.sum(), expected)
+        return Reading(estimate, calls / calls.sum(), expected)
+
+    def _judge(self, rows: Prepared, estimate: Estimate, now: float, chance: float) -> None:
+        """Without new rows or settings an alert keeps its value, however the window drains."""
+        memory = self.memory
+        reconfigured = memory.judged_by != self._settings
+        if reconfigured and self._alerts.waiting(memory, now):
+            memory.shifted, memory.shift_since = {}, None  # It fired on a swing, before `cycle`.
+        if self._new_rows or reconfigured:
+            self._alerts.judge(memory, rows, self._new_rows, estimate, now, chance)
+            memory.judged_score, memory.judged_by = memory.last_score, self._settings
+            self._new_rows = 0
 
     def _audit(self, stretch: Waiting | None) -> None:
         if stretch is None:
@@ -141,84 +137,3 @@ class Track:
             self._audited = audit_stretch(stretch, self.quantifier, start, by_score=by_score)
             self._audited_rows = rows
             self._alerts.judge_audit(self.memory, self._audited)
-
-    def _report(
-        self, now: float, state: State, reason: str | None, rows: int, start: float | None
-    ) -> Report:
-        plan, memory, reading, audited = self._plan, self.memory, self._reading, self._audited
-        prior = plan.quantifier.training_prior
-        misfits = "; ".join(filter(None, [memory.audit_misfit, memory.score_misfit]))
-        can_misfit = plan.quantifier.reference is not None or plan.config.labels.sampling
-        timed = _time if plan.in_time_order else lambda _: None
-        found: dict[str, Any] = {}
-        if reading:
-            found |= {
-                "divergence": float(np.abs(reading.estimate.prevalence - prior).sum() / 2),
-                "expected_accuracy": reading.expected.accuracy,
-                "em_iterations": reading.estimate.iterations,
-                "em_converged": reading.estimate.converged,
-            }
-        if audited:
-            found |= {
-                "audit_start": timed(audited.start),
-                "audit_end": timed(audited.end),
-                "audit_labels": audited.labels,
-                "accuracy": audited.audit.performance.accuracy,
-            }
-        return Report(
-            model=plan.name,
-            segment=self._segment,
-            time=datetime.fromtimestamp(now, UTC),
-            state=state,
-            reason=reason,
-            rows=rows,
-            window_start=timed(start),
-            last_score=timed(memory.last_score),
-            last_estimate=timed(memory.last_estimate),
-            shift=None if self._baseline is None else bool(memory.shifted),
-            shift_since=timed(memory.shift_since),
-            misfit=bool(misfits) if can_misfit else None,
-            misfit_reason=misfits or None,
-            change_points=memory.change_points,
-            last_change=timed(memory.last_change),
-            classes=self._class_reports(),
-            **found,
-        )
-
-    def _class_reports(self) -> dict[str, ClassReport]:
-        classes, shifted = self._plan.identity.classes, self.memory.shifted
-        arrays = {"training_prior": self._plan.quantifier.training_prior}
-        if self._baseline:
-            arrays["baseline"] = self._baseline.mix
-        if reading := self._reading:
-            arrays |= {
-                "prevalence": reading.estimate.prevalence,
-                "lower": reading.estimate.lower,
-                "upper": reading.estimate.upper,
-                "emq": reading.estimate.emq,
-                "predicted": reading.predicted,
-                "expected_precision": reading.expected.precision,
-                "expected_recall": reading.expected.recall,
-            }
-        if audited := self._audited:
-            arrays |= {
-                "audited": audited.audit.prevalence,
-                "audited_lower": audited.audit.lower,
-                "audited_upper": audited.audit.upper,
-                "audit_estimate": audited.estimate.prevalence,
-                "precision": audited.audit.performance.precision,
-                "recall": audited.audit.performance.recall,
-            }
-        table = np.array(list(arrays.values())).T.tolist()
-        return {
-            name: ClassReport(
-                shift=None if self._baseline is None else name in shifted,
-                recent=shifted.get(name) if reading else None,
-                **{key: value for key, value in zip(arrays, row, strict=True) if value >= 0},
-            )
-            for name, row in zip(classes, table, strict=True)
-        }
-
-
-def _time(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)

@@ -80,7 +80,7 @@ def test_labels_alone_can_raise_misfit(model, rng):
     label(driver, names(1 - labels[:2000]))
     report = driver.tick()
     assert report.misfit
-    assert report.misfit_reason.startswith("late labels put c")
+    assert report.misfit_reason.startswith('late labels put "c1" at ')
     label(driver, names(labels))
     assert driver.tick().misfit is False
 

@@ -78,3 +78,15 @@ def test_forgetting_one_source_keeps_the_others(model, rows):
     report = driver.tick()
     assert (report.rows, round(report.classes["c1"].prevalence, 1)) == (2000, 0.2)
     assert driver.tracker.status([]).rows == {"kafka": 2000, "http": 1000}
+
+
+def test_setting_a_cycle_silences_the_swing_until_a_whole_one_is_known(model, rows):
+    driver, swing = model(), 0.2 + 0.15 * np.sin(np.arange(24) * np.pi / 12)
+    assert [driver.tick(rows(share, 1000), 3600) for share in [*swing, *swing[:7]]][-1].shift
+    driver = carried_on(driver, model(alert={"cycle": "1d"}).tracker.plan)
+    reports = [driver.tick(rows(share, 1000), 3600) for share in [*swing[7:], *swing]]
+    assert not any(report.shift for report in reports)
+    assert reports[-1].reason is None
+
+    driver.now += 3 * 86400
+    assert not any(driver.tick(rows(share, 1000), 3600).shift for share in swing[5:])
