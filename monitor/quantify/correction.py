@@ -93,14 +93,16 @@ class Correction:
         others /= others.sum(axis=1, keepdims=True)
         reach = np.square(np.ptp(self.votes, axis=0).astype(float))
         rounding = (ROUNDING * np.abs(self.inverse) @ self.anchor) ** 2
+        # What is unknown of one class is shared among all that it could be taken for.
+        rivals = len(mix) - 1
+        other_rows = rows + 1 - 1 / rivals
         return Spread(
             own=by_class.diagonal(),
             others=(by_class * others).sum(axis=1),
             own_reference=by_class.diagonal() / rows + rounding,
-            others_reference=(by_class * others**2) @ (1 / (rows + 1)) + rounding,
+            others_reference=(by_class * others**2) @ (1 / other_rows) + rounding,
             own_unseen=reach / rows**2,
-            # Such a row of another class could be taken for any one of the rest.
-            others_unseen=reach * (others**2 @ (rows + 1) ** -2) / (len(mix) - 1),
+            others_unseen=reach * (others**2 @ other_rows**-2) / rivals,
         )
 
 

@@ -171,6 +171,12 @@ def test_a_class_that_the_reference_hardly_holds_gets_a_wide_interval(rng, rows_
     assert estimate.upper[2] - estimate.lower[2] > 0.15
 
 
+def test_the_intervals_of_two_classes_mirror_each_other(rng):
+    quantifier = Quantifier.from_reference(*draw(rng, [0.98, 0.02], 200, prior=[0.98, 0.02]))
+    estimate = quantifier.estimate(draw(rng, [0.9, 0.1], 5000, prior=[0.98, 0.02])[0])
+    assert estimate.lower == pytest.approx(1 - estimate.upper[::-1], abs=1e-3)
+
+
 def test_one_class_alone_is_estimated_near_one(rng):
     quantifier = Quantifier.from_reference(*draw(rng, EVEN, 3000))
     assert quantifier.estimate(draw(rng, [0, 1, 0], 2000)[0]).prevalence[1] > 0.98
