@@ -121,7 +121,6 @@ def _about(rows: float) -> str:
 
 def _sample(setup: Setup, path: Path) -> Iterator[str]:
     _, status = whole_file(setup, path)
-    output.require_rows(status, path)
     yield from ["", *_say(f"Sample {path}: {status.rows.get('file', 0):,} usable rows.")]
     if first := next(filter(len, read_scores(path, setup.schema)), None):
         scores = zip(setup.schema.classes, first.scores[0], strict=True)

@@ -38,4 +38,6 @@ def whole_file(setup: Setup, path: Path) -> tuple[Tracker, ModelStatus]:
         tracker.add(batch, now, "file")
         if tracker.crowded:
             tracker.settle(now)
-    return tracker, tracker.status(tracker.tick(now))
+    status = tracker.status(tracker.tick(now))
+    output.require_rows(status, path)
+    return tracker, status

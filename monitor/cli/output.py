@@ -41,7 +41,6 @@ def check_report_path(arguments: Namespace) -> None:
 def finish(
     arguments: Namespace, tracker: Tracker, status: ModelStatus, history: History, note: str = ""
 ) -> None:
-    require_rows(status, arguments.scores)
     for line in text.rejections(status):
         print(line, file=sys.stderr)
     if arguments.report:

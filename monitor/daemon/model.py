@@ -18,7 +18,7 @@ from monitor.store.journal import Journal
 from monitor.store.records import Record
 from monitor.store.store import Store
 from monitor.store.writer import PATIENCE
-from monitor.stream.entry import Entry, Receipt
+from monitor.stream.entry import Entry, Receipt, source_kind
 from monitor.stream.plan import Identity
 from monitor.stream.report import Report
 from monitor.stream.status import ModelStatus
@@ -71,7 +71,7 @@ class LiveModel:
             stored = self.journal.append(record) if self.journal else None
         if receipt.rejections and time.monotonic() > self._next_rejection_log:
             self._next_rejection_log = time.monotonic() + REJECTION_LOG_SECONDS
-            kind, detail = source.partition(":")[0], receipt.rejections[0].detail
+            kind, detail = source_kind(source), receipt.rejections[0].detail
             log.warning("model %r is rejecting rows from %s: %r", self.name, kind, detail)
         return receipt, stored
 

@@ -85,8 +85,9 @@ class Quantifier:
         """
         if calibration not in get_args(Method):
             raise ValueError(f"calibration is {calibration!r}, expected one of {get_args(Method)}")
-        if classes is None and set(map(str, np.unique(labels))) <= set(column_names(scores)):
-            classes = column_names(scores)
+        columns = column_names(scores)
+        if classes is None and columns and set(map(str, np.unique(labels))) <= set(columns):
+            classes = columns
         names, indexes = index_labels(labels, classes)
         checked = as_named_scores(scores, names)
         if indexes.shape != (len(checked),):

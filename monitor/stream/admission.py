@@ -13,7 +13,7 @@ from monitor.arrays import Integers, Texts
 from monitor.config.values import spell_duration
 from monitor.quantify.audit import UNLABELLED
 from monitor.stream.batch import Batch, Label, Rejection
-from monitor.stream.entry import Entry, Receipt, source_code
+from monitor.stream.entry import Entry, Receipt, source_code, source_kind
 from monitor.stream.ledger import NO_ID, Ledger, keys_of
 from monitor.stream.plan import Plan
 from monitor.stream.rows import WHOLE, Labels, Rows, Waiting
@@ -35,13 +35,12 @@ class Admission:
         self._class_indexes = {name: index for index, name in enumerate(plan.identity.classes)}
 
     def admit(self, batch: Batch, now: float, source: str) -> Receipt:
-        refused = list(batch.refused_labels)
         batch = self._in_time(batch, now)
-        entry, rows = Entry(), len(batch)
+        entry, rows, refused = Entry(), len(batch), list(batch.refused_labels)
         for rejection in batch.rejections:
             _count(entry, f"rejected.{rejection.reason}", rejection.rows)
         if rows:
-            _count(entry, f"rows.{source.partition(':')[0]}", rows)
+            _count(entry, f"rows.{source_kind(source)}", rows)
             arrived = Rows(
                 # A sender's fast clock must not make its rows outlast later ones.
                 np.minimum(batch.times, now),
@@ -69,7 +68,7 @@ class Admission:
         if not len(batch) or (earliest <= times.min() and times.max() <= latest):
             return batch
         # Untimed lines from before a file source first started are no rows at all.
-        batch = replace(batch[times > -math.inf], labels=batch.labels, rejections=batch.rejections)
+        batch = batch.keep(times > -math.inf)
         ahead = batch.reject(
             batch.times > latest,
             "future",
@@ -115,9 +114,10 @@ class Admission:
             indexes = map(self._class_indexes.get, cells, repeat(UNLABELLED))
             truths = np.fromiter(indexes, np.int16, len(cells))
             _count(entry, "labels.received", int(np.count_nonzero(truths != UNLABELLED)))
+            first = 0  # Counter keeps the order of first appearance, so no row is searched twice.
             for name, cells_with_it in Counter(cells).items():
                 if name and name not in self._class_indexes:
-                    origin = int(batch.origins[cells.index(name)])
+                    origin = int(batch.origins[first := cells.index(name, first)])
                     refused.append(self._unknown_class(origin, name, cells_with_it))
             # Rows beside label cells need no id to be part of the audit, only a key to sample by.
             rng = np.random.default_rng(np.float64(rows.times[0]).view(np.uint64))

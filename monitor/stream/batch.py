@@ -60,6 +60,15 @@ class Batch:
         segments, ids, truths = (None if column is None else column[rows] for column in texts)
         return Batch(self.scores[rows], self.times[rows], self.origins[rows], segments, ids, truths)
 
+    def keep(self, rows: slice | Mask) -> "Batch":
+        """Some of the rows, with all that came beside them."""
+        return replace(
+            self[rows],
+            labels=self.labels,
+            rejections=self.rejections,
+            refused_labels=self.refused_labels,
+        )
+
     def reject(self, faulty: Mask, reason: str, explain: Callable[[int], str]) -> "Batch":
         """Turn rows into rejections. `explain` gets the index of each message's first one."""
         if not faulty.any():
@@ -72,4 +81,4 @@ class Batch:
             Rejection(int(origin), reason, explain(int(rows[first])), int(count))
             for origin, first, count in zip(origins, firsts, counts, strict=True)
         )
-        return replace(self[~faulty], labels=self.labels, rejections=self.rejections + added)
+        return replace(self.keep(~faulty), rejections=self.rejections + added)

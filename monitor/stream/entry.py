@@ -11,6 +11,11 @@ from monitor.stream.batch import Rejection
 from monitor.stream.rows import Labels, Rows, Waiting
 
 
+def source_kind(source: str) -> str:
+    """http, file, redis or kafka: what a source's identity has before any colon."""
+    return source.partition(":")[0]
+
+
 def source_code(source: str) -> int:
     """What rows keep of their source's identity: enough to tell one model's few sources apart."""
     return zlib.crc32(source.encode(errors="replace")) & 0xFFFF

@@ -65,8 +65,7 @@ def play(tracker: Tracker, paced: Iterable[Paced]) -> Iterator[list[Report]]:
     """The reports of each tick that has new rows."""
     current, now = None, UNTIMED_START
     for batch, ticks, clock in paced:
-        rowless = replace(batch[:0], labels=batch.labels, refused_labels=batch.refused_labels)
-        tracker.add(replace(rowless, rejections=batch.rejections), now, "file")
+        tracker.add(batch.keep(slice(0)), now, "file")  # its labels and rejections
         cuts = np.flatnonzero(np.diff(ticks, prepend=-1, append=np.inf))
         for first, end in pairwise(cuts.tolist()):
             if current is not None and ticks[first] != current:

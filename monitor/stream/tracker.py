@@ -10,7 +10,7 @@ from monitor.config.model import MONTH
 from monitor.quantify.em import Likelihood, maximise
 from monitor.stream.admission import Admission
 from monitor.stream.batch import Batch
-from monitor.stream.entry import Entry, Receipt, source_code
+from monitor.stream.entry import Entry, Receipt, source_code, source_kind
 from monitor.stream.ledger import Ledger
 from monitor.stream.memory import Memory, TrackerMemory
 from monitor.stream.plan import Identity, Plan
@@ -44,11 +44,11 @@ class Tracker:
         self.rewritten = False
 
     def add(self, batch: Batch, now: float, source: str, *, counted: bool = True) -> Receipt:
-        """`source` is `http`, or a source's identity, which is its kind and a colon at first."""
+        """`source` is `http`, or a source's identity."""
         receipt = self._admission.admit(batch, now, source)
         if counted:
             for _, reason, detail, rows in (receipt.rejections + receipt.refused_labels)[-5:]:
-                time, kind = datetime.fromtimestamp(now, UTC), source.partition(":")[0]
+                time, kind = datetime.fromtimestamp(now, UTC), source_kind(source)
                 self._rejections.appendleft(RecentRejection(time, kind, reason, detail, rows))
         else:
             receipt.entry.counts = {}
@@ -91,7 +91,7 @@ class Tracker:
         reports = []
         for segment, track in sorted(self._tracks.items()):
             code = self._codes[segment]
-            rows = window.rows[window.parts.get(code, slice(0))]
+            rows = window.rows_of(code)
             # Half of the budget is the whole's, and the segments share the rest.
             share = 1 if not segments else 0.5 if code == WHOLE else 0.5 / segments
             chance = share * self.plan.false_alarm_chance
@@ -106,7 +106,7 @@ class Tracker:
     def convergence(self, segment: str) -> list[list[float]]:
         """EM's path from the training prior, on the latest window."""
         quantifier = self._window.quantifier
-        rows = self._window.rows[self._window.parts.get(self._codes[segment], slice(0))]
+        rows = self._window.rows_of(self._codes[segment])
         if rows.total() < self.plan.min_rows:
             return []
         likelihood = Likelihood(rows.calibrated, quantifier.score_prior, rows.uneven_weights())

@@ -39,7 +39,11 @@ class Window:
                 np.empty(0, np.uint16),
             )
         )
-        self.parts: dict[int, Selection] = {}  # each segment's window, within `rows`
+        self._segment_parts: dict[int, Selection] = {}  # each segment's window, within `rows`
+
+    def rows_of(self, code: int) -> Prepared:
+        """The window of the whole or of one segment, as last settled."""
+        return self.rows[self._segment_parts.get(code, slice(0))]
 
     def sample(self, rows: Rows) -> Rows:
         """What to keep of arriving rows. All, except in a flood: new rows show a shift first."""
@@ -70,7 +74,7 @@ class Window:
 
         rows = self._unexpired(Prepared.join([self.rows, fresh]), now)
         self.rows = self._within_cap(rows)
-        self.parts = self._parts(self.rows, now)
+        self._segment_parts = self._parts(self.rows, now)
         self._strides = self._even_strides(rows) if rows.total() > self.cap else None
         return fresh
 
