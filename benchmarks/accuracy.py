@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks import peers
 from benchmarks.populations import Population, geometric_mean, print_table, real_populations
 from monitor import Quantifier
-from tests.tracking import Driver, plan_for
+from tests.driver import Driver, plan_for
 
 REFERENCES = 30
 WINDOWS = [(rows, shift) for rows in (1000, 5000, 50_000) for shift in ("mild", "strong")]

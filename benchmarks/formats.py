@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 
 from monitor.config.model import ModelConfig
-from monitor.formats.decode import decode
-from monitor.formats.reference import read_reference
+from monitor.formats.bodies.decode import decode
 from monitor.formats.schema import Schema
+from monitor.formats.tables.reference import read_reference
 from tests.formats.senders import BODIES, SUFFIXES, message, write_file
 from tests.support import draw
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from monitor.config.model import ModelConfig
-from monitor.formats.reference import read_reference
+from monitor.formats.tables.reference import read_reference
 from tests.support import DATA, draw
 
 STREAMS = ("tweets_stream_lr", "occupancy_stream_lr", "elec2_stream_hgb", "weather_stream_nb")

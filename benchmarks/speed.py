@@ -12,8 +12,8 @@ from benchmarks import peers
 from benchmarks.populations import Population, print_table
 from monitor import Quantifier, emq
 from monitor.quantify.em import Likelihood, maximise
+from tests.driver import Driver, plan_for
 from tests.support import COMMAND, write_table
-from tests.tracking import Driver, plan_for
 
 ROWS, SLIDE = 100_000, 5000
 

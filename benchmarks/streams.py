@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.populations import STREAMS, Population, print_table, real_populations
-from tests.tracking import Driver, column, plan_for
+from tests.driver import Driver, column, plan_for
 
 WINDOW = 1000
 BADLY_WRONG = 0.10

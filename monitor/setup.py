@@ -13,12 +13,13 @@ from monitor.arrays import Floats
 from monitor.config.model import ModelConfig
 from monitor.config.values import Mix
 from monitor.errors import ConfigError
-from monitor.formats.reference import Reference, read_reference
 from monitor.formats.schema import Schema
+from monitor.formats.tables.reference import read_reference
 from monitor.quantify.quantifier import Labelled, Quantifier
 from monitor.quantify.reference import class_shares
-from monitor.stream.plan import Baseline, Identity, Plan
-from monitor.stream.span import Span
+from monitor.reference import Reference
+from monitor.tracking.plan import Baseline, Identity, Plan
+from monitor.tracking.span import Span
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ import pytest
 
 from monitor import Reporter, limits
 from monitor.client import link
-from monitor.formats.decode import decode
+from monitor.formats.bodies.decode import decode
 from monitor.formats.message import Message
 from monitor.formats.schema import Schema
 from tests.support import eventually, free_port, program

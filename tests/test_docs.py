@@ -11,12 +11,12 @@ from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
 from monitor import limits
+from monitor.batch import REASONS
 from monitor.cli.arguments import parser
 from monitor.config.daemon import Config, TlsConfig
 from monitor.config.load import build_config
 from monitor.config.model import AlertConfig, LabelsConfig, ModelConfig
-from monitor.stream.batch import REASONS
-from monitor.stream.report import ClassReport, Report
+from monitor.report import ClassReport, Report
 from tests.support import COMMAND, ROOT, RunningDaemon, draw, eventually, write_table
 
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}

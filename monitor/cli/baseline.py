@@ -16,7 +16,7 @@ import yaml
 from monitor.config.daemon import TOKEN_VARIABLE
 from monitor.errors import ConfigError
 from monitor.export.text import printable
-from monitor.stream.report import Report
+from monitor.report import Report
 
 
 def main(arguments: Namespace) -> None:

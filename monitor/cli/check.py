@@ -10,16 +10,15 @@ import numpy as np
 
 from monitor.cli import output
 from monitor.cli.estimate import whole_file
-from monitor.cli.options import chosen_models
-from monitor.config.load import load_config
+from monitor.cli.options import offline_models
 from monitor.config.values import spell_duration
 from monitor.drift.outlook import outlook
 from monitor.export import text
 from monitor.export.verdict import percent
-from monitor.formats.tables import read_scores
+from monitor.formats.tables.scores import read_scores
 from monitor.setup import Setup, set_up
-from monitor.sources.pump import require_client
-from monitor.stream.plan import Plan
+from monitor.sources.runner import require_client
+from monitor.tracking.plan import Plan
 
 THIN_CLASS_ROWS = 30
 CALIBRATIONS = {
@@ -29,12 +28,11 @@ CALIBRATIONS = {
 
 
 def main(arguments: Namespace) -> None:
-    config = load_config(arguments.config)
-    models = chosen_models(config, arguments.model, one=arguments.sample is not None)
+    models = offline_models(arguments, one=arguments.sample is not None)
     setups = [set_up(name, model) for name, model in models.items()]
     for source in (source for model in models.values() for source in model.sources):
         require_client(source)
-    print(f"{arguments.config} is valid.")
+    print(f"{arguments.config or arguments.reference} is valid.")
     for setup in setups:
         lines = [*_settings(setup.plan), *_reference(setup.plan)]
         if arguments.sample:

@@ -17,7 +17,7 @@ from monitor.arrays import Floats, Integers
 from monitor.cli.options import single_model_config
 from monitor.client import Reporter
 from monitor.daemon.service import Daemon
-from monitor.stream.report import Report
+from monitor.report import Report
 
 CLASSES = ("negative", "positive")
 SHARES = (0.5, 0.8)

@@ -7,20 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from monitor.cli import output
-from monitor.cli.options import reference_settings, single_model_config
+from monitor.cli.options import offline_models
 from monitor.export import text
 from monitor.export.history import History
-from monitor.formats.tables import read_scores
+from monitor.formats.tables.scores import read_scores
 from monitor.setup import Setup, set_up
-from monitor.stream.span import Span
-from monitor.stream.status import ModelStatus
-from monitor.stream.tracker import Tracker
+from monitor.status import ModelStatus
+from monitor.tracking.span import Span
+from monitor.tracking.tracker import Tracker
 
 
 def main(arguments: Namespace) -> None:
     output.check_report_path(arguments)
-    config = single_model_config("default", reference_settings(arguments), arguments)
-    tracker, status = whole_file(set_up("default", config.models["default"]), arguments.scores)
+    ((name, config),) = offline_models(arguments, one=True).items()
+    tracker, status = whole_file(set_up(name, config), arguments.scores)
     history = History()
     history.add(status.reports)
     output.finish(arguments, tracker, status, history)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from monitor.config.daemon import DEFAULT_LISTEN, Config
-from monitor.config.load import build_config
+from monitor.config.load import build_config, load_config
 from monitor.config.model import ModelConfig
 from monitor.errors import ConfigError
 
@@ -45,3 +45,10 @@ def chosen_models(config: Config, name: str | None, *, one: bool) -> dict[str, M
             f"the config has the models {list(config.models)}. Pick one with --model."
         )
     return config.models
+
+
+def offline_models(arguments: Namespace, *, one: bool) -> dict[str, ModelConfig]:
+    """The models that `check`, `estimate` or `replay` is to work on."""
+    if config := getattr(arguments, "config", None):
+        return chosen_models(load_config(config), arguments.model, one=one)
+    return single_model_config("default", reference_settings(arguments), arguments).models

@@ -10,9 +10,9 @@ import msgspec
 from monitor.errors import ConfigError, ScoreError
 from monitor.export import text
 from monitor.export.history import History
-from monitor.stream.report import Report
-from monitor.stream.status import ModelStatus
-from monitor.stream.tracker import Tracker
+from monitor.report import Report
+from monitor.status import ModelStatus
+from monitor.tracking.tracker import Tracker
 
 
 def as_json(report: Report) -> str:

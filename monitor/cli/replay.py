@@ -8,18 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tqdm import tqdm
 
+from monitor.batch import Batch
 from monitor.cli import output
-from monitor.cli.options import chosen_models
-from monitor.config.load import load_config
+from monitor.cli.options import offline_models
 from monitor.errors import ConfigError, ScoreError
 from monitor.export import text
 from monitor.export.history import History
-from monitor.formats.tables import count_rows, read_scores
+from monitor.formats.tables.scores import count_rows, read_scores
+from monitor.report import Report
 from monitor.setup import set_up
-from monitor.stream import pacing
-from monitor.stream.batch import Batch
-from monitor.stream.report import Report
-from monitor.stream.tracker import Tracker
+from monitor.tracking import pacing
+from monitor.tracking.tracker import Tracker
 
 BATCHES_AHEAD = 32
 
@@ -28,8 +27,7 @@ def main(arguments: Namespace) -> None:
     if arguments.every is not None and arguments.every < 1:
         raise ConfigError(f"--every is {arguments.every}. Give 1 or more rows.")
     output.check_report_path(arguments)
-    models = chosen_models(load_config(arguments.config), arguments.model, one=True)
-    ((name, config),) = models.items()
+    ((name, config),) = offline_models(arguments, one=True).items()
     setup, path = set_up(name, config), arguments.scores
     if arguments.every:
         batches = _read_ahead(read_scores(path, setup.schema.without("timestamp")))

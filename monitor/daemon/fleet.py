@@ -10,10 +10,10 @@ from monitor.config.sources import SourceConfig
 from monitor.daemon.model import LiveModel, SourceIntake
 from monitor.daemon.schedule import Schedule
 from monitor.setup import Setup
-from monitor.sources.pump import Pump
+from monitor.sources.runner import Pump
+from monitor.status import SourceStatus
 from monitor.store.store import Store
-from monitor.stream.plan import Plan
-from monitor.stream.status import SourceStatus
+from monitor.tracking.plan import Plan
 
 FLUSH_SECONDS = 2
 Feed = tuple[SourceConfig, list[str]]  # a source, and the models that list it

@@ -11,18 +11,18 @@ from typing import Any
 from monitor.config.sources import SourceConfig
 from monitor.export.history import History
 from monitor.export.text import headline, news
-from monitor.formats.decode import decode
+from monitor.formats.bodies.decode import decode
 from monitor.formats.message import Message
+from monitor.report import Report
 from monitor.setup import Setup
+from monitor.status import ModelStatus
 from monitor.store.journal import Journal
 from monitor.store.records import Record
 from monitor.store.store import Store
 from monitor.store.writer import PATIENCE
-from monitor.stream.entry import Entry, Receipt, source_kind
-from monitor.stream.plan import Identity
-from monitor.stream.report import Report
-from monitor.stream.status import ModelStatus
-from monitor.stream.tracker import Tracker
+from monitor.tracking.entry import Entry, Receipt, source_kind
+from monitor.tracking.plan import Identity
+from monitor.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class LiveModel:
         self.journal, stored = store.open_journal(self.name)
         if stored:
             for record in stored.records:
-                self.positions |= record.positions
+                self._move(record.positions)
             self.tracker.restore(stored.identity, (r.entry for r in stored.records), stored.memory)
             self._note_identity(stored.identity)
 
@@ -66,7 +66,7 @@ class LiveModel:
             if setup is not self.setup:  # reloaded meanwhile
                 batch = decode(messages, self.setup.schema)
             receipt = self.tracker.add(batch, time.time(), source, counted=counted)
-            self.positions |= positions or {}
+            self._move(positions or {})
             record = Record(receipt.entry, positions or {})
             stored = self.journal.append(record) if self.journal else None
         if receipt.rejections and time.monotonic() > self._next_rejection_log:
@@ -74,6 +74,11 @@ class LiveModel:
             kind, detail = source_kind(source), receipt.rejections[0].detail
             log.warning("model %r is rejecting rows from %s: %r", self.name, kind, detail)
         return receipt, stored
+
+    def _move(self, positions: dict[str, Any]) -> None:
+        for source, changed in positions.items():
+            merged = (self.positions.get(source) or {}) | changed if changed is not None else {}
+            self.positions[source] = {k: v for k, v in merged.items() if v is not None}
 
     def tick(self) -> None:
         with self._work:
@@ -193,7 +198,7 @@ class SourceIntake:
     def take(self, messages: Sequence[Message], position: Any, *, again: bool = False) -> bool:
         model, positions = self.model, {self.source.identity: position}
         if not model.positions.get(self.source.identity) and (earlier := self._predecessor()):
-            positions[earlier] = None
+            positions = {self.source.identity: model.positions[earlier] | position, earlier: None}
         _, stored = model.take(messages, self.source.identity, positions, counted=not again)
         if model.journal is None:
             return True

@@ -19,11 +19,11 @@ from monitor.daemon.model import LiveModel
 from monitor.daemon.watch import Watch
 from monitor.errors import ConfigError
 from monitor.export.history import History
+from monitor.server.access import Access
+from monitor.server.http import server
 from monitor.setup import Setup, set_up
-from monitor.sources.access import Access
-from monitor.sources.http import server
+from monitor.status import DaemonStatus
 from monitor.store.store import Store
-from monitor.stream.status import DaemonStatus
 
 log = logging.getLogger(__name__)
 

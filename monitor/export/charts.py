@@ -10,7 +10,7 @@ from monitor.arrays import Floats, Mask
 from monitor.export.history import Past
 from monitor.export.trace import SHARES, Points
 from monitor.export.verdict import usual
-from monitor.stream.report import ClassReport
+from monitor.report import ClassReport
 
 Chart = dict[str, Any]
 WIDEST_ODDS = 10  # the ends of an interval bar, as an odds ratio either way

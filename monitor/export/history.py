@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from monitor.export.trace import Points, Trace
 from monitor.export.verdict import verdict
-from monitor.stream.report import Report
+from monitor.report import Report
 
 EVENTS = 100
 # A class costs 21 bytes a point. A model with many classes keeps fewer points.

@@ -16,7 +16,7 @@ from monitor.export.charts import bar_position
 from monitor.export.history import History
 from monitor.export.panel import Panel
 from monitor.export.verdict import clock, percent, verdict
-from monitor.stream.status import DaemonStatus, ModelStatus
+from monitor.status import DaemonStatus, ModelStatus
 
 STYLES = ("vendor/uplot/uPlot.min.css", "style.css")
 REPORT_SCRIPTS = ("vendor/uplot/LICENSE", "vendor/uplot/uPlot.iife.min.js", "charts.js")

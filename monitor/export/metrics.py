@@ -9,9 +9,9 @@ from typing import Any, get_args
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import Metric
 
-from monitor.stream.batch import REASONS
-from monitor.stream.report import State
-from monitor.stream.status import DaemonStatus
+from monitor.batch import REASONS
+from monitor.report import State
+from monitor.status import DaemonStatus
 
 VERSION = version("prevalence-monitor")
 

@@ -9,8 +9,8 @@ import numpy as np
 from monitor.export.charts import Chart, convergence_chart, history_chart
 from monitor.export.history import History, Past
 from monitor.export.verdict import leading_classes, usual
-from monitor.stream.report import Report
-from monitor.stream.status import DaemonStatus, ModelStatus
+from monitor.report import Report
+from monitor.status import DaemonStatus, ModelStatus
 
 # Worst first. The keys are also CSS classes.
 BADGES = {

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from monitor.export.verdict import percent, verdict
-from monitor.stream.report import ClassReport, Report
-from monitor.stream.status import ModelStatus
+from monitor.report import ClassReport, Report
+from monitor.status import ModelStatus
 
 
 def printable(text: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.stream.report import Report
+from monitor.report import Report
 
 Points = NDArray[np.void]
 

@@ -3,7 +3,7 @@
 import math
 from datetime import UTC, datetime
 
-from monitor.stream.report import ClassReport, Report
+from monitor.report import ClassReport, Report
 
 SMALLEST = 1e-6
 NO_ESTIMATE = {

@@ -8,11 +8,11 @@ import numpy as np
 
 from monitor import limits
 from monitor.arrays import Floats, Integers, Mask
+from monitor.batch import Batch, Rejection
 from monitor.formats import cells
 from monitor.formats.refusal import RefusedError, show
 from monitor.formats.schema import Schema
 from monitor.quantify.scores import diagnose, unusable
-from monitor.stream.batch import Batch, Rejection
 
 
 class Column(NamedTuple):
@@ -33,12 +33,13 @@ def assemble(
     `times` serve the rows that name none. `place` says where a row is, to start a message.
     """
     faults: cells.Faults = {}
-    values = {}
+    values, stated = {}, None
     for name, column in columns.items():
         values[name], found = _convert(name, column, schema)
         faults |= found
     if (named := values.get("timestamp")) is not None:
-        times = np.where(np.isnan(named), times, named)
+        stated = ~np.isnan(named)
+        times = np.where(stated, named, times)
     if schema.input.logits:
         scores = _softmax(scores)
     faulty = unusable(scores)
@@ -46,9 +47,8 @@ def assemble(
         narrow = scores if schema.reference else scores.astype(np.float32)
     else:
         narrow = np.where(faulty[:, None], 0, scores).astype(float if schema.reference else "f4")
-    batch = Batch(
-        narrow, times, origins, values.get("segment"), values.get("id"), values.get("label")
-    )
+    texts = (values.get("segment"), values.get("id"), values.get("label"))
+    batch = Batch(narrow, times, origins, *texts, stated=stated)
     if sound and not faults:
         return batch
 

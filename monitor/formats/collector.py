@@ -11,13 +11,13 @@ import numpy as np
 
 from monitor import limits
 from monitor.arrays import Floats
+from monitor.batch import Batch, Label, Rejection
 from monitor.formats import cells
 from monitor.formats.assemble import Column, assemble, complete_pairs
-from monitor.formats.bodies import Rows
+from monitor.formats.bodies.layouts import Rows
 from monitor.formats.refusal import RefusedError
 from monitor.formats.rows import Singles, ordered
 from monitor.formats.schema import Schema
-from monitor.stream.batch import Batch, Label, Rejection
 
 _FEW_ROWS = 50  # Up to here, a call to numpy costs more than it saves.
 

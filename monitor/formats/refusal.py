@@ -9,7 +9,7 @@ _short.maxlevel, _short.maxstring, _short.maxlist = 1, 40, 8
 
 
 class RefusedError(ScoreError):
-    """Becomes a Rejection. `reason` is one of monitor.stream.batch.REASONS."""
+    """Becomes a Rejection. `reason` is one of monitor.batch.REASONS."""
 
     def __init__(self, reason: str, detail: str, rows: int = 1) -> None:
         self.reason, self.detail, self.rows = reason, detail, rows

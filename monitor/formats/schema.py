@@ -6,16 +6,14 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
 from functools import cached_property
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from monitor.config.inputs import InputConfig
 from monitor.config.model import ModelConfig
 from monitor.errors import ConfigError
 from monitor.formats.refusal import RefusedError, show
-
-if TYPE_CHECKING:
-    from monitor.formats.reference import Reference
+from monitor.reference import Reference
 
 FIELDS = ("timestamp", "segment", "id", "version", "label")
 
@@ -31,7 +29,7 @@ class Schema:
     reference: bool = False  # then each row needs a class as its label, and scores stay float64
 
     @classmethod
-    def of(cls, config: ModelConfig, reference: "Reference | None") -> "Schema":
+    def of(cls, config: ModelConfig, reference: Reference | None) -> "Schema":
         return cls.with_classes(config, reference.classes if reference else config.classes or ())
 
     @classmethod

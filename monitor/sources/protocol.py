@@ -16,6 +16,7 @@ class Intake(Protocol):
         """Add the messages' rows, and store them and `position` in one transaction.
 
         `position` is plain data (text keys, lists, numbers) that the caller no longer changes.
+        Its top-level keys replace those stored, and a key whose value is None is deleted.
         `again` marks messages that were counted before, here or on another replica: they fill
         the window and leave the counters alone. Returns once they are stored, or False if the
         store is failing; the rows then count from memory, and are stored when it recovers.

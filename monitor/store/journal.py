@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from monitor.store.database import DamagedError
 from monitor.store.records import Record, decode, encode
 from monitor.store.writer import PATIENCE, Statement, Writer
-from monitor.stream.memory import TrackerMemory
-from monitor.stream.plan import Identity
+from monitor.tracking.memory import TrackerMemory
+from monitor.tracking.plan import Identity
 
 # What a record costs beyond its own bytes, on disk and when it is read back.
 RECORD_OVERHEAD = 500

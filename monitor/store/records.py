@@ -7,7 +7,7 @@ import numpy as np
 from xxhash import xxh3_64_digest
 
 from monitor.store.database import DamagedError
-from monitor.stream.entry import Entry
+from monitor.tracking.entry import Entry
 
 T = TypeVar("T")
 

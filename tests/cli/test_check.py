@@ -3,8 +3,8 @@ import re
 import numpy as np
 import pytest
 
+from tests.driver import Driver, plan_for
 from tests.support import draw, write_table
-from tests.tracking import Driver, plan_for
 
 
 def figures(out, name):

@@ -12,7 +12,7 @@ import pytest
 from monitor.config.daemon import TOKEN_VARIABLE
 from monitor.config.load import build_config
 from monitor.errors import ConfigError
-from monitor.sources.access import Access
+from monitor.server.access import Access
 from tests.daemon.daemons import PLAIN, batch, refusal, with_code
 from tests.support import RunningDaemon, eventually, program, run_command
 

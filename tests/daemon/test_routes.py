@@ -32,7 +32,7 @@ from tests.support import RunningDaemon, eventually, program, run_command, write
 
 FAILING_TICK = """
 import pathlib
-from monitor.stream.tracker import Tracker
+from monitor.tracking.tracker import Tracker
 
 def tick(self, now, tick=Tracker.tick):
     if self.plan.name == "failing" and pathlib.Path(__file__).with_name("fail").exists():

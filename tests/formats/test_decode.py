@@ -10,11 +10,11 @@ import pytest
 from scipy.special import expit, softmax
 
 from monitor import limits
+from monitor.batch import Label
 from monitor.config.inputs import InputConfig
-from monitor.formats.decode import decode
+from monitor.formats.bodies.decode import decode
 from monitor.formats.message import Message
 from monitor.formats.schema import Schema
-from monitor.stream.batch import Label
 from tests.formats.senders import dumps, lines, message
 
 SCHEMA = Schema(("ok", "fraud"), positive="fraud", version="7")

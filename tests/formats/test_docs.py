@@ -9,7 +9,7 @@ import yaml
 
 from monitor.config.inputs import InputConfig
 from monitor.config.load import build_config
-from monitor.formats.decode import decode
+from monitor.formats.bodies.decode import decode
 from monitor.formats.schema import Schema
 from tests.formats.senders import message
 from tests.formats.test_decode import SIX, read

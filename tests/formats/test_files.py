@@ -10,8 +10,8 @@ import pytest
 
 from monitor.config.inputs import InputConfig
 from monitor.errors import ScoreError
-from monitor.formats import delimited
-from monitor.formats.tables import count_rows, read_scores
+from monitor.formats.tables import delimited
+from monitor.formats.tables.scores import count_rows, read_scores
 from tests.formats.senders import SUFFIXES, capture, lines, write_file
 from tests.formats.test_decode import SCHEMA, SIX
 

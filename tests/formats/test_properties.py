@@ -10,15 +10,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from monitor.batch import REASONS
 from monitor.config.inputs import InputConfig
 from monitor.config.model import ModelConfig
 from monitor.errors import ConfigError, ScoreError
+from monitor.formats.bodies.decode import decode
 from monitor.formats.cells import float_rows
-from monitor.formats.decode import decode
 from monitor.formats.message import Message
-from monitor.formats.reference import read_reference
-from monitor.formats.tables import count_rows, read_scores
-from monitor.stream.batch import REASONS
+from monitor.formats.tables.reference import read_reference
+from monitor.formats.tables.scores import count_rows, read_scores
 from tests.formats.senders import BODIES, SUFFIXES, dumps, message, write_file
 from tests.formats.test_decode import SCHEMA
 

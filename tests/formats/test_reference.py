@@ -10,8 +10,8 @@ from scipy.special import softmax
 from monitor.config.inputs import InputConfig
 from monitor.config.model import LabelsConfig, ModelConfig
 from monitor.errors import ConfigError
-from monitor.formats.reference import read_reference
 from monitor.formats.schema import Schema
+from monitor.formats.tables.reference import read_reference
 from tests.formats.senders import SUFFIXES, write_file
 from tests.support import dataset
 

@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 from aiohttp import web
 
 from monitor.export.history import History
-from monitor.sources.pages import routes
-from monitor.stream.report import ClassReport, Report
-from monitor.stream.status import DaemonStatus, ModelStatus
+from monitor.report import ClassReport, Report
+from monitor.server.pages import routes
+from monitor.status import DaemonStatus, ModelStatus
 
 START = datetime(2027, 1, 2, 3, tzinfo=UTC)
 USUAL = {"ok": 0.98, "fraud": 0.02}

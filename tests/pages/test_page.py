@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
-from monitor.stream.status import LabelCounts, RecentRejection, SourceStatus
+from monitor.status import LabelCounts, RecentRejection, SourceStatus
 from tests.pages.scenes import MARKUP, RAISED, USUAL, at, plotted, report, serving
 from tests.support import free_port
 

@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from monitor.export.html import render_report
-from monitor.stream.status import RecentRejection
+from monitor.status import RecentRejection
 from tests.pages.scenes import MARKUP, RAISED, START, USUAL, path, plotted, report
 
 REDDISH_COLUMNS = """canvas => {

@@ -1,6 +1,6 @@
 import pytest
 
-from monitor.sources.pump import Pump
+from monitor.sources.runner import Pump
 from tests.sources.brokers import KafkaCluster, RedisServer
 from tests.sources.intake import source_config
 

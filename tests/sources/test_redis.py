@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.formats.decode import decode
+from monitor.formats.bodies.decode import decode
 from monitor.formats.message import Message
 from monitor.formats.schema import Schema
 from monitor.sources.entries import entry_body

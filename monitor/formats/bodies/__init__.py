@@ -1,0 +1,1 @@
+"""Bodies of requests, log lines and messages."""

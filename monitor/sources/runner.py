@@ -1,0 +1,161 @@
+"""Keep one source flowing into its models, on a thread of its own."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from importlib.util import find_spec
+from typing import Any
+
+from monitor.config.sources import FileConfig, RedisConfig, SourceConfig
+from monitor.errors import ConfigError
+from monitor.formats.message import Message
+from monitor.sources.protocol import Intake, Source
+from monitor.sources.secrets import Secrets
+from monitor.status import SourceStatus
+
+log = logging.getLogger(__name__)
+
+CLIENTS = {"kafka": "confluent_kafka", "redis": "redis"}
+PAUSE = 0.1
+LONGEST_BACKOFF = 5.0
+STEADY = 1.0  # seconds; a source that fails again sooner was never back
+
+
+def require_client(config: SourceConfig) -> None:
+    if config.kind in CLIENTS and not find_spec(CLIENTS[config.kind]):
+        raise ConfigError(
+            f"a {config.kind} source needs the extra {config.kind!r}, which is not installed. "
+            f'In the project\'s folder, run: pip install ".[{config.kind}]"'
+        )
+
+
+class Pump:
+    """Runs once: after `stop`, make a new one."""
+
+    def __init__(self, config: SourceConfig, intakes: Mapping[str, Intake]) -> None:
+        require_client(config)
+        self._config = config
+        self._stopping, self._tried = threading.Event(), threading.Event()
+        self._gates = {model: _Gate(intake) for model, intake in intakes.items()}
+        self._secrets = Secrets()
+        self._thread = threading.Thread(target=self._run, name=config.kind, daemon=True)
+        self._lags: dict[str, float | None] = {}
+        self._up, self._failures, self._backoff = False, 0, PAUSE
+        self._error: str | None = None
+
+    def start(self) -> None:
+        self._thread.start()
+        if isinstance(self._config, FileConfig):
+            # Lines written once this returns must not pass for a backlog.
+            self._tried.wait(5)
+
+    def stop(self) -> None:
+        """No intake is changed after this, even if a silent server still holds the thread."""
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join(1)
+        for gate in self._gates.values():
+            gate.shut()
+
+    def statuses(self) -> list[SourceStatus]:
+        return [
+            SourceStatus(
+                model=model,
+                kind=self._config.kind,
+                target=self._config.target,
+                up=self._up,
+                error=None if self._up else self._error or "connecting",
+                failures=self._failures,
+                lag=self._lags.get(model),
+            )
+            for model in self._gates
+        ]
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            # The fault is reported before the close, which can be slow and can fail too.
+            with suppress(Exception), ExitStack() as opened:
+                try:
+                    self._drain(self._open(opened))
+                except Exception as error:
+                    self._lags = {}
+                    self._failures += 1
+                    self._report(str(error) or type(error).__name__)
+            self._tried.set()
+            self._stopping.wait(self._backoff)
+            self._backoff = min(2 * self._backoff, LONGEST_BACKOFF)
+
+    def _open(self, opened: ExitStack) -> dict[str, Source]:
+        """Each model's source. Clients are imported here, because they are optional."""
+        config, sources = self._config, dict[str, Source]()
+        for model, gate in self._gates.items():
+            if isinstance(config, FileConfig):
+                from monitor.sources.files import FileSource
+
+                sources[model] = FileSource(config, gate)
+            elif isinstance(config, RedisConfig):
+                from monitor.sources.redis import RedisSource
+
+                sources[model] = RedisSource(config, model, self._gates, self._secrets)
+            else:
+                from monitor.sources.kafka import KafkaSource
+
+                shared = KafkaSource(config, self._gates, self._secrets)
+                opened.callback(shared.close)
+                return dict.fromkeys(self._gates, shared)
+            opened.callback(sources[model].close)
+        return sources
+
+    def _drain(self, sources: dict[str, Source]) -> None:
+        self._tried.set()
+        distinct = list(dict.fromkeys(sources.values()))
+        trusted_from = time.monotonic() + (STEADY if self._error else 0)
+        while not self._stopping.is_set():
+            busy = [source.read() for source in distinct]
+            self._lags = {model: source.lag for model, source in sources.items()}
+            if time.monotonic() >= trusted_from:
+                problem = next(filter(None, (source.problem for source in distinct)), None)
+                self._failures += bool(problem and not self._error)
+                self._report(problem)
+                self._backoff = PAUSE
+            if not any(busy):
+                self._stopping.wait(PAUSE)
+
+    def _report(self, error: str | None) -> None:
+        if self._stopping.is_set():
+            return
+        kind, target = self._config.kind, self._config.target
+        error = error and self._secrets.scrub(error)
+        if error and not self._error:
+            log.warning("The %s source %r is down, and will be retried: %r", kind, target, error)
+        elif self._error and not error:
+            log.info("The %s source %r is back.", kind, target)
+        self._error, self._up = error, not error
+
+
+class _Gate:
+    """An intake that can be shut, so that a late thread cannot disturb its successor."""
+
+    def __init__(self, intake: Intake) -> None:
+        self._intake, self._lock, self._open = intake, threading.Lock(), True
+
+    def shut(self) -> None:
+        with self._lock:
+            self._open = False
+
+    def position(self) -> Any:
+        return self._intake.position()
+
+    def window_start(self) -> float | None:
+        return self._intake.window_start()
+
+    def take(self, messages: Sequence[Message], position: Any, *, again: bool = False) -> bool:
+        with self._lock:
+            return self._open and self._intake.take(messages, position, again=again)
+
+    def forget(self) -> None:
+        with self._lock:
+            if self._open:
+                self._intake.forget()

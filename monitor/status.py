@@ -1,0 +1,55 @@
+"""A frozen view of everything that the daemon exports."""
+
+from datetime import datetime
+
+import msgspec
+
+from monitor.report import Report
+
+
+class RecentRejection(msgspec.Struct, frozen=True):
+    time: datetime
+    source: str
+    reason: str
+    detail: str
+    rows: int
+
+
+class LabelCounts(msgspec.Struct, frozen=True):
+    """Labels held now (joined, waiting), and running totals."""
+
+    joined: int
+    waiting: int
+    received: int
+    rejected: int
+    unmatched: int
+
+
+class ModelStatus(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    reports: tuple[Report, ...]  # the whole model first, then its segments
+    rows: dict[str, int]  # accepted, by kind of source
+    rejected: dict[str, int]  # by reason
+    recent_rejections: tuple[RecentRejection, ...]  # newest first
+    rows_past_segment_cap: int
+    labels: LabelCounts | None  # None while the audit is off
+    tick_seconds: float
+
+
+class SourceStatus(msgspec.Struct, frozen=True, kw_only=True):
+    model: str
+    kind: str  # file, redis or kafka
+    target: str  # the glob, stream or topic; never a secret
+    up: bool
+    error: str | None  # why it is down; never a secret
+    failures: int
+    lag: float | None  # unread messages; for files, estimated from unread bytes
+
+
+class DaemonStatus(msgspec.Struct, frozen=True, kw_only=True):
+    models: tuple[ModelStatus, ...]
+    sources: tuple[SourceStatus, ...]
+    store_healthy: bool | None  # None while no state is kept
+    damaged_stores: int  # files set aside in the state folder
+    reload_error: str | None
+    last_reload: datetime

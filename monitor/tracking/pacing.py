@@ -1,0 +1,78 @@
+"""Cuts a file's rows into the ticks in which they would have reached the daemon."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from monitor import limits
+from monitor.arrays import Floats
+from monitor.batch import Batch
+from monitor.errors import ScoreError
+from monitor.report import Report
+from monitor.tracking.tracker import Tracker
+
+UNTIMED_START = 946684800.0  # 2000-01-01, so that such times are plainly made up
+
+# A batch, and for each of its rows the number of its tick and the time once it has come.
+Paced = tuple[Batch, Floats, Floats]
+
+
+def by_count(batches: Iterable[Batch], interval: float, every: int) -> Iterator[Paced]:
+    seen = 0
+    for batch in batches:
+        position = (np.arange(seen, seen + len(batch)) + 0.5) / every
+        ticks, seen = np.floor(position), seen + len(batch)
+        timed = replace(batch, times=UNTIMED_START + interval * position)
+        yield timed, ticks, UNTIMED_START + interval * (ticks + 1)
+
+
+def by_timestamp(batches: Iterable[Batch], interval: float, window: float) -> Iterator[Paced]:
+    slack = max(window / 2, limits.SECONDS_AHEAD)
+    start, now = None, np.nan
+    for batch in batches:
+        if not len(batch):
+            yield batch, batch.times, batch.times
+            continue
+        clock = np.fmax.accumulate(np.r_[now, _without_strays(batch.times, slack)])[1:]
+        if start is None:
+            _check_order(known := batch.times[~np.isnan(batch.times)])
+            start = float(np.nanmin(clock, initial=known[0]))
+        clock = np.fmax(clock, start)
+        now = clock[-1]
+        yield batch, (clock - start) // interval, clock
+
+
+def _check_order(times: Floats) -> None:
+    if not len(times):
+        raise ScoreError("the scores have no timestamps to set the pace. Add --every ROWS.")
+    steps = np.diff(times[:: len(times) // 50 + 1])
+    if (steps < 0).sum() > max((steps > 0).sum() / 2, 2):
+        raise ScoreError("the scores are not in order of time. Sort the file, oldest row first.")
+
+
+def _without_strays(times: Floats, slack: float) -> Floats:
+    """One wrong timestamp must not move the clock, and so make the next rows too old."""
+    ahead = np.sort(sliding_window_view(np.pad(times, (0, 4), "reflect"), 5), axis=1)[:, 2]
+    stray = times > ahead + slack
+    stray[-4:] &= np.maximum.accumulate(times[::-1])[::-1][-4:] > times[-1]
+    return np.where(stray, np.nan, times)
+
+
+def play(tracker: Tracker, paced: Iterable[Paced]) -> Iterator[list[Report]]:
+    """The reports of each tick that has new rows."""
+    current, now = None, UNTIMED_START
+    for batch, ticks, clock in paced:
+        tracker.add(batch.keep(slice(0)), now, "file")  # its labels and rejections
+        cuts = np.flatnonzero(np.diff(ticks, prepend=-1, append=np.inf))
+        for first, end in pairwise(cuts.tolist()):
+            if current is not None and ticks[first] != current:
+                yield tracker.tick(now)
+            current, now = ticks[first], float(clock[end - 1])
+            tracker.add(batch[first:end], now, "file")
+            if tracker.crowded:
+                tracker.settle(now)
+    if current is not None:
+        yield tracker.tick(now)
