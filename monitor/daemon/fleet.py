@@ -10,7 +10,7 @@ from monitor.config.sources import SourceConfig
 from monitor.daemon.model import LiveModel, SourceIntake
 from monitor.daemon.schedule import Schedule
 from monitor.setup import Setup
-from monitor.sources.runner import Pump
+from monitor.sources.runner import Runner
 from monitor.status import SourceStatus
 from monitor.store.store import Store
 from monitor.tracking.plan import Plan
@@ -20,13 +20,13 @@ Feed = tuple[SourceConfig, list[str]]  # a source, and the models that list it
 
 
 class Fleet:
-    """`models` and the pumps are replaced whole, so any thread may read them."""
+    """`models` and the runners are replaced whole, so any thread may read them."""
 
     def __init__(self, store: Store | None) -> None:
         self.models: dict[str, LiveModel] = {}
         self.schedule = Schedule()
         self._store = store
-        self._pumps: list[tuple[Feed, Pump]] = []
+        self._runners: list[tuple[Feed, Runner]] = []
 
     def apply(self, setups: Mapping[str, Setup]) -> None:
         """Raises ConfigError before it changes anything, or not at all."""
@@ -34,9 +34,9 @@ class Fleet:
             name: self.models.get(name) or LiveModel(setup, self._store)
             for name, setup in setups.items()
         }
-        pumps = [(feed, self._pump(feed, models)) for feed in _feeds(setups)]
+        runners = [(feed, self._runner(feed, models)) for feed in _feeds(setups)]
 
-        _stop_all(pump for feed, pump in self._pumps if (feed, pump) not in pumps)
+        _stop_all(runner for feed, runner in self._runners if (feed, runner) not in runners)
         for name in self.models.keys() - models.keys():
             self.schedule.cancel(name)
         for place, (name, model) in enumerate(models.items(), 1):
@@ -49,29 +49,31 @@ class Fleet:
             self.schedule.every(setup.plan.config.interval, name, model.tick, place / len(models))
         _flush((self.models | models).values())
         self.models = models
-        for feed, pump in pumps:
-            if (feed, pump) not in self._pumps:
-                pump.start()
-        self._pumps = pumps
+        for feed, runner in runners:
+            if (feed, runner) not in self._runners:
+                runner.start()
+        self._runners = runners
 
-    def _pump(self, feed: Feed, models: Mapping[str, LiveModel]) -> Pump:
+    def _runner(self, feed: Feed, models: Mapping[str, LiveModel]) -> Runner:
         source, names = feed
-        running = next((pump for known, pump in self._pumps if known == feed), None)
-        return running or Pump(source, {name: SourceIntake(models[name], source) for name in names})
+        running = next((runner for known, runner in self._runners if known == feed), None)
+        return running or Runner(
+            source, {name: SourceIntake(models[name], source) for name in names}
+        )
 
     def source_statuses(self) -> tuple[SourceStatus, ...]:
-        return tuple(status for _, pump in self._pumps for status in pump.statuses())
+        return tuple(status for _, runner in self._runners for status in runner.statuses())
 
     def stop(self) -> None:
-        _stop_all(pump for _, pump in self._pumps)
+        _stop_all(runner for _, runner in self._runners)
         self.schedule.stop()
         _flush(self.models.values())
 
 
-def _stop_all(pumps: Iterable[Pump]) -> None:
+def _stop_all(runners: Iterable[Runner]) -> None:
     """Together, as each may wait a second for a silent server."""
     with ThreadPoolExecutor(100) as pool:
-        list(pool.map(Pump.stop, pumps))
+        list(pool.map(Runner.stop, runners))
 
 
 def _flush(models: Iterable[LiveModel]) -> None:

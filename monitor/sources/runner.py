@@ -31,7 +31,7 @@ def require_client(config: SourceConfig) -> None:
         )
 
 
-class Pump:
+class Runner:
     """Runs once: after `stop`, make a new one."""
 
     def __init__(self, config: SourceConfig, intakes: Mapping[str, Intake]) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from monitor.sources.runner import Pump
+from monitor.sources.runner import Runner
 from tests.sources.brokers import KafkaCluster, RedisServer
 from tests.sources.intake import source_config
 
@@ -19,14 +19,14 @@ def kafka_cluster():
 
 @pytest.fixture
 def start():
-    """Starts a pump from a source's settings and its models' intakes."""
-    pumps = []
+    """Starts a runner from a source's settings and its models' intakes."""
+    runners = []
 
     def start(settings, **intakes):
-        pumps.append(Pump(source_config(settings), intakes))
-        pumps[-1].start()
-        return pumps[-1]
+        runners.append(Runner(source_config(settings), intakes))
+        runners[-1].start()
+        return runners[-1]
 
     yield start
-    for pump in pumps:
-        pump.stop()
+    for runner in runners:
+        runner.stop()

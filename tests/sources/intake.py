@@ -16,7 +16,7 @@ def bodies(numbers):
     return [{"score": 0.5, "id": number} for number in numbers]
 
 
-class Notebook:
+class FakeIntake:
     def __init__(self):
         self.messages, self.stored = [], None
         self.counted = self.rebuilds = 0

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from monitor import limits
 from monitor.config.sources import FileConfig
 from monitor.sources import files, tail
-from tests.sources.intake import Notebook, bodies
+from tests.sources.intake import FakeIntake, bodies
 
 
 def text(numbers):
@@ -23,7 +23,7 @@ class Follower:
     """A file source, stepped by hand."""
 
     def __init__(self, folder, pattern):
-        self.config, self.intake = FileConfig(folder / pattern), Notebook()
+        self.config, self.intake = FileConfig(folder / pattern), FakeIntake()
         self.log, self.written = folder / "app.jsonl", 0
         self.source = None
 

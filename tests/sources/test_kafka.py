@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from monitor.formats.message import Message
 from monitor.sources.offsets import MARKS, Commit, Offsets, Run, Track
-from tests.sources.intake import Notebook, bodies
+from tests.sources.intake import FakeIntake, bodies
 from tests.support import eventually
 
 
@@ -18,22 +18,22 @@ def feed(kafka_cluster):
 def test_messages_keep_their_time_and_event_headers(start, feed):
     headers = {"ce_id": "r1", "empty": None, "binary": b"\xff"}
     feed.send(bodies([0]), timestamp=1700000000500, headers=headers, key="any")
-    pump = start(feed.source, m=(intake := Notebook()))
+    runner = start(feed.source, m=(intake := FakeIntake()))
     intake.wait_for([0])
     assert (intake.messages[0].time, intake.messages[0].headers["ce-id"]) == (1700000000.5, "r1")
-    eventually(lambda: pump.statuses()[0].lag == 0)
+    eventually(lambda: runner.statuses()[0].lag == 0)
 
 
 def test_keys_choose_the_model_and_a_later_model_gets_its_backlog(start, feed, caplog):
     for index, key in enumerate(["a", "b", "c", None]):
         feed.send(bodies([index]), key=key, partition=0)
-    a, b, c = Notebook(), Notebook(), Notebook()
+    a, b, c = FakeIntake(), FakeIntake(), FakeIntake()
     a.start = b.start = time.time() + 3600  # Nothing here is in their windows.
-    pump = start(feed.source, a=a, b=b)
+    runner = start(feed.source, a=a, b=b)
     a.wait_for([0])
     b.wait_for([1])
     assert "its key 'c' names no model" in caplog.text
-    pump.stop()
+    runner.stop()
     feed.send(bodies([4]), key="a", partition=0)
     start(feed.source, a=a, c=c)
     a.wait_for([0, 4])
@@ -42,15 +42,15 @@ def test_keys_choose_the_model_and_a_later_model_gets_its_backlog(start, feed, c
 
 
 def test_a_successor_rebuilds_the_window_and_counts_only_what_is_new(start, feed):
-    first, second = Notebook(), Notebook()
+    first, second = FakeIntake(), FakeIntake()
     first.start = time.time() - 3600
     feed.send(bodies(range(8)), timestamp=int(1000 * (time.time() - 7200)))
-    pump = start(feed.source, m=first)
+    runner = start(feed.source, m=first)
     first.wait_for(range(8))
     feed.send(bodies(range(8, 16)))
     first.wait_for(range(16))
     eventually(lambda: feed.commits() == [(4, "window_start=2")] * 4)
-    pump.stop()
+    runner.stop()
     feed.send(bodies(range(16, 20)))
     start(feed.source, m=second)
     second.wait_for(range(8, 20))
@@ -58,7 +58,7 @@ def test_a_successor_rebuilds_the_window_and_counts_only_what_is_new(start, feed
 
 
 def test_stored_offsets_past_the_end_of_a_new_topic(start, feed, caplog):
-    intake = Notebook()
+    intake = FakeIntake()
     Offsets(intake).assign({partition: Commit(900, 900) for partition in range(4)})
     feed.send(bodies(range(8)))
     start(feed.source, m=intake)
@@ -70,9 +70,9 @@ def test_stored_offsets_past_the_end_of_a_new_topic(start, feed, caplog):
 def test_a_bad_setting_is_explained_without_its_secret(start, feed, monkeypatch, caplog):
     monkeypatch.setenv("PROTOCOL", "hunter2")
     settings = {"security.protocol": "${env:PROTOCOL}"}
-    pump = start(feed.source | {"settings": settings}, m=Notebook())
-    eventually(lambda: "security.protocol" in pump.statuses()[0].error)
-    assert "hunter2" not in pump.statuses()[0].error + caplog.text
+    runner = start(feed.source | {"settings": settings}, m=FakeIntake())
+    eventually(lambda: "security.protocol" in runner.statuses()[0].error)
+    assert "hunter2" not in runner.statuses()[0].error + caplog.text
 
 
 def read(offsets, ends):
@@ -89,7 +89,7 @@ def read(offsets, ends):
 
 @given(st.lists(st.tuples(st.sets(st.integers(0, 3)), st.integers(0, 9)), min_size=1, max_size=9))
 def test_the_window_holds_exactly_the_assigned_partitions(turns):
-    intake, end, counted = Notebook(), 0, {}
+    intake, end, counted = FakeIntake(), 0, {}
     for partitions, more in turns:
         offsets, end = Offsets(intake), end + more
         offsets.assign(dict.fromkeys(partitions, Commit()))
@@ -100,7 +100,7 @@ def test_the_window_holds_exactly_the_assigned_partitions(turns):
 
 
 def test_a_crash_in_a_rebuild_does_not_lose_the_window():
-    class Crashing(Notebook):
+    class Crashing(FakeIntake):
         def forget(self):
             super().forget()
             if self.rebuilds == 1:
@@ -117,7 +117,7 @@ def test_a_crash_in_a_rebuild_does_not_lose_the_window():
 
 
 def test_few_marks_place_a_sliding_windows_start_closely():
-    offsets = Offsets(intake := Notebook())
+    offsets = Offsets(intake := FakeIntake())
     track = offsets.tracks[0] = Track(0)
     for second in range(30_000):
         track.mark(second, second)

@@ -10,7 +10,7 @@ from monitor.formats.message import Message
 from monitor.formats.schema import Schema
 from monitor.sources.entries import entry_body
 from tests.sources.brokers import RedisServer
-from tests.sources.intake import Notebook, bodies
+from tests.sources.intake import FakeIntake, bodies
 from tests.support import eventually
 
 GROUP = "prevalence:m"
@@ -62,18 +62,18 @@ def test_no_field_can_spoil_the_others(others, segment):
 
 def test_a_backlog_keeps_its_entries_time(start, feed):
     feed.client.xadd(feed.stream, {"score": 0.5, "id": 0}, id="1700000000500-0")
-    pump = start(feed.source, m=(intake := Notebook()))
+    runner = start(feed.source, m=(intake := FakeIntake()))
     assert eventually(lambda: intake.messages)[0].time == 1700000000.5
-    eventually(lambda: pump.statuses()[0].lag == 0 and pending(feed) == 0)
+    eventually(lambda: runner.statuses()[0].lag == 0 and pending(feed) == 0)
 
 
 def test_a_crash_leaves_pending_entries_on_both_sides_of_the_position(start, feed):
-    intake = Notebook()
+    intake = FakeIntake()
     intake.healthy = False
     feed.send(bodies(range(5)))
-    pump = start(feed.source, m=intake)
+    runner = start(feed.source, m=intake)
     intake.wait_for(range(5))
-    pump.stop()
+    runner.stop()
     feed.send(bodies(range(5, 10)))
     feed.client.xreadgroup(GROUP, intake.position()["consumer"], {feed.stream: ">"})
     assert pending(feed) == 10
@@ -86,9 +86,9 @@ def test_a_crash_leaves_pending_entries_on_both_sides_of_the_position(start, fee
 @pytest.mark.parametrize("group_place", ["0", "$", None])
 def test_the_stored_position_wins_over_the_groups(start, feed, group_place):
     feed.send(bodies(range(5)))
-    pump = start(feed.source, m=(intake := Notebook()))
+    runner = start(feed.source, m=(intake := FakeIntake()))
     intake.wait_for(range(5))
-    pump.stop()
+    runner.stop()
     feed.send(bodies(range(5, 10)))
     if group_place:
         feed.client.xgroup_setid(feed.stream, GROUP, group_place)
@@ -100,9 +100,9 @@ def test_the_stored_position_wins_over_the_groups(start, feed, group_place):
 
 def test_trimmed_entries_are_logged_and_block_nothing(start, feed, caplog):
     feed.send(bodies([0]))
-    pump = start(feed.source, m=(intake := Notebook()))
+    runner = start(feed.source, m=(intake := FakeIntake()))
     intake.wait_for([0])
-    pump.stop()
+    runner.stop()
     feed.send(bodies(range(1, 6)))
     feed.client.xreadgroup(GROUP, intake.position()["consumer"], {feed.stream: ">"}, count=2)
     feed.client.xtrim(feed.stream, 2, approximate=False)
@@ -114,7 +114,7 @@ def test_trimmed_entries_are_logged_and_block_nothing(start, feed, caplog):
 
 def test_a_stream_that_is_deleted_and_begun_again(start, feed):
     feed.send(bodies([0]))
-    start(feed.source, m=(intake := Notebook()))
+    start(feed.source, m=(intake := FakeIntake()))
     intake.wait_for([0])
     again = feed.client.pipeline().delete(feed.stream)
     again.xadd(feed.stream, {"body": '{"id": 1}'}, id="1-1").execute()
@@ -124,18 +124,18 @@ def test_a_stream_that_is_deleted_and_begun_again(start, feed):
 def test_a_daemon_that_lost_its_state_starts_at_the_oldest_entry(start, feed):
     feed.send(bodies(range(5)))
     for _ in range(2):
-        pump = start(feed.source, m=(intake := Notebook()))
+        runner = start(feed.source, m=(intake := FakeIntake()))
         intake.wait_for(range(5))
-        pump.stop()
+        runner.stop()
 
 
 def test_replicas_share_a_stream(start, feed):
-    first, second = Notebook(), Notebook()
+    first, second = FakeIntake(), FakeIntake()
     feed.send(bodies(range(5)))
     start(feed.source, m=first)
     first.wait_for(range(5))
-    pump = start(feed.source, m=second)
-    eventually(lambda: pump.statuses()[0].up)
+    runner = start(feed.source, m=second)
+    eventually(lambda: runner.statuses()[0].up)
     feed.send(bodies(range(5, 500)))
     eventually(lambda: len(first.ids + second.ids) >= 500)
     assert sorted(first.ids + second.ids) == list(range(500))
@@ -145,7 +145,7 @@ def test_models_share_a_stream_unless_an_entry_names_one(start, feed):
     for number, model in enumerate(["a", "b", None]):
         fields = {"body": json.dumps({"score": 0.5, "id": number})}
         feed.client.xadd(feed.stream, fields | ({"model": model} if model else {}))
-    start(feed.source, a=(a := Notebook()), b=(b := Notebook()))
+    start(feed.source, a=(a := FakeIntake()), b=(b := FakeIntake()))
     a.wait_for([0, 2])
     b.wait_for([1, 2])
 
@@ -160,13 +160,13 @@ def test_passwords_from_a_file_the_environment_or_the_url(start, tmp_path, monke
         monkeypatch.setenv("URL", server.url.replace("//", f"//:{password}@"))
         logins = [f"${{file:{secret}}}", "${env:PASSWORD}", password]
         urls = [*(server.url.replace("//", f"//:{login}@") for login in logins), "${env:URL}"]
-        intakes = [Notebook() for _ in urls]
-        pumps = [
+        intakes = [FakeIntake() for _ in urls]
+        runners = [
             start(feed.source | {"url": url, "group": str(id(intake))}, m=intake)
             for url, intake in zip(urls, intakes, strict=True)
         ]
-        eventually(lambda: "invalid username-password" in pumps[0].statuses()[0].error)
-        shown = repr([pump.statuses() for pump in pumps])
+        eventually(lambda: "invalid username-password" in runners[0].statuses()[0].error)
+        shown = repr([runner.statuses() for runner in runners])
         secret.write_text(password + "\n")
         for intake in intakes:
             intake.wait_for([0])

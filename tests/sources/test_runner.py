@@ -5,9 +5,9 @@ import time
 import pytest
 
 from monitor.errors import ConfigError
-from monitor.sources import runner as pumps
+from monitor.sources.runner import CLIENTS, Runner
 from tests.sources.brokers import FileFeed
-from tests.sources.intake import Notebook, bodies, source_config
+from tests.sources.intake import FakeIntake, bodies, source_config
 from tests.support import eventually
 
 KAFKA = {"type": "kafka", "brokers": "127.0.0.1:9092", "topic": "scores"}
@@ -63,24 +63,24 @@ def test_bad_settings_are_refused_without_their_secrets(settings, cause):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(pumps.CLIENTS, "kafka", "not_installed")
+    monkeypatch.setitem(CLIENTS, "kafka", "not_installed")
     with pytest.raises(ConfigError, match=r'pip install "\.\[kafka\]"'):
-        pumps.Pump(source_config(KAFKA), {})
+        Runner(source_config(KAFKA), {})
 
 
 def test_a_failure_is_logged_once_and_so_is_the_recovery(start, redis_server, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     feed = redis_server.feed()
-    pump = start(feed.source | {"url": "${env:LATE_URL}"}, m=Notebook())
-    eventually(lambda: pump.statuses()[0].failures >= 3)
-    assert "LATE_URL is not set" in pump.statuses()[0].error
+    runner = start(feed.source | {"url": "${env:LATE_URL}"}, m=FakeIntake())
+    eventually(lambda: runner.statuses()[0].failures >= 3)
+    assert "LATE_URL is not set" in runner.statuses()[0].error
     monkeypatch.setenv("LATE_URL", redis_server.url)
-    eventually(lambda: pump.statuses()[0].up)
+    eventually(lambda: runner.statuses()[0].up)
     assert [record.levelname for record in caplog.records] == ["WARNING", "INFO"]
 
 
 def test_a_failed_take_is_repeated_from_the_stored_position(start, tmp_path):
-    class Failing(Notebook):
+    class Failing(FakeIntake):
         failed = False
 
         def take(self, messages, position, again):
@@ -98,14 +98,14 @@ def test_a_failed_take_is_repeated_from_the_stored_position(start, tmp_path):
 def test_stop_does_not_wait_for_a_silent_server(start):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"redis://127.0.0.1:{silent.getsockname()[1]}?socket_timeout=600"
-        pump = start(redis_at(url), m=Notebook())
+        runner = start(redis_at(url), m=FakeIntake())
         with silent.accept()[0]:
             began = time.monotonic()
-            pump.stop()
+            runner.stop()
             assert time.monotonic() - began < 60
 
 
 def test_stop_is_safe_before_start():
-    pump = pumps.Pump(source_config(KAFKA), {"m": Notebook()})
-    pump.stop()
-    assert not pump.statuses()[0].up
+    runner = Runner(source_config(KAFKA), {"m": FakeIntake()})
+    runner.stop()
+    assert not runner.statuses()[0].up
