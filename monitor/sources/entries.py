@@ -7,7 +7,7 @@ import msgspec
 
 from monitor.formats.documents import GZIP_MAGIC
 
-_TEXT_FIELDS = frozenset((b"segment", b"id", b"version", b"label"))
+_TEXT_FIELDS = frozenset((b"segment", b"id", b"entity_id", b"version", b"label"))
 _BODY_KEY = re.compile(rb'"(?:scores?|labels?|predictions|outputs|data)"\s*:')
 _JSON_VALUE = re.compile(rb"\s*[\[{]|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?\Z")
 

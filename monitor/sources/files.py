@@ -1,51 +1,38 @@
 """Follow every JSON Lines file that a glob matches, through rotations and restarts."""
 
-import heapq
 import math
 import re
 import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from operator import attrgetter
-
-import msgspec
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from monitor.config.sources import FileConfig
 from monitor.config.values import DAY
 from monitor.formats.message import Message
 from monitor.sources import tail
-from monitor.sources.protocol import Intake
-from monitor.sources.rotation import Found, Orphans, find_heir, list_files, stat_file
+from monitor.sources.cursors import MISSING, PRESENT, FilePosition
+from monitor.sources.protocol import SAVE_EVERY, Intake
+from monitor.sources.rotation import MissingFiles, PathAndStat, find_moved, list_files, stat_file
 from monitor.sources.tail import Cursor, ReplacedError, Tail, continues, inode_of, open_log
 
-STORED_FILES = 500  # older ones that were read to their end are covered by the horizon
 OPEN_FILES, OPEN_SECONDS = 32, 600.0  # those written lately are held open, and watched closely
 SCAN_SHARE = 0.02  # of the time, at most, goes to listing files
 COPY_QUIET, COPY_LONGEST = 3.0, 60.0  # how long a look-alike waits for its original to go
-SAVE_EVERY = 60.0  # so that a restart knows when we last looked
 _TABLE = re.compile(r"\.(csv|tsv|parquet)(\.gz)?$", re.IGNORECASE)
-
-
-class _Position(msgspec.Struct):
-    started: float  # the very first start
-    looked: float
-    horizon: float = 0.0  # a file that is no newer, and has no cursor, was read to its end
-    cursors: list[Cursor] = []
-    orphans: list[Cursor] = []
 
 
 class FileSource:
     def __init__(self, config: FileConfig, intake: Intake) -> None:
-        stored, now = intake.position(), time.time()
         self._pattern, self._intake = config.path, intake
-        self._position = msgspec.convert(stored, _Position) if stored else _Position(now, now)
-        self._files = {cursor.inode: cursor for cursor in self._position.cursors}
-        self._orphans = Orphans(self._position.orphans)
+        self._position = FilePosition(intake.position() or {}, str(config.path))
+        self._files = {cursor.inode: cursor for cursor in self._position.cursors(PRESENT)}
+        self._missing = MissingFiles(self._position.cursors(MISSING))
         self._tails: dict[str, Tail] = {}  # by inode; the most recently read comes last
         self._faults: dict[str, str] = {}  # by path
-        self._line_bytes, self._resumed = 100.0, False
-        self._scan(first_start=not stored)
+        self._line_bytes = 100.0
+        self._scan()
         self._take([])
 
     @property
@@ -110,8 +97,8 @@ class FileSource:
         if not (head := opened.head()):
             cursor.finished = cursor.size <= tail.SAMPLE
             return not cursor.finished
-        if earlier := self._orphans.claim(cursor, head):
-            self._move(earlier, (cursor.path, opened.stat()))
+        if earlier := self._missing.claim(cursor, head):
+            self._move(earlier, (cursor.path, opened.stat()), cursor.time)
             return False
         changing = 0 <= now - opened.stat().st_ctime < COPY_QUIET
         recent = time.monotonic() - opened.since < COPY_LONGEST
@@ -131,48 +118,58 @@ class FileSource:
             else:
                 cursor.finished, cursor.damage = True, f"{cursor.path}: {error}. Move it away"
 
-    def _scan(self, *, first_start: bool = False) -> None:
-        began, looked = time.monotonic(), time.time()
+    def _scan(self) -> None:
+        position, began, looked = self._position, time.monotonic(), time.time()
+        unopened = any(
+            not each.offset and each.path not in self._faults for each in self._unfinished()
+        )
         self._faults = {}
         try:
             found = list_files(self._pattern)
         except OSError as error:
             self._faults[""], self._next_scan = str(error), began + 0.5
+            if isinstance(error, FileNotFoundError) and position.pattern is None:
+                position.pattern = str(self._pattern)  # A folder that comes later is all new.
             return
         self._next_scan = began + max((time.monotonic() - began) / SCAN_SHARE, 0.2)
-        self._orphans.expire(folder_is_empty=not found)
+        # An empty folder may be a volume that is away, and an unopened file may be a copy.
+        self._missing.expire(paused=unopened or not found)
         for cursor in list(self._files.values()):
             if self._files.get(cursor.inode) is cursor:
                 with self._blaming(cursor):
                     self._check(cursor, found.get(cursor.inode))
-        for inode, (path, stat) in found.items():
-            if inode in self._files:
-                continue
-            if _TABLE.search(path):
-                self._faults[path] = (
-                    f"{path} is a table, and a file source follows JSON Lines only. "
-                    "Narrow the glob, and give tables to `estimate` or `replay`"
-                )
-                continue
-            cursor = self._files[inode] = Cursor(path, inode, self._position.looked)
-            cursor.notice(stat, looked)
-            if not self._resumed:
-                with self._blaming(cursor):
-                    self._resume(cursor, first_start=first_start)
-        self._position.looked, self._resumed = looked, True
+        watched = found if position.pattern == str(self._pattern) else self._watched_before()
+        for inode, each in found.items():
+            if inode not in self._files:
+                self._add(each, watched=inode in watched)
+        position.looked, position.pattern = looked, str(self._pattern)
+        if found:
+            position.format_1 = None
 
-    def _resume(self, cursor: Cursor, *, first_start: bool) -> None:
-        """Place a file that is there as we start, and has no stored cursor."""
-        packed = cursor.path.endswith(".gz")
-        if first_start or cursor.mtime <= self._position.started:
-            cursor.backlog = tail.ENDLESS if packed else cursor.size
-        if self._position.horizon and cursor.mtime <= self._position.horizon:
-            cursor.finished = True
-            if not packed:
-                with open_log(cursor.path) as stream:
-                    tail.skip_to_end(stream, cursor)
+    def _watched_before(self) -> Collection[str]:
+        """The inodes that the glob matched before it was edited. At the first start, none."""
+        with suppress(OSError):
+            if self._position.pattern:
+                return list_files(Path(self._position.pattern))
+        return ()
 
-    def _check(self, cursor: Cursor, found: Found | None) -> None:
+    def _add(self, found: PathAndStat, *, watched: bool) -> None:
+        position, (path, stat) = self._position, found
+        if _TABLE.search(path):
+            self._faults[path] = (
+                f"{path} is a table, and a file source follows JSON Lines only. "
+                "Narrow the glob, and give tables to `estimate` or `replay`"
+            )
+            return
+        cursor = self._files[inode_of(stat)] = Cursor(path, inode_of(stat), position.looked)
+        cursor.notice(stat, position.looked)
+        if not watched:
+            cursor.mark_as_backlog()
+        elif position.format_1:
+            with self._blaming(cursor):
+                position.format_1.place(cursor)
+
+    def _check(self, cursor: Cursor, found: PathAndStat | None) -> None:
         """See that a known file is still there, and still the same file."""
         path, stat = found or (cursor.path, stat_file(cursor.path))
         if stat is None or inode_of(stat) != cursor.inode:
@@ -189,21 +186,23 @@ class FileSource:
     def _lose(self, cursor: Cursor, *, truncated: bool) -> None:
         """The cursor's lines are no longer where they were."""
         long_idle = cursor.finished and cursor.mtime < self._position.looked - DAY
-        heir = None if long_idle else find_heir(cursor, self._files, truncated=truncated)
-        if not heir and not truncated and (opened := self._tails.get(cursor.inode)):
+        moved = None if long_idle else find_moved(cursor, self._files, truncated=truncated)
+        if not moved and not truncated and (opened := self._tails.get(cursor.inode)):
             cursor.notice(opened.stat(), self._position.looked)
             if opened.stat().st_nlink or not cursor.finished:
                 return  # Moved far away or deleted, but we hold it open.
         self._close(cursor.inode)
         del self._files[cursor.inode]
-        if heir:
-            self._move(cursor, heir)
+        if moved:
+            self._move(cursor, moved, self._position.looked)
         else:
-            self._orphans.add(cursor)
+            # A truncated file that starts alike again holds new lines. One that went may return.
+            cursor.inode = cursor.inode if truncated else ""
+            self._missing.add(cursor)
 
-    def _move(self, cursor: Cursor, found: Found) -> None:
+    def _move(self, cursor: Cursor, found: PathAndStat, last_look: float) -> None:
         cursor.path, cursor.inode = found[0], inode_of(found[1])
-        cursor.notice(found[1], self._position.looked)
+        cursor.notice(found[1], last_look)
         self._close(cursor.inode)
         self._files[cursor.inode] = cursor
 
@@ -212,18 +211,6 @@ class FileSource:
             opened.close()
 
     def _take(self, messages: list[Message]) -> None:
-        position, files, mtime = self._position, self._files.values(), attrgetter("mtime")
-        finished = heapq.nlargest(STORED_FILES + 1, (each.mtime for each in files if each.finished))
-        if len(finished) > STORED_FILES:
-            position.horizon = max(position.horizon, min(finished[-1], position.looked))
-        # A file that we have not begun needs no cursor, unless a restart would misplace it.
-        newest = {each.inode for each in heapq.nlargest(STORED_FILES, files, key=mtime)}
-        position.cursors = [
-            each
-            for each in files
-            if each.inode in newest
-            or (each.offset if each.mtime > position.horizon else not each.finished)
-        ]
-        position.orphans = heapq.nlargest(STORED_FILES, self._orphans.cursors, key=mtime)
-        self._intake.take(messages, msgspec.to_builtins(position))
+        changes = self._position.changes(self._files.values(), self._missing.cursors)
+        self._intake.take(messages, changes)
         self._saved = time.monotonic()

@@ -13,7 +13,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 
 from monitor.config.sources import FIXED_KAFKA_SETTINGS, KafkaConfig
 from monitor.formats.message import Message
-from monitor.sources.offsets import Commit, Offsets, Run
+from monitor.sources.offsets import Commit, Fetched, ModelOffsets
 from monitor.sources.protocol import Intake
 from monitor.sources.secrets import Secrets
 
@@ -39,7 +39,7 @@ class KafkaSource:
 
     def __init__(self, config: KafkaConfig, intakes: Mapping[str, Intake], secrets: Secrets):
         self._topic = config.topic
-        self._models = {name.encode(): Offsets(intake) for name, intake in intakes.items()}
+        self._models = {name.encode(): ModelOffsets(intake) for name, intake in intakes.items()}
         self._only = None if config.by_key or len(intakes) > 1 else next(iter(self._models))
         self._fetching: dict[int, int] = {}  # the next offset of each partition that is ours
         self._granted: list[int] | None = None  # an assignment that we have yet to act on
@@ -124,7 +124,7 @@ class KafkaSource:
             added = model.is_new and not joining
             model.assign(dict.fromkeys(commits, Commit()) if added else commits)
         self._fetching = {
-            partition: min(model.tracks[partition].next or 0 for model in models)
+            partition: min(model.partitions[partition].next or 0 for model in models)
             for partition in partitions
         }
         self._granted = None
@@ -138,7 +138,7 @@ class KafkaSource:
 
     def _deliver(self, records: list[Any]) -> None:
         self._heard, now, fetching = time.monotonic(), time.time(), self._fetching
-        runs = {key: defaultdict[int, Run](lambda: Run([], [])) for key in self._models}
+        fetched = {key: defaultdict[int, Fetched](lambda: Fetched([], [])) for key in self._models}
         for record in records:
             error, partition, offset = record.error(), record.partition(), record.offset()
             if error and error.code() != KafkaError._PARTITION_EOF:
@@ -149,24 +149,24 @@ class KafkaSource:
                 log.warning("Partition %d of %r was cut back or replaced.", partition, self._topic)
                 for key, model in self._models.items():
                     model.restart(partition, offset)
-                    runs[key].pop(partition, None)
+                    fetched[key].pop(partition, None)
             fetching[partition] = offset if error else offset + 1
-            if error:
-                continue
-            if (own := runs.get(self._only or record.key())) is None:
+            if error or (body := record.value()) is None:
+                continue  # The partition's end, or a tombstone, which only deletes its key.
+            if (own := fetched.get(self._only or record.key())) is None:
                 self._note_stray(record.key())
                 continue
-            stamp, headers, run = record.timestamp()[1], record.headers(), own[partition]
-            run.offsets.append(offset)
-            run.messages.append(
+            stamp, headers, unread = record.timestamp()[1], record.headers(), own[partition]
+            unread.offsets.append(offset)
+            unread.messages.append(
                 Message(
-                    record.value() or b"",
+                    body,
                     stamp / 1000 if stamp > 0 else now,
                     _http_headers(headers) if headers else None,
                 )
             )
         for key, model in self._models.items():
-            model.deliver(runs[key], fetching)
+            model.deliver(fetched[key], fetching)
 
     def _note_stray(self, key: bytes | None) -> None:
         self._strays += 1
@@ -186,14 +186,15 @@ class KafkaSource:
         if not self._fetching:
             return
         for model in self._models.values():
-            model.slide()
+            model.drop_old_checkpoints()
             if not model.save():
                 return
         commits = {}
         for partition in self._fetching:
-            tracks = [model.tracks[partition] for model in self._models.values()]
+            positions = [model.partitions[partition] for model in self._models.values()]
             commits[partition] = Commit(
-                min(track.counted for track in tracks), min(track.window_start for track in tracks)
+                min(position.counted for position in positions),
+                min(position.window_start for position in positions),
             )
         self._consumer.commit(
             offsets=[

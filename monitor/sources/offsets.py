@@ -10,7 +10,7 @@ from monitor import limits
 from monitor.formats.message import Message
 from monitor.sources.protocol import Intake
 
-MARKS = 24  # per partition; a rebuild reads at most a small part of a window too much
+CHECKPOINTS = 24  # per partition; a rebuild reads at most a small part of a window too much
 
 
 class Commit(NamedTuple):
@@ -20,107 +20,111 @@ class Commit(NamedTuple):
     window_start: int = 0
 
 
-class Run(NamedTuple):
+class Fetched(NamedTuple):
     """A model's messages from one partition, in order."""
 
     offsets: list[int]
     messages: list[Message]
 
 
-class Track(msgspec.Struct):
+class PartitionPosition(msgspec.Struct, rename={"checkpoints": "marks"}):
     next: int | None = None  # None while the partition is another replica's
     counted: int = 0  # messages before this are in some replica's counters
-    marks: list[tuple[int, float]] = []  # stretches in the window: first offset, newest time
+    # Offsets inside the window, each with the newest time of the messages up to the next one.
+    checkpoints: list[tuple[int, float]] = []
 
     @property
     def window_start(self) -> int:
-        return self.marks[0][0] if self.marks else self.next or 0
+        return self.checkpoints[0][0] if self.checkpoints else self.next or 0
 
     def advance(self, offset: int) -> None:
         self.next, self.counted = max(self.next or 0, offset), max(self.counted, offset)
 
-    def mark(self, offset: int, time: float) -> None:
-        marks = self.marks
-        marks.append((offset, time))
-        if len(marks) > MARKS:
-            at = min(range(len(marks) - 2), key=lambda at: marks[at + 2][0] - marks[at][0])
-            marks[at : at + 2] = [(marks[at][0], max(marks[at][1], marks[at + 1][1]))]
+    def add_checkpoint(self, offset: int, time: float) -> None:
+        """Past the limit, the two neighbours that cover the fewest messages become one."""
+        points = self.checkpoints
+        points.append((offset, time))
+        if len(points) > CHECKPOINTS:
+            at = min(range(len(points) - 2), key=lambda at: points[at + 2][0] - points[at][0])
+            points[at : at + 2] = [(points[at][0], max(points[at][1], points[at + 1][1]))]
 
 
-class _Position(msgspec.Struct):
-    tracks: dict[int, Track] = {}
+class _TopicPosition(msgspec.Struct, rename={"partitions": "tracks"}):
+    partitions: dict[int, PartitionPosition] = {}
     rebuilding: bool = False
 
 
-class Offsets:
+class ModelOffsets:
     def __init__(self, intake: Intake) -> None:
         self._intake = intake
         stored = intake.position()
         self.is_new = stored is None
-        self._position = msgspec.convert(stored or {}, _Position, str_keys=True)
-        self.tracks = self._position.tracks
+        self._position = msgspec.convert(stored or {}, _TopicPosition, str_keys=True)
+        self.partitions = self._position.partitions
         self._stored: object = None
 
     def assign(self, commits: Mapping[int, Commit]) -> None:
         """Take over exactly these partitions. Rows from any other leave the window."""
-        lost = [track for partition, track in self.tracks.items() if partition not in commits]
-        if self._position.rebuilding or any(track.marks for track in lost):
+        lost = [
+            position for partition, position in self.partitions.items() if partition not in commits
+        ]
+        if self._position.rebuilding or any(position.checkpoints for position in lost):
             # Noted first, or a crash here would pair the old offsets with an emptied window.
             self._position.rebuilding = True
             self.save()
             self._intake.forget()
             self._position.rebuilding = False
-            for track in self.tracks.values():
-                if track.marks:
-                    track.next, track.marks = track.window_start, []
-        for track in lost:
-            track.next = None
+            for position in self.partitions.values():
+                if position.checkpoints:
+                    position.next, position.checkpoints = position.window_start, []
+        for position in lost:
+            position.next = None
         for partition, commit in commits.items():
-            track = self.tracks.setdefault(partition, Track())
-            track.counted = max(track.counted, commit.counted)
-            if track.next is None:
-                track.next = commit.window_start
+            position = self.partitions.setdefault(partition, PartitionPosition())
+            position.counted = max(position.counted, commit.counted)
+            if position.next is None:
+                position.next = commit.window_start
         self.is_new = False
         self.save()
 
     def restart(self, partition: int, offset: int) -> None:
         """The partition's log was replaced, and its offsets are in use a second time."""
-        self.tracks[partition] = Track(offset, offset)
+        self.partitions[partition] = PartitionPosition(offset, offset)
 
-    def deliver(self, runs: Mapping[int, Run], ends: Mapping[int, int]) -> None:
-        """Take what is unread in `runs`. Each partition has been read up to its `ends`."""
+    def deliver(self, fetched: Mapping[int, Fetched], ends: Mapping[int, int]) -> None:
+        """Take what is unread in `fetched`. Each partition has been read up to its `ends`."""
         for again in (True, False):
             messages: list[Message] = []
             for partition, end in ends.items():
-                track = self.tracks[partition]
-                end = min(end, track.counted) if again else end
-                offsets, run = runs.get(partition) or Run([], [])
-                first = bisect_left(offsets, track.next or 0)
-                if unread := run[first : bisect_left(offsets, end)]:
-                    track.mark(offsets[first], max(message.time for message in unread))
+                position = self.partitions[partition]
+                end = min(end, position.counted) if again else end
+                offsets, offered = fetched.get(partition) or Fetched([], [])
+                first = bisect_left(offsets, position.next or 0)
+                if unread := offered[first : bisect_left(offsets, end)]:
+                    position.add_checkpoint(offsets[first], max(message.time for message in unread))
                     messages += unread
-                track.advance(end)
+                position.advance(end)
             if messages:
                 self._take(messages, again=again)
 
-    def slide(self) -> None:
-        """Drop the marks of stretches that have left the window."""
+    def drop_old_checkpoints(self) -> None:
+        """Those whose messages have all left the window."""
         start = self._intake.window_start()
-        for track in self.tracks.values():
+        for position in self.partitions.values():
             # A row's own timestamp can be a little ahead of its message's.
-            while track.marks and (
-                start is None or track.marks[0][1] < start - limits.SECONDS_AHEAD
+            while position.checkpoints and (
+                start is None or position.checkpoints[0][1] < start - limits.SECONDS_AHEAD
             ):
-                del track.marks[0]
+                del position.checkpoints[0]
 
     def save(self) -> bool:
         """Whether all that was delivered is now on disk."""
         return self._stored == self._plain() or self._take([], again=False)
 
     def _take(self, messages: list[Message], *, again: bool) -> bool:
-        position = self._plain()
-        stored = self._intake.take(messages, position, again=again)
-        self._stored = position if stored else None
+        plain = self._plain()
+        stored = self._intake.take(messages, plain, again=again)
+        self._stored = plain if stored else None
         return stored
 
     def _plain(self) -> object:

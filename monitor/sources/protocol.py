@@ -5,6 +5,11 @@ from typing import Any, Protocol
 
 from monitor.formats.message import Message
 
+# Untimed rows that turn up later than this after they were written are a backlog. It leaves
+# time for a restart, for a finished file to be moved into place, and for a clock that is off.
+LATE_SECONDS = 300.0
+SAVE_EVERY = 60.0  # seconds; an idle source stores its position too, to know when it last looked
+
 
 class Intake(Protocol):
     """One model, as one source sees it. Any thread may call it; it outlives reloads."""

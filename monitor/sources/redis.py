@@ -1,6 +1,7 @@
 """Read a Redis stream for one model, through a consumer group."""
 
 import logging
+import math
 import re
 import socket
 import time
@@ -17,7 +18,7 @@ from redis.retry import Retry
 from monitor.config.sources import REFERENCE, RedisConfig, RedisUrl
 from monitor.formats.message import Message
 from monitor.sources.entries import entry_body
-from monitor.sources.protocol import Intake
+from monitor.sources.protocol import LATE_SECONDS, SAVE_EVERY, Intake
 from monitor.sources.secrets import Secrets
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ START = "0-0"
 BATCH, BATCH_BYTES = 10_000, 4 * 2**20
 TIMEOUT = 5.0
 SIGN_OF_LIFE = 2.0  # seconds within which a running consumer asks for entries
+CLOCK_IDS = range(10**12, 10**13)  # milliseconds, from 2001 on; other ids were numbered by hand
 
 
 class RedisSource:
@@ -39,6 +41,8 @@ class RedisSource:
         self._other_models = {name.encode() for name in intakes if name != model}
         position = self._intake.position() or {}
         self._last: str = position.get("last", START)
+        self._backlog: str = position.get("backlog", START)  # the last entry of unknown age
+        self._looked: float = position.get("looked", -math.inf)
         self._consumer = position.get("consumer", f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}")
         self._redis: Any = redis.Redis.from_url(
             _resolve_url(config.url, secrets),
@@ -60,7 +64,7 @@ class RedisSource:
         entries = self._fetch(self._last) or self._fetch(">")
         if entries:
             self._deliver(entries)
-        if not self._settled:
+        if not self._settled or abs(time.time() - self._looked) > SAVE_EVERY:
             self._settle()
         if time.monotonic() - self._lag_time > 0.5:
             self.lag, self._lag_time = self._group_info().get("lag"), time.monotonic()
@@ -80,7 +84,9 @@ class RedisSource:
             created = False
         info = self._redis.xinfo_stream(stream)
         if created and _order(info["last-generated-id"]) < _order(self._last):
-            self._last = START  # The stream was deleted, and its ids have begun again.
+            self._last = self._backlog = START  # It was deleted, and its ids have begun again.
+        if time.time() - self._looked > LATE_SECONDS:
+            self._backlog = info["last-generated-id"].decode()
         if not self._replicas() and self._group_info()["last-delivered-id"] != self._last.encode():
             self._redis.xgroup_setid(stream, group, self._last)
         trimmed = info.get("entries-added", 0) > info["length"] > 0
@@ -119,7 +125,7 @@ class RedisSource:
             if fields.get(b"model") not in self._other_models:
                 body = entry_body(fields)
                 size += len(body)
-                messages.append(Message(body, int(entry_id.partition(b"-")[0]) / 1000))
+                messages.append(Message(body, self._time_of(entry_id)))
         if trimmed:
             log.warning("%d entries were trimmed from %r before being read.", trimmed, self._stream)
         if entries:
@@ -129,6 +135,11 @@ class RedisSource:
         else:
             self._settled = False
         self._count = max(1, min(BATCH, 4 * self._count, BATCH_BYTES * len(ids) // size))
+
+    def _time_of(self, entry_id: bytes) -> float:
+        if (milliseconds := int(entry_id.partition(b"-")[0])) in CLOCK_IDS:
+            return milliseconds / 1000
+        return -math.inf if _order(entry_id) <= _order(self._backlog) else math.nan
 
     def _settle(self) -> None:
         """Acknowledge what a crash or a failing store left pending, once that is on disk."""
@@ -141,7 +152,9 @@ class RedisSource:
         self._settled = True
 
     def _take(self, messages: list[Message]) -> bool:
-        return self._intake.take(messages, {"consumer": self._consumer, "last": self._last})
+        self._looked = time.time()
+        position = {"consumer": self._consumer, "last": self._last, "backlog": self._backlog}
+        return self._intake.take(messages, position | {"looked": self._looked})
 
     def _group_info(self) -> dict[str, Any]:
         groups = self._redis.xinfo_groups(self._stream)

@@ -4,19 +4,20 @@ import glob
 import os
 import time
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from stat import S_ISREG
 
 from monitor.sources.tail import Cursor, continues, head_of, inode_of, open_log, skip_to_end
 
-ORPHAN_SECONDS = 600.0
+MISSING_SECONDS = 600.0
 CLOCK_SLACK = 2.0  # some file systems round mtimes
 
-Found = tuple[str, os.stat_result]
+PathAndStat = tuple[str, os.stat_result]
 
 
-def list_files(pattern: Path) -> dict[str, Found]:
+def list_files(pattern: Path) -> dict[str, PathAndStat]:
     """The regular files that match, by inode."""
     # A folder that exists is taken literally, even if its name has brackets.
     root = next(folder for folder in pattern.parents if folder.is_dir())
@@ -44,17 +45,9 @@ def stat_file(path: str) -> os.stat_result | None:
     return stat if S_ISREG(stat.st_mode) else None
 
 
-def find_heir(cursor: Cursor, files: dict[str, Cursor], *, truncated: bool) -> Found | None:
+def find_moved(cursor: Cursor, files: dict[str, Cursor], *, truncated: bool) -> PathAndStat | None:
     """A file beside the cursor's that now holds its lines, whether or not the glob matches it."""
-    old = Path(cursor.path)
-    stem = old.name.lstrip(".").partition(".")[0]
-    siblings = []
-    with suppress(OSError), os.scandir(old.parent) as entries:
-        for entry in entries:
-            related = stem in entry.name or cursor.inode.endswith(f":{entry.inode()}")
-            if related and (stat := stat_file(entry.path)):
-                siblings.append((entry.path, stat))
-    for path, stat in siblings:
+    for path, stat in _candidates(cursor):
         inode = inode_of(stat)
         if inode == cursor.inode and not truncated and not cursor.offset:
             return path, stat
@@ -74,32 +67,53 @@ def find_heir(cursor: Cursor, files: dict[str, Cursor], *, truncated: bool) -> F
     return None
 
 
-class Orphans:
+def _candidates(cursor: Cursor) -> Iterator[PathAndStat]:
+    # After a restore or a new mount, every file has a new inode. Do not list the folder for each.
+    if (stat := stat_file(cursor.path)) and stat.st_size == cursor.size:
+        yield cursor.path, stat
+    old = Path(cursor.path)
+    stem = old.name.lstrip(".").partition(".")[0]
+    with suppress(OSError), os.scandir(old.parent) as entries:
+        for entry in entries:
+            related = stem in entry.name or cursor.inode.endswith(f":{entry.inode()}")
+            if related and (stat := stat_file(entry.path)):
+                yield entry.path, stat
+
+
+class MissingFiles:
     """Cursors whose file is gone, kept for a while in case a copy turns up."""
 
     def __init__(self, cursors: list[Cursor]) -> None:
-        self._since = [(time.monotonic(), cursor) for cursor in cursors]
+        self._by_head: dict[str, list[tuple[float, Cursor]]] = {}  # each with its deadline
+        self._clock, self._checked = 0.0, time.monotonic()
+        for cursor in cursors:
+            self.add(cursor)
 
     @property
     def cursors(self) -> list[Cursor]:
-        return [cursor for _, cursor in self._since]
+        return [cursor for alike in self._by_head.values() for _, cursor in alike]
 
     def add(self, cursor: Cursor) -> None:
         if cursor.head:
-            self._since.append((time.monotonic(), cursor))
+            deadline = self._clock + MISSING_SECONDS
+            self._by_head.setdefault(cursor.head, []).append((deadline, cursor))
 
-    def expire(self, *, folder_is_empty: bool) -> None:
-        """An empty folder may be a volume that is away, so that time does not count."""
-        now = time.monotonic()
-        if folder_is_empty:
-            self._since = [(now, cursor) for _, cursor in self._since]
-        self._since = [each for each in self._since if now - each[0] < ORPHAN_SECONDS]
+    def expire(self, *, paused: bool) -> None:
+        """The time since the last call counts toward the deadlines, unless `paused`."""
+        before, self._checked = self._checked, time.monotonic()
+        self._clock += 0 if paused else self._checked - before
+        self._by_head = {
+            head: kept
+            for head, alike in self._by_head.items()
+            if (kept := [each for each in alike if each[0] > self._clock])
+        }
 
     def claim(self, new: Cursor, head: str) -> Cursor | None:
         """The cursor that has read the start of this new file under another name."""
-        for index, (_, cursor) in enumerate(self._since):
-            if cursor.head == head and (cursor.inode, cursor.path) != (new.inode, new.path):
+        alike = self._by_head.get(head, [])
+        for index, (_, cursor) in enumerate(alike):
+            if (cursor.inode, cursor.path) != (new.inode, new.path):
                 with open_log(new.path) as stream:
                     if continues(stream, cursor):
-                        return self._since.pop(index)[1]
+                        return alike.pop(index)[1]
         return None

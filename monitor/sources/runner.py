@@ -38,7 +38,7 @@ class Runner:
         require_client(config)
         self._config = config
         self._stopping, self._tried = threading.Event(), threading.Event()
-        self._gates = {model: _Gate(intake) for model, intake in intakes.items()}
+        self._intakes = {model: _StoppableIntake(intake) for model, intake in intakes.items()}
         self._secrets = Secrets()
         self._thread = threading.Thread(target=self._run, name=config.kind, daemon=True)
         self._lags: dict[str, float | None] = {}
@@ -56,8 +56,8 @@ class Runner:
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join(1)
-        for gate in self._gates.values():
-            gate.shut()
+        for intake in self._intakes.values():
+            intake.stop()
 
     def statuses(self) -> list[SourceStatus]:
         return [
@@ -70,7 +70,7 @@ class Runner:
                 failures=self._failures,
                 lag=self._lags.get(model),
             )
-            for model in self._gates
+            for model in self._intakes
         ]
 
     def _run(self) -> None:
@@ -78,7 +78,7 @@ class Runner:
             # The fault is reported before the close, which can be slow and can fail too.
             with suppress(Exception), ExitStack() as opened:
                 try:
-                    self._drain(self._open(opened))
+                    self._read_until_stopped(self._open(opened))
                 except Exception as error:
                     self._lags = {}
                     self._failures += 1
@@ -90,25 +90,25 @@ class Runner:
     def _open(self, opened: ExitStack) -> dict[str, Source]:
         """Each model's source. Clients are imported here, because they are optional."""
         config, sources = self._config, dict[str, Source]()
-        for model, gate in self._gates.items():
+        for model, intake in self._intakes.items():
             if isinstance(config, FileConfig):
                 from monitor.sources.files import FileSource
 
-                sources[model] = FileSource(config, gate)
+                sources[model] = FileSource(config, intake)
             elif isinstance(config, RedisConfig):
                 from monitor.sources.redis import RedisSource
 
-                sources[model] = RedisSource(config, model, self._gates, self._secrets)
+                sources[model] = RedisSource(config, model, self._intakes, self._secrets)
             else:
                 from monitor.sources.kafka import KafkaSource
 
-                shared = KafkaSource(config, self._gates, self._secrets)
+                shared = KafkaSource(config, self._intakes, self._secrets)
                 opened.callback(shared.close)
-                return dict.fromkeys(self._gates, shared)
+                return dict.fromkeys(self._intakes, shared)
             opened.callback(sources[model].close)
         return sources
 
-    def _drain(self, sources: dict[str, Source]) -> None:
+    def _read_until_stopped(self, sources: dict[str, Source]) -> None:
         self._tried.set()
         distinct = list(dict.fromkeys(sources.values()))
         trusted_from = time.monotonic() + (STEADY if self._error else 0)
@@ -135,13 +135,13 @@ class Runner:
         self._error, self._up = error, not error
 
 
-class _Gate:
-    """An intake that can be shut, so that a late thread cannot disturb its successor."""
+class _StoppableIntake:
+    """An intake that can be stopped, so that a late thread cannot disturb its successor."""
 
     def __init__(self, intake: Intake) -> None:
         self._intake, self._lock, self._open = intake, threading.Lock(), True
 
-    def shut(self) -> None:
+    def stop(self) -> None:
         with self._lock:
             self._open = False
 

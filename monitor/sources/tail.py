@@ -14,6 +14,7 @@ from xxhash import xxh64_hexdigest
 
 from monitor import limits
 from monitor.formats.message import Message
+from monitor.sources.protocol import LATE_SECONDS
 
 CHUNK = 2**19
 SAMPLE = 1024  # bytes compared at the start of a file, and just before the offset
@@ -31,7 +32,7 @@ class Cursor(msgspec.Struct, array_like=True):
     mtime: float = 0.0
     size: int = -1
     offset: int = 0
-    backlog: int = 0  # bytes that were there at the very first start
+    backlog: int = 0  # bytes that were written before we watched, at times unknown
     head: str = ""  # a hash of the first line
     tail: str = ""  # a hash of the bytes just before the offset
     finished: bool = False  # nothing more to read at this mtime and size
@@ -44,9 +45,17 @@ class Cursor(msgspec.Struct, array_like=True):
             return False
         if self.finished:
             self.time = max(self.time, last_look)
+        # A known file's mtime goes back when a copy of an old log is given the original's.
+        expected = last_look if self.size < 0 else min(last_look, self.mtime)
         self.mtime, self.size, self.finished = stat.st_mtime, stat.st_size, False
         self.damage = ""
+        if self.mtime < expected - LATE_SECONDS:
+            self.mark_as_backlog()
         return True
+
+    def mark_as_backlog(self) -> None:
+        """An mtime dates the last line only. The others may be weeks older."""
+        self.backlog = ENDLESS if self.path.endswith(".gz") else self.size
 
 
 def inode_of(stat: os.stat_result) -> str:
@@ -138,6 +147,8 @@ class Tail:
             cursor.offset, cursor.tail = cursor.offset + end, xxh64_hexdigest(self._behind)
             cursor.skipping = overlong
         self._ahead, cursor.finished = data[end:], at_end
+        if at_end and cursor.backlog == ENDLESS:  # Only now is a gzip file's length known.
+            cursor.backlog = cursor.offset
         return messages
 
     def _verify(self) -> None:

@@ -26,7 +26,9 @@ class FakeIntake:
         return self.stored and json.loads(self.stored)
 
     def take(self, messages, position, *, again=False):
-        self.stored = json.dumps(position)
+        self.changed = json.loads(json.dumps(position, allow_nan=False))
+        merged = (self.position() or {}) | self.changed
+        self.stored = json.dumps({key: value for key, value in merged.items() if value is not None})
         self.counted += 0 if again else len(messages)
         self.messages = [*self.messages, *messages]
         return self.healthy

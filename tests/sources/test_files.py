@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,8 @@ from hypothesis import strategies as st
 
 from monitor import limits
 from monitor.config.sources import FileConfig
-from monitor.sources import files, tail
+from monitor.formats.message import Message
+from monitor.sources import files, rotation, tail
 from tests.sources.intake import FakeIntake, bodies
 
 
@@ -236,20 +238,195 @@ def test_lines_of_a_downtime_are_spread_over_it(follow, monkeypatch):
     assert [message.time for message in follower.read()] == pytest.approx(expected, abs=1)
 
 
-def test_thousands_of_old_files_keep_the_position_small(follow, tmp_path):
-    follower = follow("**/*.jsonl")
-    for index in range(2000):
-        path = tmp_path / str(index // 100) / f"{index}.jsonl"
-        path.parent.mkdir(exist_ok=True)
-        follower.write(1, path)
-        os.utime(path, (0, time.time() - 5000 + index))
-    follower.check()
-    assert len(follower.intake.position()["cursors"]) == files.STORED_FILES
+def many_files(follower, folder, count):
+    """Of two lines each, with every tenth one gzipped. The oldest comes first."""
+    now = time.time()
+    for index in range(count):
+        follower.write(2, path := folder / f"scores.{index:04}.jsonl")
+        os.utime(path, (now, now - 200 + index / 100))
+        if index % 10 == 9:
+            pack(path)
+    return sorted(folder.glob("scores.*"))
+
+
+def touch_all(follower, paths):
+    for path in paths:
+        path.touch()
+
+
+def append_to_the_oldest(follower, paths):
+    follower.write(3, paths[0])
+
+
+def add_an_old_one(follower, paths):
+    follower.write(3, late := paths[0].with_name("late.jsonl"))
+    os.utime(late, (0, time.time() - 86_400))
+
+
+def restore_from_a_backup(follower, paths):
+    contents = {path: path.read_bytes() for path in paths}
+    for path in paths:
+        path.unlink()
+    for path in reversed(paths):  # so that reused inodes go to other files
+        path.write_bytes(contents[path])
+
+
+def unmount_for_a_while(follower, paths):
+    (away := paths[0].with_name("away")).mkdir()
+    moved = [path.rename(away / path.name) for path in paths]
+    follower.read()
     follower.stop()
-    follower.write(1, path)
+    for path, original in zip(moved, paths, strict=True):
+        path.rename(original)
+
+
+CHANGES = [
+    touch_all,
+    append_to_the_oldest,
+    add_an_old_one,
+    restore_from_a_backup,
+    unmount_for_a_while,
+]
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_each_row_of_600_files_counts_once_whatever_a_downtime_brings(follow, tmp_path, change):
+    follower = follow("*.jsonl*")
+    paths = many_files(follower, tmp_path, 600)
     follower.check()
-    follower.write(1, tmp_path / "0" / "0.jsonl")
+    follower.stop()
+    change(follower, paths)
     follower.check()
+    follower.stop()
+    follower.check()
+
+
+def test_only_the_files_that_changed_are_stored_again(follow, tmp_path, monkeypatch):
+    monkeypatch.setattr(rotation, "MISSING_SECONDS", 0)
+    follower = follow("*.jsonl*")
+    paths = many_files(follower, tmp_path, 50)
+    follower.check()
+    follower.stop()
+    follower.read()
+    assert not named_in(follower.intake.changed)
+    follower.write(1, paths[0])
+    follower.check()
+    assert named_in(follower.intake.changed) == [paths[0]]
+    for path in paths[1:]:
+        path.unlink()
+    follower.read()
+    follower.write(1, paths[0])
+    follower.check()
+    assert named_in(follower.intake.position()) == [paths[0]]
+
+
+def named_in(position):
+    return [Path(value[0]) for value in position.values() if isinstance(value, list)]
+
+
+@pytest.fixture
+def upgraded(tmp_path):
+    """A follower with a position of state format 1, and the files that it describes.
+
+    Version 0.1.0 wrote it, having read 520 files of two lines, then a third line in the last
+    but one, which was then moved out of the folder. Only paths and inodes are put right here.
+    """
+    saved = json.loads(gzip.decompress(Path(__file__).with_name("format-1.json.gz").read_bytes()))
+    (logs := tmp_path / "logs").mkdir()
+    follower, position = Follower(logs, "*.jsonl*"), saved["position"]
+    for name, (content, mtime) in saved["files"].items():
+        (tmp_path / name).write_bytes(content.encode("latin-1"))
+        os.utime(tmp_path / name, (mtime, mtime))
+    for cursor in position["cursors"]:
+        path = logs / Path(cursor[0]).name
+        cursor[:2] = str(path), tail.inode_of(path.stat())
+    assert len(position["cursors"]) == 500 < len(list(logs.iterdir()))
+    assert position["orphans"]
+    follower.intake.take([Message(text([number])) for number in range(saved["rows"])], position)
+    follower.written = saved["rows"]
+    yield follower, sorted(logs.iterdir())
+    follower.stop()
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_position_of_format_1_resumes_and_then_covers_every_file(upgraded, tmp_path, change):
+    follower, paths = upgraded
+    follower.write(2, paths[-2])
+    follower.write(2)
+    (tmp_path / "away.jsonl").rename(follower.log.with_name("back.jsonl"))
+    follower.check()
+    assert not follower.intake.position().keys() & {"cursors", "horizon", "orphans", "started"}
+    follower.stop()
+    change(follower, paths)
+    follower.check()
+
+
+@pytest.mark.parametrize("mount_point", [True, False])
+def test_a_position_of_format_1_waits_for_a_volume_that_is_away(upgraded, tmp_path, mount_point):
+    follower, logs = upgraded[0], tmp_path / "logs"
+    logs.rename(tmp_path / "unmounted")
+    if mount_point:
+        logs.mkdir()
+    follower.read()
+    follower.stop()
+    (tmp_path / "unmounted").replace(logs)
+    follower.write(1)
+    follower.check()
+
+
+def times(follower):
+    return [message.time for message in follower.read()]
+
+
+@pytest.mark.parametrize("running", [True, False])
+@pytest.mark.parametrize("name", ["old.jsonl", "old.jsonl.gz"])
+@pytest.mark.parametrize("age", [600, 86_400])
+def test_an_old_log_that_is_moved_in_is_a_backlog(follow, tmp_path, name, age, running):
+    follower = follow("*.jsonl*")
+    if not running:
+        follower.stop()
+    encode = gzip.compress if name.endswith(".gz") else bytes
+    (draft := tmp_path / "draft").write_bytes(encode(text([0, 1])))
+    os.utime(draft, (0, time.time() - age))
+    draft.rename(tmp_path / name)
+    assert times(follower) == [-math.inf] * 2
+    with (tmp_path / name).open("ab") as log:
+        log.write(encode(text([2])))
+    assert times(follower)[2:] == [pytest.approx(time.time(), abs=30)]
+
+
+def test_a_copy_that_gets_its_old_mtime_last_is_a_backlog(follow):
+    follower = follow()
+    follower.log.touch()
+    follower.read()
+    follower.write(2)
+    os.utime(follower.log, (0, time.time() - 3600))
+    assert times(follower) == [-math.inf] * 2
+
+
+def test_a_file_that_is_moved_in_once_it_is_complete_keeps_its_time(follow, tmp_path):
+    follower, written = follow(), time.time() - 60
+    follower.write(2, draft := tmp_path / "draft")
+    os.utime(draft, (0, written))
+    draft.rename(follower.log)
+    assert times(follower) == [pytest.approx(written, abs=0.01)] * 2
+
+
+@pytest.mark.parametrize("mistake", ["typo/*.jsonl", "*.log", "."])
+def test_what_a_mended_glob_finds_is_a_backlog(follow, tmp_path, mistake):
+    follower = follow(mistake)
+    follower.stop()
+    follower.write(2)  # a live log, whose mtime is always recent
+    follower.config = FileConfig(tmp_path / "*.jsonl")
+    assert times(follower) == [-math.inf] * 2
+
+
+def test_what_both_globs_match_is_no_backlog(follow, tmp_path):
+    follower = follow()
+    follower.stop()
+    follower.write(1)
+    follower.config = FileConfig(tmp_path / "*.jsonl*")
+    assert times(follower) == [pytest.approx(time.time(), abs=30)]
 
 
 def test_a_gzip_file_is_read_as_it_grows(follow, tmp_path):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.formats.message import Message
-from monitor.sources.offsets import MARKS, Commit, Offsets, Run, Track
+from monitor.sources.offsets import CHECKPOINTS, Commit, Fetched, ModelOffsets, PartitionPosition
 from tests.sources.intake import FakeIntake, bodies
 from tests.support import eventually
 
@@ -22,6 +22,27 @@ def test_messages_keep_their_time_and_event_headers(start, feed):
     intake.wait_for([0])
     assert (intake.messages[0].time, intake.messages[0].headers["ce-id"]) == (1700000000.5, "r1")
     eventually(lambda: runner.statuses()[0].lag == 0)
+
+
+def test_a_tombstone_is_no_message(start, feed, caplog):
+    for key in ("m", "other"):
+        feed.producer.produce(feed.topic, None, key=key, partition=0)
+    feed.send([*bodies([0]), b""], key="m", partition=0)
+    feed.producer.produce(feed.topic, None, key="m", partition=0)
+    feed.producer.flush(60)
+    start(feed.source | {"by_key": True}, m=(intake := FakeIntake()))
+    eventually(lambda: feed.commits()[0][0] == 5)
+    assert [message.body for message in intake.messages] == [b'{"score": 0.5, "id": 0}', b""]
+    assert "names no model" not in caplog.text
+
+
+def test_a_position_of_format_1_is_read_and_written_with_its_keys():
+    stored = {"tracks": {"0": {"next": 9, "counted": 9, "marks": [[4, 1.0]]}}, "rebuilding": False}
+    (intake := FakeIntake()).take([], stored)
+    offsets = ModelOffsets(intake)
+    assert offsets.partitions[0].window_start == 4
+    offsets.save()
+    assert intake.position() == stored
 
 
 def test_keys_choose_the_model_and_a_later_model_gets_its_backlog(start, feed, caplog):
@@ -59,7 +80,7 @@ def test_a_successor_rebuilds_the_window_and_counts_only_what_is_new(start, feed
 
 def test_stored_offsets_past_the_end_of_a_new_topic(start, feed, caplog):
     intake = FakeIntake()
-    Offsets(intake).assign({partition: Commit(900, 900) for partition in range(4)})
+    ModelOffsets(intake).assign({partition: Commit(900, 900) for partition in range(4)})
     feed.send(bodies(range(8)))
     start(feed.source, m=intake)
     intake.wait_for(range(8))
@@ -77,21 +98,21 @@ def test_a_bad_setting_is_explained_without_its_secret(start, feed, monkeypatch,
 
 def read(offsets, ends):
     """Offer each partition from its beginning. Ids are 100 * partition + offset."""
-    runs = {
-        partition: Run(
+    fetched = {
+        partition: Fetched(
             list(range(end)),
             [Message(b'{"id": %d}' % (100 * partition + at), 1.0) for at in range(end)],
         )
         for partition, end in ends.items()
     }
-    offsets.deliver(runs, ends)
+    offsets.deliver(fetched, ends)
 
 
 @given(st.lists(st.tuples(st.sets(st.integers(0, 3)), st.integers(0, 9)), min_size=1, max_size=9))
 def test_the_window_holds_exactly_the_assigned_partitions(turns):
     intake, end, counted = FakeIntake(), 0, {}
     for partitions, more in turns:
-        offsets, end = Offsets(intake), end + more
+        offsets, end = ModelOffsets(intake), end + more
         offsets.assign(dict.fromkeys(partitions, Commit()))
         read(offsets, dict.fromkeys(partitions, end))
         counted |= dict.fromkeys(partitions, end)
@@ -106,22 +127,22 @@ def test_a_crash_in_a_rebuild_does_not_lose_the_window():
             if self.rebuilds == 1:
                 raise SystemExit
 
-    offsets, both = Offsets(intake := Crashing()), {0: Commit(), 1: Commit()}
+    offsets, both = ModelOffsets(intake := Crashing()), {0: Commit(), 1: Commit()}
     offsets.assign(both)
     read(offsets, {0: 2, 1: 2})
     with pytest.raises(SystemExit):
         offsets.assign({0: Commit()})
-    (offsets := Offsets(intake)).assign(both)
+    (offsets := ModelOffsets(intake)).assign(both)
     read(offsets, {0: 2, 1: 2})
     assert (intake.ids, intake.counted) == ([0, 1, 100, 101], 4)
 
 
-def test_few_marks_place_a_sliding_windows_start_closely():
-    offsets = Offsets(intake := FakeIntake())
-    track = offsets.tracks[0] = Track(0)
+def test_few_checkpoints_place_a_sliding_windows_start_closely():
+    offsets = ModelOffsets(intake := FakeIntake())
+    position = offsets.partitions[0] = PartitionPosition(0)
     for second in range(30_000):
-        track.mark(second, second)
+        position.add_checkpoint(second, second)
         intake.start = second - 10_000
-        offsets.slide()
-        assert max(intake.start - 2000, 0) <= track.window_start <= max(intake.start, 0)
-    assert len(track.marks) <= MARKS
+        offsets.drop_old_checkpoints()
+        assert max(intake.start - 2000, 0) <= position.window_start <= max(intake.start, 0)
+    assert len(position.checkpoints) <= CHECKPOINTS

@@ -1,5 +1,6 @@
 import gzip
 import json
+import math
 
 import pytest
 from hypothesis import given
@@ -65,6 +66,38 @@ def test_a_backlog_keeps_its_entries_time(start, feed):
     runner = start(feed.source, m=(intake := FakeIntake()))
     assert eventually(lambda: intake.messages)[0].time == 1700000000.5
     eventually(lambda: runner.statuses()[0].lag == 0 and pending(feed) == 0)
+
+
+@pytest.mark.parametrize("first", [1, 1_700_000_000, 1_700_000_000 * 10**9])
+def test_ids_numbered_by_hand_are_no_times(start, feed, first):
+    intake = FakeIntake()
+
+    def add(number):
+        feed.client.xadd(feed.stream, {"score": 0.5, "id": number}, id=f"{first + number}-1")
+
+    def read(count):
+        runner = start(feed.source, m=intake)
+        eventually(lambda: len(intake.messages) == count)
+        return runner
+
+    add(0)  # before the first start
+    runner = read(1)
+    add(1)
+    eventually(lambda: len(intake.messages) == 2)
+    runner.stop()
+    add(2)  # during a restart
+    read(3).stop()
+    add(3)  # during an hour's outage
+    intake.take([], {"looked": intake.position()["looked"] - 3600})
+    read(4)
+    expected = [-math.inf, math.nan, math.nan, -math.inf]  # NaN stands for the time of arrival
+    assert [message.time for message in intake.messages] == pytest.approx(expected, nan_ok=True)
+
+
+@pytest.mark.parametrize("entity", ["1.50", "1e5", "[1]", "12345678901234567890123"])
+def test_an_entity_id_stays_text(entity):
+    body = entry_body({b"score": b"0.75", b"entity_id": entity.encode()})
+    assert json.loads(body)["entity_id"] == entity
 
 
 def test_a_crash_leaves_pending_entries_on_both_sides_of_the_position(start, feed):
