@@ -11,11 +11,11 @@ from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
+from monitor.config.secrets import Secrets
 from monitor.config.sources import FIXED_KAFKA_SETTINGS, KafkaConfig
 from monitor.formats.message import Message
 from monitor.sources.offsets import Commit, Fetched, ModelOffsets
 from monitor.sources.protocol import Intake
-from monitor.sources.secrets import Secrets
 
 log = logging.getLogger(__name__)
 

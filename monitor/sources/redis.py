@@ -15,11 +15,11 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from monitor.config.secrets import Secrets
 from monitor.config.sources import REFERENCE, RedisConfig, RedisUrl
 from monitor.formats.message import Message
 from monitor.sources.entries import entry_body
 from monitor.sources.protocol import LATE_SECONDS, SAVE_EVERY, Intake
-from monitor.sources.secrets import Secrets
 
 log = logging.getLogger(__name__)
 

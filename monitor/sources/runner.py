@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from typing import Any
 
+from monitor.config.secrets import Secrets
 from monitor.config.sources import FileConfig, RedisConfig, SourceConfig
 from monitor.errors import ConfigError
 from monitor.formats.message import Message
 from monitor.sources.protocol import Intake, Source
-from monitor.sources.secrets import Secrets
 from monitor.status import SourceStatus
 
 log = logging.getLogger(__name__)
