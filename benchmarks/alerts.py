@@ -8,7 +8,8 @@ from benchmarks.populations import geometric_mean, print_table, real_populations
 from monitor import Quantifier
 from monitor.drift.misfit import MisfitTest, predictions
 from monitor.drift.shift import ShiftTest, nested_starts, shortest_part
-from monitor.tracking.alerts import MISFIT_BUDGET, SHIFT_BUDGET
+from monitor.tracking.alerts.misfit import MISFIT_BUDGET
+from monitor.tracking.alerts.shift import SHIFT_BUDGET
 
 CHANCE = 10 / (30 * 86400)  # of a false alert on one tick, at the defaults
 TOLERANCE = 1.25

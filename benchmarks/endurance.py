@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks import load
 from benchmarks.populations import print_table
 from monitor.config.load import load_config
-from monitor.setup import set_up
+from monitor.loading import load_model
 from tests.support import RunningDaemon, eventually
 
 LIBRARIES = "aiohttp.web, apscheduler.schedulers.background, jinja2, prometheus_client, uvloop"
@@ -58,7 +58,7 @@ def full_load(folder, minutes):
         report = daemon.report_when("m", lambda now: now["rows"] == daemon.metric("rows_total"))
         disk = sum(path.stat().st_size for path in daemon.folder.glob("prevalence-state/*"))
     # wrk sends the same rows over and over, so the unthinned window has just their mix.
-    quantifier = set_up("m", load_config(daemon.config).models["m"]).plan.quantifier
+    quantifier = load_model("m", load_config(daemon.config).models["m"]).model.quantifier
     unthinned = zip(quantifier.classes, quantifier.estimate(scores).prevalence, strict=True)
     classes = report["classes"]
     inside = sum(classes[k]["lower"] <= share <= classes[k]["upper"] for k, share in unthinned)

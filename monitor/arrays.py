@@ -1,9 +1,10 @@
-"""The array types that the package passes around, and how to pick rows from them."""
+"""The array types that the package passes around, and how to pick and join their rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
@@ -12,10 +13,29 @@ Texts = NDArray[np.object_]
 Selection = slice | Integers
 
 
+def constant(value: object, dtype: DTypeLike, rows: int) -> NDArray[Any]:
+    """A read-only column that takes the memory of one value."""
+    return np.ndarray((rows,), dtype, np.array(value, dtype).tobytes(), strides=(0,))
+
+
+def is_constant(column: NDArray[Any]) -> bool:
+    return column.strides == (0,) and len(column) > 0
+
+
 def take_rows(array: NDArray[Any], rows: Selection) -> NDArray[Any]:
-    """As `array[rows]`, but quicker, and an array that is stored by column stays so."""
+    """As `array[rows]`, but quicker. An array that is constant, or stored by column, stays so."""
     if isinstance(rows, slice):
         return array[rows]
-    if array.ndim == 2 and array.strides[0] < array.strides[1]:
+    if is_constant(array):
+        return constant(array[0], array.dtype, len(rows))
+    if array.ndim == 2 and array.size and array.strides[0] < array.strides[1]:
         return np.stack([column.take(rows) for column in array.T]).T
     return array.take(rows, axis=0)
+
+
+def join_rows(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """As `np.concatenate`, but parts that are the same constant stay one."""
+    first = parts[0]
+    if all(is_constant(part) and part[0] == first[0] for part in parts):
+        return constant(first[0], first.dtype, sum(map(len, parts)))
+    return np.concatenate(parts)

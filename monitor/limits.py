@@ -8,6 +8,9 @@ SEGMENTS = 500
 NAME_LENGTH = 200  # of a model, class, segment or version
 ID_LENGTH = 500
 SECONDS_AHEAD = 300.0
+HISTORY_SECONDS = 397 * 86400.0  # 13 months
+REPEAT_SECONDS = 900.0
+REPEAT_IDS = 500_000  # the newest ids of a model, against which repeats are checked
 
 
 def segments(classes: int) -> int:

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 State = Literal["ok", "too_few_rows", "stale", "error"]
+Basis = Literal["label_shift", "scores", "labels"]
 
 
 class ClassReport(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -17,8 +18,15 @@ class ClassReport(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     training_prior: float
     baseline: float | None = None
     shift: bool | None = None
-    # While `shift` fires: the share in the newest part of the window that shows it best.
+    shift_since: datetime | None = None
+    unusual: bool | None = None
+    usual: float | None = None  # for this time of the week
+    usual_lower: float | None = None
+    usual_upper: float | None = None
+    # While `shift` or `unusual` fires: the share over the recent stretch that shows it best.
     recent: float | None = None
+    recent_lower: float | None = None
+    recent_upper: float | None = None
     expected_precision: float | None = None
     expected_recall: float | None = None
     audited: float | None = None
@@ -39,9 +47,15 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     window_start: datetime | None = None
     last_score: datetime | None = None
     last_estimate: datetime | None = None
+    basis: Basis | None = None  # what the estimate rests on
+    unusual: bool | None = None
+    unusual_since: datetime | None = None  # new each time that it fires anew
+    unusual_from: datetime | None = None  # from when the change dates
+    unusual_reason: str | None = None  # where it comes from, or what is yet to be learnt
     shift: bool | None = None
     shift_since: datetime | None = None
     misfit: bool | None = None
+    misfit_since: datetime | None = None  # new when it gets much worse
     misfit_reason: str | None = None
     change_points: int = 0
     last_change: datetime | None = None
@@ -54,3 +68,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     audit_labels: int | None = None
     accuracy: float | None = None
     classes: dict[str, ClassReport]
+
+    @property
+    def alerting(self) -> bool:
+        return bool(self.unusual or self.shift or self.misfit)

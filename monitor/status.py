@@ -30,6 +30,7 @@ class ModelStatus(msgspec.Struct, frozen=True, kw_only=True):
     reports: tuple[Report, ...]  # the whole model first, then its segments
     rows: dict[str, int]  # accepted, by kind of source
     rejected: dict[str, int]  # by reason
+    repeated: int  # rows that had been counted before
     recent_rejections: tuple[RecentRejection, ...]  # newest first
     rows_past_segment_cap: int
     labels: LabelCounts | None  # None while the audit is off
@@ -49,7 +50,10 @@ class SourceStatus(msgspec.Struct, frozen=True, kw_only=True):
 class DaemonStatus(msgspec.Struct, frozen=True, kw_only=True):
     models: tuple[ModelStatus, ...]
     sources: tuple[SourceStatus, ...]
+    misaddressed: dict[str, int]  # posts, by the name of a model that is not configured
     store_healthy: bool | None  # None while no state is kept
     damaged_stores: int  # files set aside in the state folder
+    notifications_pending: int | None  # None without `notify`
+    notification_failures: int | None
     reload_error: str | None
     last_reload: datetime

@@ -134,7 +134,7 @@ class RunningDaemon:
 
     def post(self, model, body, route="scores", headers=None):
         status, answer = self.request(f"/v1/models/{model}/{route}", body, headers)
-        return status, json.loads(answer)
+        return status, json.loads(answer or "null")
 
     def report(self, model, segment=""):
         query = urllib.parse.urlencode({"segment": segment})

@@ -16,9 +16,9 @@ from monitor.drift.outlook import outlook
 from monitor.export import text
 from monitor.export.verdict import percent
 from monitor.formats.tables.scores import read_scores
-from monitor.setup import Setup, set_up
+from monitor.loading import Loaded, load_model
+from monitor.model import Model
 from monitor.sources.runner import require_client
-from monitor.tracking.plan import Plan
 
 THIN_CLASS_ROWS = 30
 CALIBRATIONS = {
@@ -29,34 +29,34 @@ CALIBRATIONS = {
 
 def main(arguments: Namespace) -> None:
     models = offline_models(arguments, one=arguments.sample is not None)
-    setups = [set_up(name, model) for name, model in models.items()]
+    all_loaded = [load_model(name, model) for name, model in models.items()]
     for source in (source for model in models.values() for source in model.sources):
         require_client(source)
     print(f"{arguments.config or arguments.reference} is valid.")
-    for setup in setups:
-        lines = [*_settings(setup.plan), *_reference(setup.plan)]
+    for loaded in all_loaded:
+        lines = [*_settings(loaded.model), *_reference(loaded.model)]
         if arguments.sample:
-            lines += _sample(setup, arguments.sample)
-        output.show(["", f"Model {setup.plan.name!r}", *(f"  {line}".rstrip() for line in lines)])
+            lines += _sample(loaded, arguments.sample)
+        output.show(["", f"Model {loaded.model.name!r}", *(f"  {line}".rstrip() for line in lines)])
 
 
 def _say(sentence: str) -> list[str]:
     return textwrap.wrap(text.printable(sentence), 96, break_on_hyphens=False)
 
 
-def _settings(plan: Plan) -> Iterator[str]:
-    span = plan.span
+def _settings(model: Model) -> Iterator[str]:
+    span = model.span
     reach = [f"the last {spell_duration(span.seconds)}"] if span.seconds else []
     reach += [f"the last {span.rows:,} rows"] if span.rows else []
     window = " or, if that is longer, ".join(reach)
     window += f", in whole cycles of {spell_duration(span.cycle)}" if span.cycle else ""
-    yield from _say(f"Window: {window}. Estimates begin at {plan.min_rows:,} rows.")
-    if segments := sorted(plan.baselines.keys() - {""}):
+    yield from _say(f"Window: {window}. Estimates begin at {model.min_rows:,} rows.")
+    if segments := sorted(model.baselines.keys() - {""}):
         yield from _say(f"Segments with a baseline, and so a shift alert: {', '.join(segments)}.")
 
 
-def _reference(plan: Plan) -> Iterator[str]:
-    quantifier, baseline = plan.quantifier, plan.baselines[""]
+def _reference(model: Model) -> Iterator[str]:
+    quantifier, baseline = model.quantifier, model.baselines[""]
     if quantifier.profiles is None or quantifier.reference is None:
         yield from _say(
             "No reference: the scores are taken to be calibrated to training_prior. If they are "
@@ -73,8 +73,8 @@ def _reference(plan: Plan) -> Iterator[str]:
             f"{fit.loss_before:.3f} to {fit.loss_after:.3f}, a gain of {max(gain, 0):.0%}."
         )
 
-    tolerance = plan.config.alert.tolerance
-    best = outlook(quantifier.profiles, *baseline, tolerance, plan.false_alarm_chance)
+    tolerance = model.config.alert.tolerance
+    best = outlook(quantifier.profiles, *baseline, tolerance, model.false_alarm_chance)
     counts = np.bincount(quantifier.reference[1], minlength=len(quantifier.classes))
     header = ("class", "labelled rows", "baseline", "interval at best", "smallest shift detected")
     rows = [
@@ -117,11 +117,11 @@ def _about(rows: float) -> str:
     return "never" if math.isnan(rows) else f"{float(f'{rows:.2g}'):,.0f}"
 
 
-def _sample(setup: Setup, path: Path) -> Iterator[str]:
-    _, status = whole_file(setup, path)
+def _sample(loaded: Loaded, path: Path) -> Iterator[str]:
+    _, status = whole_file(loaded, path)
     yield from ["", *_say(f"Sample {path}: {status.rows.get('file', 0):,} usable rows.")]
-    if first := next(filter(len, read_scores(path, setup.schema)), None):
-        scores = zip(setup.schema.classes, first.scores[0], strict=True)
+    if first := next(filter(len, read_scores(path, loaded.schema)), None):
+        scores = zip(loaded.schema.classes, first.scores[0], strict=True)
         cells = [f"{name} = {score:.4g}" for name, score in scores]
         for name, column in (("segment", first.segments), ("id", first.ids)):
             cells += [f"{name} {column[0]!r}"] if column is not None and column[0] else []

@@ -9,7 +9,7 @@ import msgspec
 
 from monitor.errors import ConfigError, ScoreError
 from monitor.export import text
-from monitor.export.history import History
+from monitor.export.timeline import Timeline
 from monitor.report import Report
 from monitor.status import ModelStatus
 from monitor.tracking.tracker import Tracker
@@ -39,14 +39,16 @@ def check_report_path(arguments: Namespace) -> None:
 
 
 def finish(
-    arguments: Namespace, tracker: Tracker, status: ModelStatus, history: History, note: str = ""
+    arguments: Namespace, tracker: Tracker, status: ModelStatus, timeline: Timeline, note: str = ""
 ) -> None:
     for line in text.rejections(status):
         print(line, file=sys.stderr)
     if arguments.report:
         from monitor.export.html import render_report
 
-        page = render_report(arguments.scores.name + note, status, history, tracker.convergence(""))
+        page = render_report(
+            arguments.scores.name + note, status, timeline, tracker.convergence("")
+        )
         try:
             arguments.report.write_text(page, encoding="utf-8")
         except OSError as error:

@@ -12,12 +12,13 @@ from monitor.batch import Batch
 from monitor.cli import output
 from monitor.cli.options import offline_models
 from monitor.errors import ConfigError, ScoreError
+from monitor.events import Event, changes
 from monitor.export import text
-from monitor.export.history import History
+from monitor.export.timeline import Timeline
 from monitor.formats.tables.scores import count_rows, read_scores
+from monitor.loading import load_model
 from monitor.report import Report
-from monitor.setup import set_up
-from monitor.tracking import pacing
+from monitor.tracking import replay
 from monitor.tracking.tracker import Tracker
 
 BATCHES_AHEAD = 32
@@ -28,31 +29,32 @@ def main(arguments: Namespace) -> None:
         raise ConfigError(f"--every is {arguments.every}. Give 1 or more rows.")
     output.check_report_path(arguments)
     ((name, config),) = offline_models(arguments, one=True).items()
-    setup, path = set_up(name, config), arguments.scores
+    loaded, path = load_model(name, config), arguments.scores
     if arguments.every:
-        batches = _read_ahead(read_scores(path, setup.schema.without("timestamp")))
-        paced = pacing.by_count(batches, config.interval, arguments.every)
+        batches = _read_ahead(read_scores(path, loaded.schema.without("timestamp")))
+        paced = replay.by_count(batches, config.interval, arguments.every)
     else:
-        batches = _read_ahead(read_scores(path, setup.schema))
-        paced = pacing.by_timestamp(batches, config.interval, setup.plan.span.seconds)
+        batches = _read_ahead(read_scores(path, loaded.schema))
+        paced = replay.by_timestamp(batches, config.interval, loaded.model.span.seconds)
 
-    tracker, history = Tracker(setup.plan), History()
+    tracker, timeline = Tracker(loaded.model), Timeline()
     before: Sequence[Report] = ()
     ticks = shifted = misfitting = 0
     total = count_rows(path) if sys.stderr.isatty() else None
     with tqdm(
         total=total, unit=" rows", unit_scale=True, delay=1, disable=None, leave=False
     ) as bar:
-        for reports in pacing.play(tracker, paced):
-            rows = tracker.counts.get("rows.file", 0)
+        for reports in replay.play(tracker, paced):
+            rows = tracker.inbox.counts().get("rows.file", 0)
             bar.update(rows - bar.n)
+            events = changes(before, reports)
             if arguments.report:
-                history.add(reports)
+                timeline.add(reports, events)
             if arguments.json:
                 print(output.as_json(reports[0]))
             else:
                 at = f"row {rows:,}" if arguments.every else None
-                for line in _story(before, reports, at):
+                for line in _story(events, at):
                     bar.write(text.printable(line))
             before, ticks = reports, ticks + 1
             shifted += bool(reports[0].shift)
@@ -63,7 +65,7 @@ def main(arguments: Namespace) -> None:
     if not ticks:
         raise ScoreError(f"{path} has no rows. Name a file of scores.")
     note = f", {arguments.every:,} rows per tick on a made-up clock" if arguments.every else ""
-    output.finish(arguments, tracker, status, history, note)
+    output.finish(arguments, tracker, status, timeline, note)
     if not arguments.json:
         totals = (
             f"{ticks:,} ticks: {shifted:,} with a shift alert, {misfitting:,} with misfit. "
@@ -81,8 +83,11 @@ def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
             yield batch
 
 
-def _story(before: Sequence[Report], after: Sequence[Report], at: str | None) -> list[str]:
-    lines = [text.headline(report) for report in text.news(before, after)]
-    if after[0].change_points > (before[0].change_points if before else 0):
-        lines.insert(0, "Change point: the scores differ from those just before.")
-    return [f"{at or f'{after[0].time:%Y-%m-%d %H:%M:%S}'}  {line}" for line in lines]
+def _story(events: Sequence[Event], at: str | None) -> list[str]:
+    lines = dict.fromkeys(
+        "Change point: the scores differ from those just before."
+        if event.subject == "change_point"
+        else text.headline(event.report)
+        for event in events
+    )
+    return [f"{at or f'{events[0].report.time:%Y-%m-%d %H:%M:%S}'}  {line}" for line in lines]

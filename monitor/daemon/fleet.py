@@ -1,19 +1,18 @@
 """The running models and their sources, brought into line with a config."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-
 from monitor.config.sources import SourceConfig
-from monitor.daemon.model import LiveModel, SourceIntake
 from monitor.daemon.schedule import Schedule
-from monitor.setup import Setup
-from monitor.sources.runner import Runner
+from monitor.events import Event
+from monitor.live.intake import Intake
+from monitor.live.model import LiveModel
+from monitor.loading import Loaded
+from monitor.sources.runner import Runner, require_client
 from monitor.status import SourceStatus
 from monitor.store.store import Store
-from monitor.tracking.plan import Plan
 
 FLUSH_SECONDS = 2
 Feed = tuple[SourceConfig, list[str]]  # a source, and the models that list it
@@ -22,33 +21,39 @@ Feed = tuple[SourceConfig, list[str]]  # a source, and the models that list it
 class Fleet:
     """`models` and the runners are replaced whole, so any thread may read them."""
 
-    def __init__(self, store: Store | None) -> None:
+    def __init__(
+        self, store: Store | None, schedule: Schedule, tell: Callable[[Sequence[Event]], None]
+    ) -> None:
         self.models: dict[str, LiveModel] = {}
-        self.schedule = Schedule()
-        self._store = store
+        self._store, self._schedule, self._tell = store, schedule, tell
         self._runners: list[tuple[Feed, Runner]] = []
 
-    def apply(self, setups: Mapping[str, Setup]) -> None:
+    def apply(self, loaded: Mapping[str, Loaded]) -> None:
         """Raises ConfigError before it changes anything, or not at all."""
+        feeds = _feeds(loaded)
+        for source, _ in feeds:
+            require_client(source)
         models = {
-            name: self.models.get(name) or LiveModel(setup, self._store)
-            for name, setup in setups.items()
+            name: self.models.get(name) or LiveModel(each, self._store, self._tell)
+            for name, each in loaded.items()
         }
-        runners = [(feed, self._runner(feed, models)) for feed in _feeds(setups)]
+        runners = [(feed, self._runner(feed, models)) for feed in feeds]
 
         _stop_all(runner for feed, runner in self._runners if (feed, runner) not in runners)
-        for name in self.models.keys() - models.keys():
-            self.schedule.cancel(name)
+        removed = [model for name, model in self.models.items() if name not in models]
+        for model in removed:
+            self._schedule.cancel(model.name)
         for place, (name, model) in enumerate(models.items(), 1):
-            setup = setups[name]
             if name in self.models:
-                if _same(model.setup.plan, setup.plan):
+                if model.loaded.model.same_as(loaded[name].model):
                     continue
-                model.reconfigure(setup)
+                model.reconfigure(loaded[name])
             model.tick()
-            self.schedule.every(setup.plan.config.interval, name, model.tick, place / len(models))
-        _flush((self.models | models).values())
+            interval = loaded[name].model.config.interval
+            self._schedule.tick_every(interval, name, model.tick, place / len(models))
+        _flush(models.values(), stopping=False)
         self.models = models
+        _flush(removed, stopping=True)
         for feed, runner in runners:
             if (feed, runner) not in self._runners:
                 runner.start()
@@ -57,17 +62,19 @@ class Fleet:
     def _runner(self, feed: Feed, models: Mapping[str, LiveModel]) -> Runner:
         source, names = feed
         running = next((runner for known, runner in self._runners if known == feed), None)
-        return running or Runner(
-            source, {name: SourceIntake(models[name], source) for name in names}
-        )
+        return running or Runner(source, {name: Intake(models[name], source) for name in names})
+
+    def upkeep(self) -> None:
+        for model in self.models.values():
+            model.upkeep()
 
     def source_statuses(self) -> tuple[SourceStatus, ...]:
         return tuple(status for _, runner in self._runners for status in runner.statuses())
 
     def stop(self) -> None:
+        """The schedule must have stopped."""
         _stop_all(runner for _, runner in self._runners)
-        self.schedule.stop()
-        _flush(self.models.values())
+        _flush(self.models.values(), stopping=True)
 
 
 def _stop_all(runners: Iterable[Runner]) -> None:
@@ -76,21 +83,17 @@ def _stop_all(runners: Iterable[Runner]) -> None:
         list(pool.map(Runner.stop, runners))
 
 
-def _flush(models: Iterable[LiveModel]) -> None:
+def _flush(models: Iterable[LiveModel], *, stopping: bool) -> None:
     deadline = time.monotonic() + FLUSH_SECONDS
-    for model in models:
-        model.flush(deadline)
+    # Those whose rows are not on the disk come first, in case time runs out.
+    for model in sorted(models, key=lambda each: bool(each.journal and each.journal.intact)):
+        model.flush(deadline, stopping=stopping)
 
 
-def _same(old: Plan, new: Plan) -> bool:
-    before, after = old.segment_references, new.segment_references
-    if (old.config, old.identity, before.keys()) != (new.config, new.identity, after.keys()):
-        return False
-    return all(np.array_equal(before[segment][0], after[segment][0]) for segment in after)
-
-
-def _feeds(setups: Mapping[str, Setup]) -> list[Feed]:
-    listed = [(each, name) for name, setup in setups.items() for each in setup.plan.config.sources]
+def _feeds(loaded: Mapping[str, Loaded]) -> list[Feed]:
+    listed = [
+        (source, name) for name, each in loaded.items() for source in each.model.config.sources
+    ]
     feeds: list[Feed] = []
     for source, _ in listed:
         if all(source != known for known, _ in feeds):

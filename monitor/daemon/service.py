@@ -13,15 +13,16 @@ from pathlib import Path
 from aiohttp import web
 
 from monitor.config.daemon import Config
+from monitor.config.values import HOUR
 from monitor.daemon import runtime
 from monitor.daemon.fleet import Fleet
-from monitor.daemon.model import LiveModel
+from monitor.daemon.schedule import Schedule
 from monitor.daemon.watch import Watch
 from monitor.errors import ConfigError
-from monitor.export.history import History
+from monitor.live.model import LiveModel
+from monitor.loading import Loaded, load_model
 from monitor.server.access import Access
-from monitor.server.http import server
-from monitor.setup import Setup, set_up
+from monitor.server.routes import Routes
 from monitor.status import DaemonStatus
 from monitor.store.store import Store
 
@@ -30,6 +31,8 @@ log = logging.getLogger(__name__)
 UPKEEP_SECONDS = 0.1
 WATCH_SECONDS = 0.5
 TRIM_SECONDS = 10
+# A reference that is a part of the running one is most likely a copy that is still under way.
+PART_SECONDS = 60
 
 
 class _StoppingError(Exception):
@@ -42,7 +45,7 @@ class Daemon:
         self._watch = Watch([config_file])
         self._config = read_config()
         self._watch.extend(_files(self._config))
-        self.access = Access(self._config)
+        self._access = Access(self._config)
         self.ready, self.stopping = asyncio.Event(), asyncio.Event()
         self.url = ""
         self._store: Store | None = None
@@ -50,7 +53,9 @@ class Daemon:
         self._hangup = False
         self._reload_error: str | None = None
         self._last_reload = datetime.now(UTC)
-        self._set_aside, self._next_trim = 0, 0.0
+        self._set_aside = 0
+        self._retry_at: float | None = None  # of a reload that waits for the rest of a file
+        self._routes = Routes(self._access, self.ready, self.models, self.status)
 
     async def run(self) -> None:
         runtime.before_threads()
@@ -58,7 +63,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self.stopping.set)
         loop.add_signal_handler(signal.SIGHUP, setattr, self, "_hangup", True)
-        runner = server(self)
+        runner, self._schedule = self._routes.runner(), Schedule()
         await runner.setup()
         try:
             # Listening comes first, so that probes are answered while references are fitted.
@@ -66,9 +71,9 @@ class Daemon:
             await asyncio.to_thread(self._start)
             self.ready.set()
             log.info("ready at %s", self.url)
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._keep_up())
-                group.create_task(self._keep_watch())
+            while not self.stopping.is_set():
+                await asyncio.sleep(WATCH_SECONDS / 2)  # by the monotonic clock
+                self._schedule.follow_clock()
         except _StoppingError:
             pass
         finally:
@@ -76,8 +81,8 @@ class Daemon:
             await asyncio.to_thread(self._stop)
         log.info("stopped")
 
-    async def _listen(self, runner: web.ServerRunner) -> None:
-        address, tls = self._config.address, self.access.tls
+    async def _listen(self, runner: web.AppRunner) -> None:
+        address, tls = self._config.address, self._access.tls
         try:
             await web.TCPSite(runner, *address, ssl_context=tls, backlog=1024).start()
         except UnicodeError:
@@ -91,71 +96,53 @@ class Daemon:
         self.url = f"http{'s' if tls else ''}://{address._replace(port=runner.addresses[0][1])}"
 
     def _start(self) -> None:
-        config = self._config
-        setups = self._set_up(config)
+        config, schedule = self._config, self._schedule
+        loaded = self._load(config)
         if config.keep_state:
-            self._store = Store(config.state_dir, setups)
-            self._set_aside = self._store.set_aside
+            self._store = store = Store(config.state_dir, loaded)
+            self._set_aside = store.set_aside
+            schedule.keep_up_every(HOUR, lambda: store.age_unused(HOUR))
         import_module("river.drift")  # a second's work, which the first tick must not wait for
         runtime.after_imports()
-        self._fleet = Fleet(self._store)
-        self._fleet.apply(setups)
+        self._fleet = fleet = Fleet(self._store, schedule, lambda _: None)
+        fleet.apply(loaded)
+        schedule.keep_up_every(UPKEEP_SECONDS, fleet.upkeep)
+        schedule.keep_up_every(WATCH_SECONDS, lambda: self._watch_files(fleet))
+        schedule.keep_up_every(TRIM_SECONDS, runtime.return_free_memory)
 
-    def _set_up(self, config: Config) -> dict[str, Setup]:
-        setups = {}
+    def _load(self, config: Config) -> dict[str, Loaded]:
+        loaded = {}
         for name, model in config.models.items():
             if self.stopping.is_set():
                 raise _StoppingError
-            setups[name] = set_up(name, model)
-        return setups
+            loaded[name] = load_model(name, model)
+        return loaded
 
     def _stop(self) -> None:
+        self._schedule.stop()
         if self._fleet:
             self._fleet.stop()
         if self._store:
             self._store.close()
 
-    async def _pause(self, seconds: float) -> bool:
-        """Sleep, and say whether to go on."""
-        await asyncio.sleep(seconds)
-        return not self.stopping.is_set()
-
-    async def _keep_up(self) -> None:
-        busy: dict[LiveModel, asyncio.Future[None]] = {}
-        while await self._pause(UPKEEP_SECONDS):
-            busy = {model: work for model, work in busy.items() if not work.done()}
-            for model in self.models().values():
-                if len(busy) < 3 and model not in busy and model.needs_upkeep:
-                    busy[model] = asyncio.ensure_future(asyncio.to_thread(model.upkeep))
-        await asyncio.gather(*busy.values(), return_exceptions=True)
-
-    async def _keep_watch(self) -> None:
-        while await self._pause(WATCH_SECONDS):
-            await asyncio.to_thread(self._look_around)
-
-    def _look_around(self) -> None:
-        assert self._fleet is not None
-        self._fleet.schedule.follow_clock()
-        if time.monotonic() > self._next_trim:
-            self._next_trim = time.monotonic() + TRIM_SECONDS
-            runtime.return_free_memory()
+    def _watch_files(self, fleet: Fleet) -> None:
         self._set_aside = self._store.set_aside if self._store else 0
-        if not (self._watch.changed() or self._hangup):
+        changed = self._watch.changed()
+        waited = self._retry_at is not None and time.monotonic() > self._retry_at
+        if not (changed or waited or self._hangup):
             return
-        self._hangup = False
+        insist = self._hangup or not (changed or self._watch.moving)
+        self._hangup, self._retry_at = False, None
         try:
-            self._reload(self._fleet)
+            self._reload(fleet, insist=insist)
         except _StoppingError:
             pass
         except Exception as error:
             self._reload_error = str(error)
             surprise = not isinstance(error, ConfigError)
             log.error("reload failed, the old settings stay: %s", error, exc_info=surprise)
-        else:
-            self._reload_error, self._last_reload = None, datetime.now(UTC)
-            log.info("reloaded")
 
-    def _reload(self, fleet: Fleet) -> None:
+    def _reload(self, fleet: Fleet, *, insist: bool) -> None:
         self._watch.restart()
         config = self._read_config()
         self._watch.extend(_files(config))
@@ -164,12 +151,20 @@ class Daemon:
                 raise ConfigError(f"{key} cannot change while the daemon runs. Restart it.")
         if bool(config.tls) != bool(self._config.tls):
             raise ConfigError("tls cannot be turned on or off while the daemon runs. Restart it.")
-        access = Access(config)
-        fleet.apply(self._set_up(config))
-        self.access.renew(access)
-        self._config = config
-
-    # What the routes read.
+        access, loaded = Access(config), self._load(config)
+        if not insist and (name := _cut_short(fleet, loaded)):
+            self._retry_at = time.monotonic() + PART_SECONDS
+            log.info(
+                "model %r: the reference is a part of the running one, and may be half copied. "
+                "It is loaded if it stays so for %d seconds, or on SIGHUP",
+                name,
+                PART_SECONDS,
+            )
+            return
+        fleet.apply(loaded)
+        self._access.renew(access)
+        self._config, self._reload_error, self._last_reload = config, None, datetime.now(UTC)
+        log.info("reloaded")
 
     def models(self) -> dict[str, LiveModel]:
         return self._fleet.models if self._fleet else {}
@@ -180,17 +175,24 @@ class Daemon:
         return DaemonStatus(
             models=tuple(model.status() for model in models),
             sources=self._fleet.source_statuses() if self._fleet else (),
+            misaddressed=dict(self._routes.misaddressed.posts),
             store_healthy=self._store.healthy and intact if self._store else None,
             damaged_stores=self._set_aside,
+            notifications_pending=None,
+            notification_failures=None,
             reload_error=self._reload_error,
             last_reload=self._last_reload,
         )
 
-    def history(self, model: str) -> History:
-        return self.models()[model].history
 
-    async def convergence(self, model: str, segment: str) -> list[list[float]]:
-        return await asyncio.to_thread(self.models()[model].convergence, segment)
+def _cut_short(fleet: Fleet, loaded: dict[str, Loaded]) -> str | None:
+    """A model whose reference has lost rows in place, if there is one."""
+    for name in loaded.keys() & fleet.models.keys():
+        new, running = loaded[name].model, fleet.models[name].loaded.model
+        same_file = new.config.reference == running.config.reference
+        if same_file and new.identity.is_part_of(running.identity):
+            return name
+    return None
 
 
 def _files(config: Config) -> list[Path | None]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from monitor.arrays import Floats, Mask
-from monitor.export.history import Past
+from monitor.export.timeline import Past
 from monitor.export.trace import SHARES, Points
 from monitor.export.verdict import usual
 from monitor.report import ClassReport
@@ -23,7 +23,7 @@ def history_chart(past: Past, name: str) -> Chart:
         "kind": "history",
         "times": times.round(3).tolist(),
         **{field: _numbers(points[field][:, column]) for field in SHARES},
-        "shift": _spans(points, points["firing"][:, column]),
+        "shift": _spans(points, points["class_shift"][:, column]),
         "misfit": _spans(points, points["misfit"]),
         "gap": _spans(points, points["gap"]),
         "changes": times[points["change"]].round(3).tolist(),

@@ -13,8 +13,8 @@ import jinja2
 
 from monitor.export import panel
 from monitor.export.charts import bar_position
-from monitor.export.history import History
 from monitor.export.panel import Panel
+from monitor.export.timeline import Timeline
 from monitor.export.verdict import clock, percent, verdict
 from monitor.status import DaemonStatus, ModelStatus
 
@@ -26,7 +26,7 @@ REPORT_CHARTS, REPORT_SEGMENTS = 12, 20
 
 
 def render_report(
-    title: str, status: ModelStatus, history: History, convergence: Sequence[Sequence[float]]
+    title: str, status: ModelStatus, timeline: Timeline, convergence: Sequence[Sequence[float]]
 ) -> str:
     """`convergence` is EM's path: the class shares at the start and after each pass."""
     segments = panel.worst_segments(status)
@@ -35,8 +35,8 @@ def render_report(
         REPORT_SCRIPTS,
         title=title,
         model=status,
-        panel=Panel(status.reports[0], history, convergence, most_charts=REPORT_CHARTS),
-        segment_panels={report.segment: Panel(report, history) for report in segments},
+        panel=Panel(status.reports[0], timeline, convergence, most_charts=REPORT_CHARTS),
+        segment_panels={report.segment: Panel(report, timeline) for report in segments},
         detailed={report.segment for report in segments[:REPORT_SEGMENTS]},
         now=status.reports[0].time,
         live=False,

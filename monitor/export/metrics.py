@@ -10,7 +10,7 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import Metric
 
 from monitor.batch import REASONS
-from monitor.report import State
+from monitor.report import Basis, State
 from monitor.status import DaemonStatus
 
 VERSION = version("prevalence-monitor")
@@ -20,12 +20,19 @@ CLASS_METRICS = (
     ("estimate_ratio", "prevalence", "Estimated true share of the class."),
     ("lower_ratio", "lower", "Lower end of the estimate's 95% interval."),
     ("upper_ratio", "upper", "Upper end of the estimate's 95% interval."),
-    ("emq_ratio", "emq", "EMQ's fixed point, before the correction."),
+    ("emq_ratio", "emq", "EMQ's fixed point, as in the textbook."),
     ("training_prior_ratio", "training_prior", "Share of the class in training (MLPE)."),
     ("baseline_ratio", "baseline", "Share that the shift alert compares with."),
     ("predicted_ratio", "predicted", "Share of rows whose top score is this class."),
     ("shift_alert", "shift", "1 while the class has moved from its baseline."),
-    ("recent_ratio", "recent", "While shifted, the share in the newest rows that show it best."),
+    ("class_shift_since_timestamp_seconds", "shift_since", "When the class's shift alert began."),
+    ("unusual_alert", "unusual", "1 while the class is doing what it does not normally do."),
+    ("usual_ratio", "usual", "The class's usual share at this time of the week."),
+    ("usual_lower_ratio", "usual_lower", "Lower end of the usual band."),
+    ("usual_upper_ratio", "usual_upper", "Upper end of the usual band."),
+    ("recent_ratio", "recent", "During an alert, the share over the stretch that shows it best."),
+    ("recent_lower_ratio", "recent_lower", "Lower end of the recent share's 95% interval."),
+    ("recent_upper_ratio", "recent_upper", "Upper end of the recent share's 95% interval."),
     ("expected_precision_ratio", "expected_precision", "Precision expected at the current mix."),
     ("expected_recall_ratio", "expected_recall", "Recall expected at the current mix."),
     ("audited_ratio", "audited", "Share of the class according to late labels."),
@@ -39,6 +46,13 @@ REPORT_METRICS = (
     ("divergence_ratio", "divergence", "Total variation distance from the training prior."),
     ("misfit_alert", "misfit", "1 while something other than the class mix has changed."),
     ("shift_since_timestamp_seconds", "shift_since", "When the firing shift alert began."),
+    (
+        "misfit_since_timestamp_seconds",
+        "misfit_since",
+        "When the misfit began, or grew much worse.",
+    ),
+    ("unusual_since_timestamp_seconds", "unusual_since", "When the unusual alert last fired anew."),
+    ("unusual_from_timestamp_seconds", "unusual_from", "From when the unusual change dates."),
     ("change_points_total", "change_points", "Changes against the recent past."),
     ("last_change_timestamp_seconds", "last_change", "Time of the latest change point."),
     ("expected_accuracy_ratio", "expected_accuracy", "Accuracy expected at the current mix."),
@@ -53,6 +67,7 @@ REPORT_METRICS = (
 )
 MODEL_METRICS = (
     ("rows_past_segment_cap_total", "rows_past_segment_cap", "Rows counted only in the whole."),
+    ("repeated_rows_total", "repeated", "Rows that were sent again, and counted once."),
     ("tick_duration_seconds", "tick_seconds", "Time that the latest tick took."),
 )
 LABEL_METRICS = (
@@ -70,6 +85,8 @@ SOURCE_METRICS = (
 DAEMON_METRICS = (
     ("store_healthy", "store_healthy", "1 while accepted rows reach the disk in time."),
     ("store_damaged_files", "damaged_stores", "Damaged state files set aside in the folder."),
+    ("notifications_pending", "notifications_pending", "Notifications that wait to be sent."),
+    ("notification_failures_total", "notification_failures", "Failed tries to notify."),
     ("last_reload_timestamp_seconds", "last_reload", "When the running settings were loaded."),
 )
 
@@ -77,9 +94,18 @@ Subjects = list[tuple[dict[str, str], Any]]
 Table = Sequence[tuple[str, str, str]]
 
 
+@dataclass(eq=False)
+class _StatusCollector:
+    status: DaemonStatus
+
+    def collect(self) -> Iterator[Metric]:
+        for table, subjects in _groups(self.status):
+            yield from _families(table, subjects)
+        yield from ProcessCollector(registry=None).collect()
+
+
 def render(status: DaemonStatus) -> bytes:
-    text = "".join(line for group in _groups(status) for line in _lines(*group))
-    return text.encode() + generate_latest(ProcessCollector(registry=None))
+    return generate_latest(_StatusCollector(status))
 
 
 def _groups(status: DaemonStatus) -> Iterator[tuple[Table, Subjects]]:
@@ -100,6 +126,12 @@ def _groups(status: DaemonStatus) -> Iterator[tuple[Table, Subjects]]:
         for labels, report in reports
         for state in get_args(State)
     ]
+    bases = [
+        ({**labels, "prevalence_basis": basis}, report.basis == basis)
+        for labels, report in reports
+        for basis in (get_args(Basis) if report.basis else ())
+    ]
+    misaddressed = [({"model": name}, posts) for name, posts in status.misaddressed.items()]
     accepted = [
         ({**labels, "source": source}, rows)
         for labels, model in models
@@ -121,6 +153,11 @@ def _groups(status: DaemonStatus) -> Iterator[tuple[Table, Subjects]]:
     yield SOURCE_METRICS, sources
     yield DAEMON_METRICS, [({}, status)]
     yield [("state", "", "1 for the estimate's current state.")], states
+    yield [("basis", "", "1 for what the estimate rests on.")], bases
+    yield (
+        [("misaddressed_requests_total", "", "Posts to a model that is not configured.")],
+        misaddressed,
+    )
     yield [("rows_total", "", "Rows accepted.")], accepted
     yield [("rejected_rows_total", "", "Rows rejected.")], rejected
     reloaded = status.reload_error is None
@@ -128,30 +165,12 @@ def _groups(status: DaemonStatus) -> Iterator[tuple[Table, Subjects]]:
     yield [("build_info", "", "The running version.")], [({"version": VERSION}, 1)]
 
 
-def _lines(table: Table, subjects: Subjects) -> Iterator[str]:
-    spelt = _Labels([labels for labels, _ in subjects]).spelt()
+def _families(table: Table, subjects: Subjects) -> Iterator[Metric]:
     for short, field, text in table:
-        name, kind = f"prevalence_{short}", "counter" if short.endswith("_total") else "gauge"
-        yield f"# HELP {name} {text}\n# TYPE {name} {kind}\n"
-        for labels, (_, subject) in zip(spelt, subjects, strict=True):
+        name, counter = f"prevalence_{short}", short.endswith("_total")
+        family = Metric(name.removesuffix("_total"), text, "counter" if counter else "gauge")
+        for labels, subject in subjects:
             if (value := getattr(subject, field) if field else subject) is not None:
                 number = value.timestamp() if isinstance(value, datetime) else float(value)
-                yield f"{name}{labels} {number}\n"
-
-
-@dataclass(eq=False)
-class _Labels:
-    """The client library escapes labels. That is most of a scrape's time, so each set of them
-    goes through it once, and not once for every metric that carries it."""
-
-    sets: list[dict[str, str]]
-
-    def collect(self) -> Iterator[Metric]:
-        family = Metric("x", "", "gauge")
-        for labels in self.sets:
-            family.add_sample("x", labels, 0)
+                family.add_sample(name, labels, number)
         yield family
-
-    def spelt(self) -> list[str]:
-        lines = generate_latest(self).decode().split("\n")
-        return [line[1:].rpartition(" ")[0] for line in lines if line.startswith("x")]

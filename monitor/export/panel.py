@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from monitor.export.charts import Chart, convergence_chart, history_chart
-from monitor.export.history import History, Past
+from monitor.export.timeline import Past, Timeline
 from monitor.export.verdict import leading_classes, usual
 from monitor.report import Report
 from monitor.status import DaemonStatus, ModelStatus
@@ -67,7 +67,7 @@ class Panel:
     """One report with its past. `span` and `chosen` (a class) are the reader's choices."""
 
     report: Report
-    history: History
+    timeline: Timeline
     path: Sequence[Sequence[float]] = ()
     span: str | None = "all"
     chosen: str | None = None
@@ -75,7 +75,7 @@ class Panel:
 
     @cached_property
     def _whole_past(self) -> Past:
-        return self.history.past(self.report.segment)
+        return self.timeline.past(self.report.segment)
 
     @cached_property
     def spans(self) -> list[str]:
@@ -124,7 +124,7 @@ class Panel:
         if names:
             peaks = np.fmax.reduce(np.abs(points["prevalence"] - points["baseline"]), initial=0)
             moves |= {name: peak for name, peak in zip(names, peaks.tolist(), strict=True) if peak}
-            fired = {names[index] for index in np.flatnonzero(points["firing"].any(axis=0))}
+            fired = {names[index] for index in np.flatnonzero(points["class_shift"].any(axis=0))}
         first = leading if self.report.shift and self.report.state == "ok" else []
 
         def rank(name: str) -> tuple[bool, bool, bool, float]:

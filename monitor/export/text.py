@@ -1,6 +1,6 @@
 """Reports for a terminal or a log."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from monitor.export.verdict import percent, verdict
 from monitor.report import ClassReport, Report
@@ -72,13 +72,3 @@ def rejections(status: ModelStatus) -> list[str]:
 
 def headline(report: Report) -> str:
     return f"Segment {report.segment!r}: {verdict(report)}" if report.segment else verdict(report)
-
-
-def news(before: Sequence[Report], after: Sequence[Report]) -> Iterator[Report]:
-    """The reports whose alerts have changed since the last tick, or, for the whole, its state."""
-
-    def gist(report: Report) -> tuple[object, ...]:
-        return bool(report.shift), bool(report.misfit), None if report.segment else report.state
-
-    known = {report.segment: gist(report) for report in before}
-    return (new for new in after if gist(new) != known.get(new.segment, (False, False, None)))

@@ -3,45 +3,89 @@
 from functools import cache
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from monitor import limits
 from monitor.report import Report
 
 Points = NDArray[np.void]
 
-LINES = ("prevalence", "predicted", "baseline")
+LINES = ("prevalence", "predicted", "baseline", "usual_lower", "usual_upper")
 SHARES = (*LINES, "lower", "upper")
-FLAGS = ("shift", "misfit", "change", "gap")
+FLAGS = ("unusual", "shift", "misfit", "change", "gap")
+CLASS_FLAGS = ("class_unusual", "class_shift")
+
+
+class SavedTrace(msgspec.Struct):
+    classes: tuple[str, ...]
+    capacity: int
+    columns: dict[str, bytes]
 
 
 class Trace:
     """A point stands for one tick, or for a run of older ticks with all of their flags."""
 
     def __init__(self, classes: tuple[str, ...], capacity: int) -> None:
-        self.classes = classes
+        self.classes, self.class_set = classes, set(classes)
         self._points: Points = np.empty(capacity, _point_type(len(classes)))
         self._size = 0
-        self._time = -np.inf
 
     def points(self) -> Points:
         """A copy, oldest first. A share that was not known is NaN."""
         return self._points[: self._size].copy()
 
+    @classmethod
+    def resumed(cls, saved: SavedTrace) -> "Trace":
+        """As it was saved, and then with a gap for the time in which the daemon did not run."""
+        trace = cls(saved.classes, saved.capacity)
+        for name, data in saved.columns.items():
+            column = trace._points[name]
+            values = np.frombuffer(data, column.dtype).reshape(-1, *column.shape[1:])
+            column[: len(values)], trace._size = values, len(values)
+        if trace._size:
+            gap = trace._points[trace._size - 1 : trace._size].copy()
+            gap["start"], gap["ticks"], gap["gap"], gap["change"] = gap["end"], 1, True, False
+            for name in SHARES:
+                gap[name] = np.nan
+            trace._append(gap[0])
+        return trace
+
+    def saved(self) -> SavedTrace:
+        points = self._points[: self._size]
+        columns = {name: points[name].tobytes() for name in points.dtype.names or ()}
+        return SavedTrace(self.classes, len(self._points), columns)
+
     def add(self, report: Report, changed: bool) -> None:
+        time, held = report.time.timestamp(), self._points[: self._size]
+        # Charts need times in order, even if the clock steps back.
+        if self._size and (latest := held["end"][-1]) > time:
+            if latest - held["start"][held["end"] > time][0] < (latest - time) / 2:
+                # The points that lie ahead are those of a short leap into the future.
+                for name in ("start", "end"):
+                    np.minimum(held[name], time, out=held[name])
+            else:
+                time = latest
+        shares = [report.classes[name] for name in self.classes]
+        flags = (report.unusual, report.shift, report.misfit, changed, report.state != "ok")
+        self._append(
+            (
+                *(time, time, 1, *map(bool, flags)),
+                [bool(share.unusual) for share in shares],
+                [bool(share.shift) for share in shares],
+                *([getattr(share, field) for share in shares] for field in SHARES),
+            )
+        )
+
+    def _append(self, point: Any) -> None:
         if self._size == len(self._points):
-            kept = _thin(self._points)
+            ends = self._points["end"]
+            # By the middle point, so that one wrong reading of the clock erases nothing.
+            kept = _thin(self._points[ends > ends[len(ends) // 2] - limits.HISTORY_SECONDS])
             self._size = len(kept)
             self._points[: self._size] = kept
-        # Charts need times in order, even if the wall clock steps back.
-        self._time = max(self._time, report.time.timestamp())
-        shares = [report.classes[name] for name in self.classes]
-        self._points[self._size] = (
-            *(self._time, self._time, 1),
-            *(bool(report.shift), bool(report.misfit), changed, report.state != "ok"),
-            [bool(share.shift) for share in shares],
-            *([getattr(share, field) for share in shares] for field in SHARES),
-        )
+        self._points[self._size] = point
         self._size += 1
 
 
@@ -49,7 +93,7 @@ class Trace:
 def _point_type(classes: int) -> np.dtype[np.void]:
     fields: list[Any] = [("start", "f8"), ("end", "f8"), ("ticks", "i8")]
     fields += [(name, "?") for name in FLAGS]
-    fields += [("firing", "?", (classes,))]
+    fields += [(name, "?", (classes,)) for name in CLASS_FLAGS]
     fields += [(name, "f4", (classes,)) for name in SHARES]
     return np.dtype(fields)
 
@@ -70,7 +114,7 @@ def _thin(points: Points) -> Points:
     # A real tick stands for the run. Means would make the past look calmer than the present.
     for name in LINES:
         merged[name] = np.where(np.isnan(later[name]), merged[name], later[name])
-    for name in (*FLAGS, "firing"):
+    for name in (*FLAGS, *CLASS_FLAGS):
         merged[name] |= later[name]
     # The band spans all of its ticks, so that a brief spike still shows.
     merged["lower"] = np.fmin(merged["lower"], later["lower"])

@@ -8,32 +8,30 @@ from pathlib import Path
 from typing import BinaryIO
 
 from monitor.errors import ConfigError
+from monitor.store.codec import DamagedError
+from monitor.store.migration import migrate
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "state.sqlite"
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE models (
-    model TEXT PRIMARY KEY,
-    identity BLOB NOT NULL,
-    snapshot TEXT NOT NULL,  -- the complete one
-    sequence INTEGER NOT NULL,  -- of the last arrival that it includes
-    memory BLOB NOT NULL,
-    saved REAL NOT NULL
-);
-CREATE TABLE snapshots (model TEXT NOT NULL, snapshot TEXT NOT NULL, record BLOB NOT NULL);
-CREATE TABLE arrivals (model TEXT NOT NULL, sequence INTEGER NOT NULL, record BLOB NOT NULL);
-CREATE INDEX snapshots_of_model ON snapshots (model, snapshot);
-CREATE INDEX arrivals_of_model ON arrivals (model, sequence);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
-
-
-class DamagedError(Exception):
-    """The file is not what this program wrote."""
+TABLES = (
+    """CREATE TABLE models (
+        model TEXT PRIMARY KEY,
+        snapshot TEXT NOT NULL,  -- the complete one
+        number INTEGER NOT NULL,  -- of the last change that it includes
+        state BLOB NOT NULL,
+        unused REAL NOT NULL  -- seconds for which a daemon has run without this model
+    )""",
+    "CREATE TABLE snapshots (model TEXT NOT NULL, snapshot TEXT NOT NULL, change BLOB NOT NULL)",
+    "CREATE TABLE changes (model TEXT NOT NULL, number INTEGER NOT NULL, change BLOB NOT NULL)",
+    """CREATE TABLE records (
+        model TEXT NOT NULL, name TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (model, name)
+    )""",
+    "CREATE INDEX snapshots_of_model ON snapshots (model, snapshot)",
+    "CREATE INDEX changes_of_model ON changes (model, number)",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
 
 
 def lock_folder(folder: Path) -> BinaryIO:
@@ -55,10 +53,12 @@ def lock_folder(folder: Path) -> BinaryIO:
     return lock
 
 
-def connect(folder: Path) -> sqlite3.Connection:
+def connect(
+    folder: Path, kind: type[sqlite3.Connection] = sqlite3.Connection
+) -> sqlite3.Connection:
     path = folder / FILE_NAME
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    connection = sqlite3.connect(path, timeout=2, isolation_level=None, check_same_thread=False)
+    connection = kind(path, timeout=2, isolation_level=None, check_same_thread=False)
     try:
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
@@ -71,7 +71,10 @@ def connect(folder: Path) -> sqlite3.Connection:
                 raise DamagedError("it holds another program's tables")
             # Batches are large blobs, and each page costs several system calls.
             connection.executescript("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL;")
-            connection.executescript(_SCHEMA)
+            connection.executescript(";".join(["BEGIN", *TABLES, "COMMIT"]))
+        elif version == 1:
+            log.info("bringing %s from format 1 to format %d", path, FORMAT_VERSION)
+            migrate(connection, TABLES)
         # Syncing only at checkpoints survives the process's death, and keeps the file whole
         # through the machine's.
         connection.executescript(

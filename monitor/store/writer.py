@@ -32,7 +32,7 @@ class Writer:
     """Commits all that is waiting in one transaction."""
 
     def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
-        self._folder = folder
+        self._folder, self._kind = folder, type(connection)
         self._connection: sqlite3.Connection | None = connection
         self._queue: SimpleQueue[_Write | None] = SimpleQueue()
         self._lock = threading.Lock()
@@ -119,7 +119,7 @@ class Writer:
 
     def _connected(self) -> sqlite3.Connection:
         if self._connection is None:
-            self._connection = database.connect(self._folder)
+            self._connection = database.connect(self._folder, self._kind)
         elif time.monotonic() > self._next_look:
             # SQLite would go on writing to a file that was deleted.
             self._next_look = time.monotonic() + 1

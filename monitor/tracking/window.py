@@ -1,6 +1,6 @@
-"""One model's recent rows, in capped memory."""
+"""One model's recent rows, calibrated, in capped memory."""
 
-from typing import TypeVar
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,81 +9,69 @@ from monitor.arrays import Floats, Selection
 from monitor.drift.misfit import predictions
 from monitor.quantify.quantifier import Quantifier
 from monitor.quantify.scores import spread_sample
-from monitor.tracking.rows import WHOLE, Prepared, Rows
-from monitor.tracking.span import Span
+from monitor.rows import WHOLE, Rows
+from monitor.span import Span
+from monitor.tracking.clock import Gap, without_gaps
 
 ROWS_TO_SHOW_ROUNDING = 20
-Kind = TypeVar("Kind", bound=Rows)
+FILL = 0.9  # of the cap, after thinning, which leaves room for the next rows
+
+Parts = dict[int, Selection]
 
 
 class Window:
-    """Rows wait in `arrivals` until `settle` merges them into `rows`.
-
-    One thread may append while another settles: `rows` is replaced, never changed.
-    """
+    """`rows` may hold more than the windows do, after an edit or a step of the clock."""
 
     def __init__(self, quantifier: Quantifier, span: Span, cap: int) -> None:
-        classes = len(quantifier.classes)
-        self.span, self.cap = span, cap
+        self._span, self._cap = span, cap
         self._exact = self.quantifier = quantifier
         self._rng = np.random.default_rng(0)
-        self._strides: Floats | None = None
-        self.arrivals: list[Rows] = []
-        self._arrived_rows = 0
-        self.rows = self._prepare(
-            Rows(
-                np.empty(0),
-                np.empty((0, classes), np.float32),
-                np.empty(0, np.float32),
-                np.empty(0, np.uint16),
-                np.empty(0, np.uint16),
-            )
-        )
-        self._segment_parts: dict[int, Selection] = {}  # each segment's window, within `rows`
+        self.rows = self.calibrate(Rows.empty(len(quantifier.classes)))
+        self.strides: Floats | None = None  # by which the rows are thinned, if they are
+        # Spans that were edited away, each with when. They hold until their rows are gone.
+        self.earlier_spans: list[tuple[Span, float]] = []
+        self._parts: Parts = {}  # each segment's window, within `rows`
 
-    def rows_of(self, code: int) -> Prepared:
-        """The window of the whole or of one segment, as last settled."""
-        return self.rows[self._segment_parts.get(code, slice(0))]
+    def rows_of(self, code: int) -> Rows:
+        """The window of the whole or of one segment, as of the last `expire`."""
+        return self.rows[self._parts.get(code, slice(0))]
 
-    def sample(self, rows: Rows) -> Rows:
-        """What to keep of arriving rows. All, except in a flood: new rows show a shift first."""
-        strides = self._strides
-        if strides is None or self._arrived_rows + len(rows) < self.cap // 10:
-            return rows
-        return rows.thin(strides, self._rng)
+    def start(self) -> float | None:
+        """The time of the oldest row in any segment's window."""
+        firsts = (self.rows.times[part][:1] for part in self._parts.values())
+        return min((float(first[0]) for first in firsts if len(first)), default=None)
 
-    def append(self, rows: Rows) -> None:
-        self.arrivals.append(rows)
-        self._arrived_rows += len(rows)
-
-    @property
-    def crowded(self) -> bool:
-        return self._arrived_rows > self.cap // 2 or len(self.arrivals) > 5000
-
-    def settle(self, now: float) -> Prepared:
-        """Take in the arrivals, let old rows go, and return the arrivals prepared."""
-        count, self._arrived_rows = len(self.arrivals), 0
-        arrived = self.arrivals[:count]
-        del self.arrivals[:count]
-        raw = Rows.join(arrived or [self.rows.raw()[:0]])
-        if len(raw) > self.cap:
-            raw = self._within_cap(self._unexpired(raw, now))
-        if len(raw):
-            self._match_rounding(raw)
-        fresh = self._prepare(raw) if len(raw) else self.rows[:0]
-
-        rows = self._unexpired(Prepared.join([self.rows, fresh]), now)
-        self.rows = self._within_cap(rows)
-        self._segment_parts = self._parts(self.rows, now)
-        self._strides = self._even_strides(rows) if rows.total() > self.cap else None
+    def add(self, arrived: Sequence[Rows]) -> Rows:
+        """Take rows in, and give them back calibrated and in order of time."""
+        rows = Rows.join(arrived)
+        self._match_rounding(rows)
+        fresh = self.calibrate(rows)
+        self.rows = Rows.join([self.rows, fresh])
         return fresh
 
-    def move_clock(self, step: float, now: float) -> None:
-        self.rows = self.rows.replace(times=self.rows.times + step)
-        for index, rows in enumerate(self.arrivals[:]):
-            # Those that arrived after the step are on the new clock already.
-            if rows.times[-1] > now - step / 2:
-                self.arrivals[index] = rows.replace(times=np.minimum(rows.times + step, now))
+    def expire(self, now: float, gaps: tuple[Gap, ...]) -> None:
+        """Let old rows go, thin the rest to the cap, and find each segment's window."""
+        rows, members = self.rows, dict(self.rows.by_segment())
+        parts = _windows(rows.times, rows, members, self._span, now)
+        others = []
+        if len(rows) and (self.earlier_spans or (gaps and rows.times[0] < sum(gaps[-1]))):
+            times = without_gaps(rows.times, gaps)
+            spans = (self._span, *(span for span, _ in self.earlier_spans))
+            others = [_windows(times, rows, members, span, now) for span in spans]
+        rows, self._parts = _keep(rows, parts, others)
+        oldest = rows.times[0] if len(rows) else np.inf
+        self.earlier_spans = [each for each in self.earlier_spans if oldest <= each[1]]
+
+        self.strides = self._even_strides(rows) if rows.count() > self._cap else None
+        if self.strides is not None and len(rows) > self._cap:
+            rows = rows.thin(self.strides, self._rng)
+            self._parts = _windows(rows.times, rows, dict(rows.by_segment()), self._span, now)
+        self.rows = rows
+
+    def calibrate(self, rows: Rows) -> Rows:
+        predicted, confidence = predictions(rows.scores)
+        calibrated = self.quantifier.calibration.apply(rows.scores)
+        return rows.replace(calibrated=calibrated, predicted=predicted, confidence=confidence)
 
     def _match_rounding(self, arrived: Rows) -> None:
         sample = np.concatenate([spread_sample(rows.scores) for rows in (self.rows, arrived)])
@@ -91,40 +79,41 @@ class Window:
             return
         if (quantifier := self._exact.rounded_like(sample)) is not self.quantifier:
             self.quantifier = quantifier
-            self.rows = self._prepare(self.rows.raw())
-
-    def _prepare(self, rows: Rows) -> Prepared:
-        return Prepared(
-            *(rows.times, rows.scores, rows.weights, rows.segments, rows.sources),
-            self.quantifier.calibration.apply(rows.scores),
-            *predictions(rows.scores),
-        )
-
-    def _parts(self, rows: Rows, now: float) -> dict[int, Selection]:
-        parts: dict[int, Selection] = {}
-        for code, members in rows.by_segment():
-            first = self.span.start(rows.times[members], rows.weights[members], now)
-            parts[code] = slice(first, None) if isinstance(members, slice) else members[first:]
-        return parts
-
-    def _unexpired(self, rows: Kind, now: float) -> Kind:
-        parts = self._parts(rows, now)
-        if len(parts) == 1 or not self.span.rows:
-            return rows[parts[WHOLE]]
-        # A quiet segment's window reaches further back than the whole's.
-        needed = np.zeros(len(rows), bool)
-        for members in parts.values():
-            needed[members] = True
-        return rows if needed.all() else rows[needed]
-
-    def _within_cap(self, rows: Kind) -> Kind:
-        return rows if len(rows) <= self.cap else rows.thin(self._even_strides(rows), self._rng)
+            self.rows = self.calibrate(self.rows)
 
     def _even_strides(self, rows: Rows) -> Floats:
         """Segments share the cap by the root of their size, so that small ones stay readable."""
-        roots = np.sqrt(np.bincount(rows.segments, rows.weights, limits.SEGMENTS + 1))
-        # Powers of two merge rows in pairs, and so keep their weights alike.
-        strides: Floats = 2 ** np.ceil(
-            np.log2(np.maximum(roots * roots.sum() / (0.9 * self.cap), 1))
-        )
+        # Reserved places can take codes past the limit.
+        roots = np.sqrt(np.bincount(rows.segments, rows.copies, 2 * limits.SEGMENTS + 1))
+        needed = np.maximum(roots * roots.sum() / (FILL * self._cap), 1)
+        # Powers of two merge rows in pairs, and so keep their copies alike.
+        strides: Floats = 2 ** np.ceil(np.log2(needed))
         return strides
+
+
+def _windows(times: Floats, rows: Rows, members: Parts, span: Span, now: float) -> Parts:
+    parts: Parts = {}
+    for code, own in members.items():
+        first = span.start(times[own], rows.copies[own], now)
+        parts[code] = slice(first, None) if isinstance(own, slice) else own[first:]
+    return parts
+
+
+def _keep(rows: Rows, parts: Parts, others: list[Parts]) -> tuple[Rows, Parts]:
+    """The rows that any of the windows holds, and where `parts` lie among them."""
+    if len(parts) == 1 and not others:
+        return rows[parts[WHOLE]], {WHOLE: slice(None)}
+    # A quiet segment's window reaches further back than the whole's.
+    needed = np.zeros(len(rows), bool)
+    for windows in (parts, *others):
+        for members in windows.values():
+            needed[members] = True
+    gone = len(rows) - int(np.count_nonzero(needed))
+    if not gone:
+        return rows, parts
+    places = np.r_[0, needed.cumsum()]
+    moved: Parts = {
+        code: slice(int(places[own.start]), None) if isinstance(own, slice) else places[own]
+        for code, own in parts.items()
+    }
+    return rows[gone:] if needed[gone:].all() else rows[needed], moved

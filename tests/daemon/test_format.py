@@ -46,7 +46,10 @@ def write_sample(folder):
             daemon.post("m", {"labels": labels | {f"early {body['id']}": "ok"}}, "labels")
             daemon.post("m", {"scores": [[7, 7]]})
             daemon.settings["models"]["m"] = MODEL
-            reloaded(daemon)
+            if body is BODIES[0]:
+                reloaded(daemon)
+        daemon.kill()
+    sample(FORMAT_VERSION).unlink(missing_ok=True)
     with closing(sqlite3.connect(folder / "prevalence-state" / FILE_NAME)) as state:
         state.execute("VACUUM INTO ?", [str(sample(FORMAT_VERSION))])
 

@@ -24,9 +24,9 @@ SLOW_SET_UP = """
 import time
 import monitor.setup
 
-def set_up(*arguments, set_up=monitor.setup.set_up):
+def load_model(*arguments, set_up=monitor.setup.set_up):
     time.sleep(0.5)
-    return set_up(*arguments)
+    return load_model(*arguments)
 
 monitor.setup.set_up = set_up
 """
@@ -109,11 +109,11 @@ def test_a_long_start_answers_probes_and_can_be_stopped(tmp_path):
             assert daemon.stop() == 0
 
 
-def test_ticks_go_on_without_an_alert_through_clock_steps_and_a_pause(tmp_path):
-    clock = tmp_path / "clock"
+def with_clock(clock):
+    """An environment in which the wall clock is off by the seconds that this file holds."""
     clock.write_text("+0")
     asking = [program("faketime"), "-m", "-f", "+0", "printenv", "LD_PRELOAD"]
-    env = {
+    return {
         "LD_PRELOAD": subprocess.check_output(asking, text=True).strip(),
         "FAKETIME_TIMESTAMP_FILE": str(clock),
         "FAKETIME_CACHE_DURATION": "1",
@@ -121,6 +121,34 @@ def test_ticks_go_on_without_an_alert_through_clock_steps_and_a_pause(tmp_path):
         "FAKETIME_FORCE_MONOTONIC_FIX": "0",
         "NO_FAKE_STAT": "1",
     }
+
+
+def step(clock, offset):
+    clock.with_name("step").write_text(f"{offset:+}")
+    clock.with_name("step").replace(clock)
+
+
+@pytest.mark.parametrize("days", [31, 3650])
+def test_a_clock_that_jumps_and_comes_back_erases_nothing(tmp_path, days):
+    model = referenced(tmp_path, labels={"sampling": "random"})
+    with RunningDaemon(tmp_path, {"m": model}, env=with_clock(tmp_path / "clock")) as daemon:
+        daemon.post("m", batch(0.6, 1000, id="a"))
+        daemon.post("m", {"labels": {f"a/{row}": "ok" for row in range(100)}}, "labels")
+        before = daemon.report_when("m", lambda report: report["audit_labels"])
+        for offset in (days * 86400, 0):
+            step(tmp_path / "clock", offset)
+            eventually(
+                lambda at=offset: abs(moment(daemon.report("m")) - time.time() - at) < 60, 20
+            )
+        daemon.kill()
+        after = daemon.start().report("m")
+    for key in ("state", "rows", "audit_labels", "shift_since"):
+        assert after[key] == before[key]
+    assert "ERROR" not in daemon.log.read_text()
+
+
+def test_ticks_go_on_without_an_alert_through_clock_steps_and_a_pause(tmp_path):
+    env = with_clock(clock := tmp_path / "clock")
     models = {"auto": referenced(tmp_path), "timed": referenced(tmp_path, window="2h")}
     seeds = iter(range(1, 99))
 
@@ -138,8 +166,7 @@ def test_ticks_go_on_without_an_alert_through_clock_steps_and_a_pause(tmp_path):
     with RunningDaemon(tmp_path, models, env=env) as daemon:
         check(0)
         for offset in (-3600, 0):
-            (tmp_path / "step").write_text(f"{offset:+}")
-            (tmp_path / "step").replace(clock)
+            step(clock, offset)
             check(offset)
         daemon.process.send_signal(signal.SIGSTOP)
         clock.write_text("+600")

@@ -2,6 +2,9 @@
 
 import signal
 import threading
+import time
+from contextlib import suppress
+from http.client import HTTPException
 
 import pytest
 import yaml
@@ -95,7 +98,7 @@ def test_rows_stay_only_while_they_keep_their_meaning(tmp_path):
         eventually(lambda: rows() == expected)
         for _ in ("reloaded", "restarted"):
             assert rows() == expected
-            assert [daemon.report(name)["shift"] for name in expected] == [False, True] * 2
+            assert [daemon.report(name)["shift"] for name in expected] == [True] * 4
             assert daemon.metric("rows_total") == 4000
             assert fraud(daemon.report("pinned"))["emq"] != fraud(before["pinned"])["emq"]
             emq = pytest.approx(fraud(before["resaved"])["emq"], abs=1e-3)
@@ -103,6 +106,77 @@ def test_rows_stay_only_while_they_keep_their_meaning(tmp_path):
             if _ == "reloaded":
                 daemon.kill()
                 daemon.start()
+
+
+@pytest.mark.parametrize("held_open", [True, False])
+def test_a_slow_copy_of_the_same_reference_changes_nothing(tmp_path, held_open):
+    scores, labels = labelled(0.2, 3000)
+    order = labels.argsort()  # so that half of the file has no fraud, and any fraud would alert
+    reference = write_table(tmp_path / "r.csv", CLASSES, scores[order], labels[order])
+    model = {"reference": "r.csv", "interval": "100ms", "labels": {"sampling": "random"}}
+    with RunningDaemon(tmp_path, {"m": model}) as daemon:
+        daemon.post("m", batch(0.2, 2000, seed=2, id="a"))
+        truths = enumerate(labelled(0.2, 2000, seed=2)[1][:1000])
+        daemon.post("m", {"labels": {f"a/{row}": CLASSES[k] for row, k in truths}}, "labels")
+        before = daemon.report_when("m", lambda report: report["audit_labels"] == 1000)
+
+        def unchanged():
+            report = next_report(daemon, "m")
+            assert fraud(report) == pytest.approx(fraud(before), abs=1e-4)
+            assert (report["rows"], report["audit_labels"], report["shift"]) == (2000, 1000, False)
+
+        data = reference.read_bytes()
+        cut = int(0.85 * len(data))
+        with reference.open("wb") as copy:
+            copy.write(data[:cut])
+            copy.flush() if held_open else copy.close()
+            time.sleep(2.5)
+            unchanged()
+            with reference.open("ab") as rest:
+                rest.write(data[cut:])
+        eventually(lambda: "reloaded" in daemon.log.read_text())
+        unchanged()
+
+        with reference.open("a") as grown:
+            grown.write("fraud,0.25,0.75\n" * 3)
+        report = daemon.report_when("m", lambda r: fraud(r)["baseline"] > fraud(before)["baseline"])
+        assert (report["rows"], report["audit_labels"]) == (2000, 1000)
+    assert "Shift since" not in daemon.log.read_text()
+
+
+def test_a_reference_that_is_still_open_for_writing_is_not_loaded(tmp_path):
+    with RunningDaemon(tmp_path, {"m": referenced(tmp_path)}) as daemon:
+        data = write_table(tmp_path / "other.csv", CLASSES, *labelled(0.5, 3000, 7)).read_bytes()
+        with (tmp_path / "reference.csv").open("wb") as copy:
+            copy.write(data[: len(data) // 2])
+            copy.flush()
+            time.sleep(2.5)
+            assert "reloaded" not in daemon.log.read_text()
+            copy.write(data[len(data) // 2 :])
+        daemon.report_when("m", lambda report: fraud(report)["baseline"] > 0.4)
+
+
+def test_a_kill_just_after_a_reload_loses_no_acknowledged_row(tmp_path):
+    accepted = []
+
+    def load():
+        with suppress(OSError, HTTPException):
+            while True:
+                accepted.append(daemon.post("m", {"scores": {"ok": 1, "fraud": 0}})[1]["accepted"])
+
+    with RunningDaemon(tmp_path, {"m": PLAIN | {"version": "1"}}) as daemon:
+        accepted.append(daemon.post("m", {"score": [0.1] * 400_000})[1]["accepted"])
+        for kills, change in enumerate([{"classes": CLASSES[::-1]}, {"version": "2"}, {}], 1):
+            (sender := threading.Thread(target=load)).start()
+            daemon.settings["models"]["m"] = PLAIN | {"version": "1"} | change
+            daemon.write_config()
+            daemon.process.send_signal(signal.SIGHUP)
+            eventually(lambda kills=kills: daemon.log.read_text().count("reloaded") >= kills)
+            daemon.kill()
+            sender.join()
+            # A row may be stored, and its answer not get out.
+            assert 0 <= daemon.start().metric("rows_total") - sum(accepted) <= kills
+        assert daemon.report("m")["rows"] > 400_000
 
 
 def test_a_new_class_order_swaps_nothing(tmp_path):
@@ -126,7 +200,7 @@ def test_a_model_that_was_removed_comes_back_with_its_rows(tmp_path):
         del daemon.settings["models"]["added"]
         hang_up(daemon)
         assert daemon.post("added", {"score": 0.5})[0] == 404
-        assert b'"added"' not in daemon.request("/metrics")[1]
+        assert daemon.metric("rows_total", model="added") is None
         hang_up(daemon, added=PLAIN)
         report = send(daemon, "added", batch(0.6, 100))
         assert (report["rows"], report["shift_since"]) == (800, since)

@@ -35,7 +35,7 @@ import pathlib
 from monitor.tracking.tracker import Tracker
 
 def tick(self, now, tick=Tracker.tick):
-    if self.plan.name == "failing" and pathlib.Path(__file__).with_name("fail").exists():
+    if self.model.name == "failing" and pathlib.Path(__file__).with_name("fail").exists():
         raise ArithmeticError("planted")
     return tick(self, now)
 
@@ -50,10 +50,22 @@ ESTIMATES = ("estimate", "lower", "upper", "emq", "predicted", "divergence", "ex
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
     folder = tmp_path_factory.mktemp("routes")
-    plain = ("first", "second", "bad", "failing", "large", "many", "segments", "chunks", ODD_NAME)
+    plain = (
+        "first",
+        "second",
+        "bad",
+        "failing",
+        "large",
+        "many",
+        "segments",
+        "chunks",
+        "events",
+        ODD_NAME,
+    )
     models = dict.fromkeys(plain, PLAIN) | {
         "short": PLAIN | {"window": 1000},
         "quiet": PLAIN | {"stale_after": "2s"},
+        "events": PLAIN | AUDITED,
         "odd": PLAIN | AUDITED | {"window": 2000},
         "audited": referenced(folder, **AUDITED),
         "replayed": referenced(folder, window=1500),
@@ -110,6 +122,30 @@ def test_probes_and_unknown_names(daemon):
     with begun_request(daemon, "Content-Length: 2\r\nExpect: 100-continue") as sender:
         assert sender.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
     assert json.loads(daemon.request("/v1/models")[1]).keys() == daemon.settings["models"].keys()
+
+
+def test_posts_to_a_model_that_is_not_configured_leave_a_trace(daemon):
+    for name in ["froud", "froud", *(f"stray{number}" for number in range(30))]:
+        assert daemon.post(name, {"score": 0.1})[0] == 404
+    assert daemon.metric("misaddressed_requests_total", model="froud") == 2
+    assert daemon.metric("misaddressed_requests_total", model="(other names)") >= 10
+    assert daemon.log.read_text().count("as the config has no such model") in (1, 2)
+    assert b'2 posts to the model "froud" dropped' in daemon.request("/")[1]
+
+
+def test_a_redelivered_cloud_event_counts_once_and_its_answer_is_empty(daemon):
+    body = batch(0.2, 200)
+    binary = {"Ce-Specversion": "1.0", "Ce-Id": "a", "Ce-Type": "scores"}
+    structured = {"specversion": "1.0", "id": "b", "type": "scores", "data": body}
+    for _ in range(3):
+        for sent, headers in (
+            (body, binary),
+            (structured, {"Content-Type": "application/cloudevents+json"}),
+        ):
+            assert daemon.request("/v1/models/events/scores", sent, headers) == (200, b"")
+    assert next_report(daemon, "events")["rows"] == 400
+    assert daemon.metric("repeated_rows_total", model="events") == 800
+    assert daemon.post("events", body | {"id": "a"})[1]["repeated"] == 200
 
 
 def test_segments_and_odd_names_stay_text(daemon):
@@ -294,7 +330,8 @@ def test_replay_reports_what_the_daemon_did(daemon):
     for ours, theirs in zip(live, map(json.loads, replayed), strict=True):
         for key in ("state", "rows", "shift", "misfit", "change_points"):
             assert ours[key] == theirs[key]
-        assert fraud(ours) == pytest.approx(fraud(theirs), abs=1e-4)
+        untimed = {"shift_since": None}
+        assert fraud(ours) | untimed == pytest.approx(fraud(theirs) | untimed, abs=1e-4)
 
 
 KEYS = ["scores", "score", "labels", "id", "segment", "timestamp", "version", "predictions", "ok"]
@@ -321,7 +358,10 @@ def test_odd_bodies_never_break_a_request_or_the_window(daemon):
     def post(lines, headers, route):
         status, answer = daemon.post("odd", b"\n".join(lines), route, headers)
         assert status in (200, 400)
-        totals[0] += answer.get("accepted", 0)
+        if answer is None:  # a CloudEvent's answer is empty
+            totals[0] = daemon.metric("rows_total", model="odd")
+        else:
+            totals[0] += answer.get("accepted", 0) - answer.get("repeated", 0)
 
     post()
     assert daemon.metric("rows_total", model="odd") == totals[0] > 0

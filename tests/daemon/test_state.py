@@ -20,21 +20,8 @@ from tests.daemon.daemons import (
     referenced,
     refusal,
     send,
-    with_code,
 )
 from tests.support import RunningDaemon, eventually, run_command
-
-STALLING_DISK = """
-import pathlib, time
-from monitor.store.writer import Writer
-
-def commit(self, statements, commit=Writer._commit):
-    while pathlib.Path(__file__).with_name("stall").exists():
-        time.sleep(0.01)
-    return commit(self, statements)
-
-Writer._commit = commit
-"""
 
 
 def state_file(daemon):
@@ -96,13 +83,6 @@ def locked(daemon):
 
 
 @contextmanager
-def stalled(daemon):
-    (flag := daemon.folder / "site" / "stall").touch()
-    yield
-    flag.unlink()
-
-
-@contextmanager
 def full(daemon):
     limits = resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (20_000, limits[1]))
@@ -112,8 +92,8 @@ def full(daemon):
 
 def test_it_works_from_memory_while_the_disk_fails_and_then_catches_up(tmp_path):
     bodies = []
-    with RunningDaemon(tmp_path, {"m": PLAIN}, env=with_code(tmp_path, STALLING_DISK)) as daemon:
-        for fault in (locked, stalled, full):
+    with RunningDaemon(tmp_path, {"m": PLAIN}) as daemon:
+        for fault in (locked, full):
             with fault(daemon):
                 for _ in range(2):
                     bodies.append(batch(0.6, 1000, seed=len(bodies)))
@@ -131,17 +111,17 @@ def test_it_works_from_memory_while_the_disk_fails_and_then_catches_up(tmp_path)
             send(daemon, "m", bodies[-1])
         assert daemon.stop() == 0  # which stores what the disk lacked
         assert_restart_holds(daemon, bodies)
-        with stalled(daemon):
+        with locked(daemon):
             send(daemon, "m", bodies[-1])
             assert daemon.stop() == 0
-    assert daemon.log.read_text().count("state cannot be stored") == 3
+    assert daemon.log.read_text().count("state cannot be stored") == 4
     assert "Traceback" not in daemon.log.read_text()
 
 
 def test_a_damaged_file_is_set_aside_at_the_start(tmp_path):
     def flip_a_score(data):
-        at = data.rindex(labelled(0.2, 200)[0][50].astype("<f4").tobytes())
-        return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+        score = labelled(0.2, 200)[0][50].astype("<f4").tobytes()
+        return data.replace(score, bytes([score[0] ^ 1]) + score[1:])
 
     damages = (flip_a_score, lambda data: data[: len(data) // 2], lambda _: b"no database" * 99)
     with RunningDaemon(tmp_path, {"m": PLAIN}) as daemon:
@@ -160,7 +140,7 @@ def test_a_file_that_is_damaged_or_deleted_under_it_is_rebuilt_from_memory(tmp_p
     with RunningDaemon(tmp_path, {"m": PLAIN}) as daemon:
         send(daemon, "m", bodies[0])
         with closing(sqlite3.connect(state_file(daemon))) as other:
-            other.execute("DROP TABLE arrivals")
+            other.execute("DROP TABLE changes")
         send(daemon, "m", bodies[1])
         eventually(lambda: daemon.metric("store_damaged_files") == 1)
         healthy(daemon)

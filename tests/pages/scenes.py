@@ -4,12 +4,15 @@ import asyncio
 import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from types import SimpleNamespace
 
 from aiohttp import web
 
-from monitor.export.history import History
+from monitor.events import changes
+from monitor.export.timeline import Timeline
 from monitor.report import ClassReport, Report
-from monitor.server.pages import routes
+from monitor.server.page import page_route
 from monitor.status import DaemonStatus, ModelStatus
 
 START = datetime(2027, 1, 2, 3, tzinfo=UTC)
@@ -51,12 +54,23 @@ def model_status(*reports, **fields):
         "name": reports[0].model,
         "rows": {"http": 5000},
         "rejected": {},
+        "repeated": 0,
         "recent_rejections": (),
         "rows_past_segment_cap": 0,
         "labels": None,
         "tick_seconds": 0.01,
     }
     return ModelStatus(reports=reports, **defaults | fields)
+
+
+class Recording(Timeline):
+    """A timeline that works out each tick's events, as the daemon does."""
+
+    last = ()
+
+    def add(self, reports):
+        super().add(reports, changes(self.last, reports))
+        self.last = reports
 
 
 class Scene:
@@ -66,6 +80,9 @@ class Scene:
         self.models, self.histories, self.asked = {}, {}, []
         self.health = {
             "sources": (),
+            "misaddressed": {},
+            "notifications_pending": None,
+            "notification_failures": None,
             "store_healthy": True,
             "damaged_stores": 0,
             "reload_error": None,
@@ -74,16 +91,19 @@ class Scene:
 
     def tick(self, *reports, **fields):
         name = reports[0].model
-        self.histories.setdefault(name, History()).add(reports)
+        self.histories.setdefault(name, Recording()).add(reports)
         self.models[name] = model_status(*reports, **fields)
 
     def status(self):
         return DaemonStatus(models=tuple(self.models.values()), **self.health)
 
-    def history(self, model):
-        return self.histories[model]
+    def live_models(self):
+        return {
+            name: SimpleNamespace(timeline=timeline, convergence=partial(self.convergence, name))
+            for name, timeline in self.histories.items()
+        }
 
-    async def convergence(self, model, segment):
+    def convergence(self, model, segment):
         self.asked.append((model, segment))
         return path(next(r for r in self.models[model].reports if r.segment == segment))
 
@@ -103,7 +123,7 @@ def plotted(page, section):
 def serving(scene, port=0):
     """The page's address. It lies under a prefix, as behind a proxy."""
     inner, outer = web.Application(), web.Application()
-    inner.add_routes(routes(scene))
+    inner.add_routes([page_route(scene.live_models, scene.status)])
     outer.add_subapp("/prefix/", inner)
     runner, loop = web.AppRunner(outer, shutdown_timeout=0.1), asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)

@@ -20,7 +20,7 @@ def open_report(page, scene, tmp_path):
         status, file = scene.models["payments"], tmp_path / "report.html"
         whole = status.reports[0]
         steps = path(whole) if whole.state == "ok" else []
-        file.write_text(render_report(title, status, scene.history("payments"), steps), "utf-8")
+        file.write_text(render_report(title, status, scene.histories["payments"], steps), "utf-8")
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto(file.as_uri())
@@ -82,5 +82,5 @@ def test_the_size_is_bounded(scene, classes, segments, ticks):
         mix = dict(zip(names, rng.dirichlet(np.ones(classes)).tolist(), strict=True))
         flags = {"tick": tick, "firing": set(names[tick % 2 :: 2]), "misfit": tick % 2 == 0}
         scene.tick(*(report(mix, mix, segment=str(s or ""), **flags) for s in range(segments + 1)))
-    text = render_report("big", scene.models["payments"], scene.history("payments"), [])
+    text = render_report("big", scene.models["payments"], scene.histories["payments"], [])
     assert len(text.encode()) < 3e6

@@ -3,7 +3,7 @@ import pytest
 
 from monitor.config.load import build_config
 from monitor.export.verdict import verdict
-from monitor.setup import set_up
+from monitor.loading import load_model
 from tests.driver import Driver, plan_for
 from tests.support import draw, write_table
 
@@ -151,7 +151,7 @@ def test_a_model_without_a_reference_alerts_too(rng, tmp_path):
     prior = {"no": 0.8, "yes": 0.2}
     settings = {"classes": list(prior), "training_prior": prior, "calibration": "none"}
     config = build_config({"models": {"m": {**settings, "window": "3000"}}}, tmp_path, "test")
-    driver = Driver(set_up("m", config.models["m"]).plan)
+    driver = Driver(load_model("m", config.models["m"]).model)
     for mix, shift in (
         ([0.8, 0.2], False),
         ([0.6, 0.4], True),
@@ -174,7 +174,7 @@ def test_a_segment_is_judged_by_its_own_reference_rows(rng, tmp_path):
     segments = ["eu"] * 4000 + ["us"] * 4000
     write_table(tmp_path / "r.csv", ["a", "b"], *map(np.concatenate, parts), segment=segments)
     config = build_config({"models": {"m": {"reference": "r.csv"}}}, tmp_path, "test")
-    driver = Driver(set_up("m", config.models["m"]).plan)
+    driver = Driver(load_model("m", config.models["m"]).model)
     for name, share in (("eu", 0.3), ("us", 0.6), ("new", 0.5)):
         driver.tick(region(name, share, 10_000)[0], segments=[name] * 10_000)
     _, eu, new, us = driver.reports
@@ -192,7 +192,7 @@ def test_a_segment_without_a_class_borrows_it_from_the_whole(rng, tmp_path, segm
     reference = map(np.concatenate, zip(*parts, strict=True))
     write_table(tmp_path / "r.csv", ["a", "b"], *reference, segment=segments)
     config = build_config({"models": {"m": {"reference": "r.csv"}}}, tmp_path, "test")
-    driver = Driver(set_up("m", config.models["m"]).plan)
+    driver = Driver(load_model("m", config.models["m"]).model)
     driver.tick(draw(rng, [0.995, 0.005], 5000, **model)[0], segments=["eu"] * 5000)
     eu = driver.reports[1].classes["b"]
     assert eu.prevalence == pytest.approx(0.005, abs=0.01)

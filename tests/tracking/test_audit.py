@@ -169,7 +169,7 @@ def test_past_its_cap_the_ledger_samples_rows_and_labels_alike(model, rng, monke
     driver, (scores, labels) = model(window="1h", labels=RANDOM), draw(rng, [0.6, 0.4], 20_000)
     for part in range(10):
         driver.tick(scores[part::10], ids=list(names(labels[part::10], f"{part}:")))
-    assert sum(len(entry.waiting or ()) for entry in driver.tracker.dump()) < 3200
+    assert sum(len(entry.waiting or ()) for entry in driver.tracker.snapshot(driver.now)) < 3200
     for part in range(10):
         label(driver, names(labels[part::10], f"{part}:"))
     share = driver.tick().classes["c1"]

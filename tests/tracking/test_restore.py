@@ -3,15 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.driver import Driver, batch_of, plan_for
+from tests.driver import batch_of, plan_for
 from tests.support import draw
-
-
-def carried_on(old, plan):
-    new = Driver(plan)
-    new.now = old.now
-    new.tracker.restore(old.tracker.plan.identity, old.tracker.dump(), old.tracker.memory)
-    return new
 
 
 @pytest.fixture
@@ -24,7 +17,7 @@ def running(model, rng):
 
 
 def test_a_restored_tracker_reports_the_same(running):
-    restored = carried_on(running, running.tracker.plan)
+    restored = running.restarted(running.tracker.model)
     expected, report = running.tick(), restored.tick()
     assert (report.shift, report.change_points) == (True, 1)
     for field in ("rows", "shift_since", "last_change", "window_start", "audit_labels"):
@@ -36,7 +29,7 @@ def test_a_restored_tracker_reports_the_same(running):
 def test_rows_follow_their_classes_into_a_new_order(running, rng):
     reference = draw(rng, [0.8, 0.2], 5000)
     plan = plan_for(*reference, classes=["c1", "c0"], version="1", labels={"sampling": "random"})
-    share = carried_on(running, plan).tick().classes["c1"]
+    share = running.restarted(plan).tick().classes["c1"]
     assert (share.prevalence, share.audited) == pytest.approx((0.4, 0.4), abs=0.03)
 
 
@@ -45,12 +38,12 @@ def test_rows_follow_their_classes_into_a_new_order(running, rng):
     [("1", False, True), ("2", True, False), (None, True, True), (None, False, False)],
 )
 def test_rows_are_kept_only_while_they_mean_the_same(running, version, same_reference, kept):
-    plan = running.tracker.plan
+    plan = running.tracker.model
     reference = plan.identity.reference if same_reference else "another"
     identity = type(plan.identity)(plan.identity.classes, None, version, reference)
-    restored = carried_on(running, replace(plan, identity=identity))
+    restored = running.restarted(replace(plan, identity=identity))
     report = restored.tick()
-    assert (report.rows, report.shift) == ((5000, True) if kept else (0, False))
+    assert (report.rows, report.shift) == (5000 if kept else 0, True)
     assert restored.tracker.status([]).rows == {"http": 5000}
 
 
@@ -66,15 +59,15 @@ def test_a_reference_in_another_order_is_the_same_reference(rng):
 def test_a_new_baseline_is_applied_without_waiting_for_rows(model, rows):
     driver = model()
     assert driver.tick(rows(0.5, 3000)).shift
-    accepted = model(alert={"baseline": {"c0": 0.5, "c1": 0.5}}).tracker.plan
-    assert not carried_on(driver, accepted).tick().shift
+    accepted = model(alert={"baseline": {"c0": 0.5, "c1": 0.5}}).tracker.model
+    assert not driver.restarted(accepted).tick().shift
 
 
 def test_forgetting_one_source_keeps_the_others(model, rows):
     driver = model()
     for source, share in (("kafka:a/scores", 0.9), ("kafka:a/more", 0.2), ("http", 0.2)):
         driver.tracker.add(batch_of(rows(share, 1000)), driver.now, source)
-    driver.tracker.forget("kafka:a/scores", driver.now)
+    driver.tracker.inbox.forget("kafka:a/scores")
     report = driver.tick()
     assert (report.rows, round(report.classes["c1"].prevalence, 1)) == (2000, 0.2)
     assert driver.tracker.status([]).rows == {"kafka": 2000, "http": 1000}
@@ -83,7 +76,7 @@ def test_forgetting_one_source_keeps_the_others(model, rows):
 def test_setting_a_cycle_silences_the_swing_until_a_whole_one_is_known(model, rows):
     driver, swing = model(), 0.2 + 0.15 * np.sin(np.arange(24) * np.pi / 12)
     assert [driver.tick(rows(share, 1000), 3600) for share in [*swing, *swing[:7]]][-1].shift
-    driver = carried_on(driver, model(alert={"cycle": "1d"}).tracker.plan)
+    driver = driver.restarted(model(alert={"cycle": "1d"}).tracker.model)
     reports = [driver.tick(rows(share, 1000), 3600) for share in [*swing[7:], *swing]]
     assert not any(report.shift for report in reports)
     assert reports[-1].reason is None

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor import limits
-from monitor.tracking.rows import Rows
+from monitor.rows import Rows
 from tests.driver import Driver
 
 
@@ -15,7 +15,7 @@ def share(report):
 
 
 def capped(driver, rows):
-    return Driver(replace(driver.tracker.plan, sample_rows=rows))
+    return Driver(replace(driver.tracker.model, sample_rows=rows))
 
 
 def test_a_time_window_holds_its_span(model, rows):
@@ -52,9 +52,9 @@ def test_rows_outside_the_window_are_rejected_with_their_reason(model, rows):
     driver = model(window="1h")
     times = driver.now + np.array([0, 299, 301, -3599, -3601, -np.inf])
     receipt = driver.add(rows(0.2, 6), times)
-    assert {each.reason: each.rows for each in receipt.rejections} == {"future": 1, "too_old": 1}
+    assert {each.reason: each.rows for each in receipt.rejections} == {"future": 1, "too_old": 2}
     status = driver.tracker.status([])
-    assert (status.rows, status.rejected) == ({"http": 3}, {"future": 1, "too_old": 1})
+    assert (status.rows, status.rejected) == ({"http": 3}, {"future": 1, "too_old": 2})
 
 
 def test_few_rows_and_stopped_traffic_give_no_number(model, rows):
@@ -86,7 +86,7 @@ def test_thinning_keeps_the_span_the_count_and_a_bursts_weight(model, rows):
     for tick in range(40):
         scores = rows(0.8, 60_000) if tick == 5 else rows(0.1, 2000)
         exact, report = whole.tick(scores), thinned.tick(scores)
-    assert sum(len(entry.rows or ()) for entry in thinned.tracker.dump()) <= 4000
+    assert sum(len(entry.rows or ()) for entry in thinned.tracker.snapshot(thinned.now)) <= 4000
     assert report.rows == exact.rows == 138_000
     assert (report.window_start, report.state) == (exact.window_start, "ok")
     wide, narrow = report.classes["c1"], exact.classes["c1"]
@@ -99,13 +99,16 @@ def test_thinning_conserves_each_segments_and_sources_weight(seed, stride):
     rng, count = np.random.default_rng(seed), 300
     segments, sources = rng.integers(3, size=(2, count))
     weights = 2.0 ** rng.integers(4, size=count)
-    before = Rows(
-        *(np.arange(count, dtype=float), np.zeros((count, 2)), weights),
-        *(segments.astype(np.uint16), sources.astype(np.uint8)),
+    before = Rows.of(
+        np.arange(count, dtype=float),
+        np.zeros((count, 2)),
+        copies=weights,
+        segments=segments.astype(np.uint16),
+        sources=sources.astype(np.uint8),
     )
     after = before.thin(np.full(3, stride), rng)
     totals = [
-        np.bincount(3 * each.segments + each.sources, each.weights) for each in (before, after)
+        np.bincount(3 * each.segments + each.sources, each.copies) for each in (before, after)
     ]
     assert totals[0].tolist() == totals[1].tolist()
     assert (np.diff(after.times) > 0).all()
@@ -114,8 +117,8 @@ def test_thinning_conserves_each_segments_and_sources_weight(seed, stride):
 
 def test_thinning_draws_rows_by_their_weight(rng):
     count = 8000
-    weights, zeros = np.tile([1.0, 3.0], count // 2), np.zeros(count, np.uint8)
-    rows = Rows(np.arange(count, dtype=float), np.zeros((count, 2)), weights, zeros, zeros)
+    copies = np.tile([1.0, 3.0], count // 2)
+    rows = Rows.of(np.arange(count, dtype=float), np.zeros((count, 2)), copies=copies)
     assert (rows.thin(np.array([4]), rng).times % 2).mean() == pytest.approx(0.75, abs=0.03)
 
 

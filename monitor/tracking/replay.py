@@ -72,7 +72,7 @@ def play(tracker: Tracker, paced: Iterable[Paced]) -> Iterator[list[Report]]:
                 yield tracker.tick(now)
             current, now = ticks[first], float(clock[end - 1])
             tracker.add(batch[first:end], now, "file")
-            if tracker.crowded:
+            if tracker.inbox.crowded:
                 tracker.settle(now)
     if current is not None:
         yield tracker.tick(now)

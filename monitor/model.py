@@ -1,27 +1,22 @@
-"""From a model's config and reference file to the way its rows are read and tracked."""
+"""A fitted model: its config, resolved against a reference in memory."""
 
-import logging
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
-from xxhash import xxh3_128
 
 from monitor import limits
 from monitor.arrays import Floats
 from monitor.config.model import ModelConfig
 from monitor.config.values import Mix
 from monitor.errors import ConfigError
-from monitor.formats.schema import Schema
-from monitor.formats.tables.reference import read_reference
+from monitor.identity import Identity
 from monitor.quantify.quantifier import Labelled, Quantifier
 from monitor.quantify.reference import class_shares
 from monitor.reference import Reference
-from monitor.tracking.plan import Baseline, Identity, Plan
-from monitor.tracking.span import Span
-
-log = logging.getLogger(__name__)
+from monitor.span import Span
 
 # A segment with fewer reference rows is measured against the whole reference, and has no baseline.
 SEGMENT_REFERENCE_ROWS = 50
@@ -32,32 +27,50 @@ OWN_CLASS_ROWS, BORROWED_ROWS = 20, 300
 _fitted: WeakValueDictionary[object, Quantifier] = WeakValueDictionary()
 
 
+class Baseline(NamedTuple):
+    mix: Floats
+    counted_from: float  # the labels behind it; infinite for one that the user gave
+
+
 @dataclass(frozen=True)
-class Setup:
-    schema: Schema
-    plan: Plan
+class Model:
+    name: str
+    config: ModelConfig
+    identity: Identity
+    quantifier: Quantifier
+    span: Span
+    min_rows: int
+    sample_rows: int
+    baselines: dict[str, Baseline]  # by segment; "" is the whole
+    segment_references: dict[str, Labelled]
+    # False for a heap of rows, such as a file sorted by label, where "recent" means nothing.
+    in_time_order: bool = True
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.identity.classes
+
+    @property
+    def false_alarm_chance(self) -> float:
+        """The budget of one tick."""
+        return min(self.config.interval / self.config.alert.false_alarm_every, 0.05)
+
+    def same_as(self, other: "Model") -> bool:
+        mine, theirs = self.segment_references, other.segment_references
+        if (self.config, self.identity, mine.keys()) != (
+            other.config,
+            other.identity,
+            theirs.keys(),
+        ):
+            return False
+        return all(np.array_equal(mine[segment][0], theirs[segment][0]) for segment in mine)
 
 
-def set_up(name: str, config: ModelConfig) -> Setup:
-    try:
-        reference = read_reference(config) if config.reference else None
-        schema = Schema.of(config, reference)
-        plan = _plan(name, config, schema, reference)
-    except ConfigError as error:
-        raise ConfigError(f"model {name!r}: {error}") from None
-    for skipped in reference.skipped if reference else ():
-        log.warning("model %r: left out %d reference rows: %s", name, skipped.rows, skipped.detail)
-    if plan.quantifier.calibration.flat:
-        log.warning(
-            "model %r: in the reference, a higher score makes its class no likelier. Check that "
-            "its columns, or positive_class, are not swapped",
-            name,
-        )
-    return Setup(schema, plan)
-
-
-def _plan(name: str, config: ModelConfig, schema: Schema, reference: Reference | None) -> Plan:
-    classes, alert = schema.classes, config.alert
+def fit_model(
+    name: str, config: ModelConfig, reference: Reference | None, positive: str | None = None
+) -> Model:
+    """`positive` is the class of a single score, where the model's rows may be one."""
+    classes, alert = reference.classes if reference else config.classes or (), config.alert
     if config.training_prior:
         prior = _given("training_prior", config.training_prior, classes)
     else:
@@ -77,14 +90,14 @@ def _plan(name: str, config: ModelConfig, schema: Schema, reference: Reference |
             f"a window of {config.window_rows} rows never reaches min_rows, {min_rows}. "
             "Raise window, give it a unit such as 1h, or lower min_rows."
         )
-    identity = Identity(classes, schema.positive, config.version, _digest(reference))
+    identity = Identity.of(classes, positive, config.version, reference)
     key = (classes, identity.reference, prior.mix.tobytes(), config.calibration)
     if (quantifier := _fitted.get(key)) is None:
         labelled = (reference.scores, reference.labels) if reference else None
         quantifier = _fitted[key] = Quantifier(classes, prior.mix, labelled, config.calibration)
     span = Span.of(config, baselines[""].mix, min_rows)
     sample_rows = limits.sample_rows(len(classes))
-    return Plan(name, config, identity, quantifier, span, min_rows, sample_rows, baselines, parts)
+    return Model(name, config, identity, quantifier, span, min_rows, sample_rows, baselines, parts)
 
 
 def _given(key: str, mix: Mix, classes: tuple[str, ...]) -> Baseline:
@@ -114,14 +127,3 @@ def _segments(reference: Reference) -> tuple[dict[str, Baseline], dict[str, Labe
             if len(rows) <= 2 * len(own) + BORROWED_ROWS:
                 parts[segment] = (reference.scores[rows].astype(np.float32), labels[rows])
     return baselines, parts
-
-
-def _digest(reference: Reference | None) -> str:
-    """The same for the same rows, whatever the order of rows and columns, or the format."""
-    if reference is None:
-        return ""
-    order = np.argsort(reference.classes)
-    table = np.c_[reference.scores[:, order].astype(np.float32), order.argsort()[reference.labels]]
-    mixers = np.arange(1, 2 * table.shape[1], 2, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    rows = table.astype(np.float32).view(np.uint32) @ mixers
-    return xxh3_128(np.sort(rows).tobytes()).hexdigest()

@@ -1,33 +1,25 @@
 """The route of the status page."""
 
 import asyncio
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import Protocol
 
 from aiohttp import web
 
-from monitor.export.history import History
 from monitor.export.html import LIVE_SCRIPTS, content_policy, render_page
 from monitor.export.panel import Panel
+from monitor.live.model import LiveModel
 from monitor.report import Report
 from monitor.status import DaemonStatus
 
 
-class View(Protocol):
-    """What the page reads. An unknown model raises KeyError."""
-
-    def status(self) -> DaemonStatus: ...
-
-    def history(self, model: str) -> History: ...
-
-    async def convergence(self, model: str, segment: str) -> list[list[float]]: ...
-
-
-def routes(view: View) -> list[web.RouteDef]:
+def page_route(
+    models: Callable[[], Mapping[str, LiveModel]], read_status: Callable[[], DaemonStatus]
+) -> web.RouteDef:
     policy = f"{content_policy(LIVE_SCRIPTS)}; frame-ancestors 'self'"
 
     async def page(request: web.Request) -> web.Response:
-        status, query = view.status(), request.query
+        status, query = read_status(), request.query
         only = status.models[0].name if len(status.models) == 1 else None
         model, segment = query.get("model", only), query.get("segment", "")
         whole = "update" not in query
@@ -37,9 +29,9 @@ def routes(view: View) -> list[web.RouteDef]:
                 report = _find(status, model, segment)
                 # EM's path comes with the first update, so that opening the page never waits.
                 traced = report.state == "ok" and not whole
-                path = await view.convergence(model, segment) if traced else []
-                history = view.history(model)
-                shown = Panel(report, history, path, query.get("span"), query.get("class"))
+                live = models()[model]
+                path = await asyncio.to_thread(live.convergence, segment) if traced else []
+                shown = Panel(report, live.timeline, path, query.get("span"), query.get("class"))
             except KeyError:
                 missing = f'model "{model}"' + (f' with a segment "{segment}"' if segment else "")
         text = await asyncio.to_thread(
@@ -57,7 +49,7 @@ def routes(view: View) -> list[web.RouteDef]:
             },
         )
 
-    return [web.get("/", page)]
+    return web.get("/", page)
 
 
 def _find(status: DaemonStatus, model: str, segment: str) -> Report:

@@ -1,8 +1,8 @@
 """How far back a window reaches."""
 
 import math
-from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from monitor.arrays import Floats
@@ -12,8 +12,7 @@ from monitor.config.values import HOUR
 RAREST_CLASS_ROWS = 30
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(msgspec.Struct, frozen=True):
     """The longer of `seconds` and `rows`, rounded up to whole cycles, and at most `max_age`."""
 
     seconds: float = 0
@@ -28,11 +27,11 @@ class Span:
             seconds, rows = HOUR, max(math.ceil(RAREST_CLASS_ROWS / baseline.min()), min_rows)
         return cls(seconds, rows, config.alert.cycle, config.max_age)
 
-    def start(self, times: Floats, weights: Floats, now: float) -> int:
+    def start(self, times: Floats, copies: Floats, now: float) -> int:
         """The index of the window's first row, among rows in order of time."""
         first = int(times.searchsorted(now - self.seconds, "right")) if self.seconds else len(times)
         if self.rows:
-            newest = weights[-self.rows :]
+            newest = copies[-self.rows :]
             needed = len(newest)
             if newest.max(initial=1) > 1:
                 needed = int(newest[::-1].cumsum(dtype=float).searchsorted(self.rows)) + 1

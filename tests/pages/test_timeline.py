@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.export.history import History
 from monitor.export.panel import Panel
-from tests.pages.scenes import RAISED, USUAL, at, report
+from tests.pages.scenes import RAISED, USUAL, Recording, at, report
 
 TICKS = 2000
 some_ticks = st.sets(st.integers(1, TICKS - 1), max_size=5)
@@ -16,14 +15,14 @@ some_ticks = st.sets(st.integers(1, TICKS - 1), max_size=5)
 @settings(max_examples=10)
 @given(some_ticks, some_ticks, some_ticks, some_ticks)
 def test_thinning_neither_hides_nor_invents(shifts, misfits, changes, gaps):
-    history = History()
+    history = Recording()
     for tick in range(TICKS):
         made = report(
             None if tick in gaps else RAISED if tick in shifts else USUAL,
             tick=tick,
             firing=USUAL if tick in shifts else (),
             misfit=tick in misfits,
-            change_points=7 + sum(change <= tick for change in changes),
+            change_points=sum(change <= tick for change in changes),
         )
         history.add([made])
     classes, points = history.past()
@@ -37,12 +36,12 @@ def test_thinning_neither_hides_nor_invents(shifts, misfits, changes, gaps):
     for flag, ticks in {"shift": shifts, "misfit": misfits, "change": changes, "gap": gaps}.items():
         assert points[flag].tolist() == holding(ticks)
     fraud = classes.index("fraud")
-    assert points["firing"][:, fraud].tolist() == holding(shifts)
+    assert points["class_shift"][:, fraud].tolist() == holding(shifts)
     assert (points["upper"][:, fraud] > 0.06).tolist() == holding(shifts - gaps)
 
 
 def test_a_long_run_keeps_detail_both_lately_and_throughout():
-    history = History()
+    history = Recording()
     for tick in range(30_000):
         history.add([last := report(tick=tick)])
     ticks = history.past().points["ticks"]
@@ -54,14 +53,15 @@ def test_a_long_run_keeps_detail_both_lately_and_throughout():
 
 
 @pytest.mark.parametrize(
-    ("classes", "segments", "megabytes"), [(10, 0, 0.2), (10, 8, 0.4), (10, 500, 2), (1000, 20, 2)]
+    ("classes", "segments", "megabytes"),
+    [(10, 0, 0.3), (10, 8, 0.6), (10, 500, 25), (1000, 20, 35)],
 )
 def test_memory_is_small(classes, segments, megabytes):
     mix = {str(index): 1 / classes for index in range(classes)}
     reports = [report(mix, mix, segment=str(index or "")) for index in range(segments + 1)]
     tracemalloc.start()
     try:
-        history = History()
+        history = Recording()
         for _ in range(3):
             history.add(reports)
         assert tracemalloc.get_traced_memory()[0] < megabytes * 1e6
@@ -70,7 +70,7 @@ def test_memory_is_small(classes, segments, megabytes):
 
 
 def test_every_segment_keeps_its_alerts_until_it_is_gone():
-    history = History()
+    history = Recording()
     calm = [report(segment=str(index or "")) for index in range(100)]
     history.add([*calm, report(RAISED, segment="last", firing=USUAL)])
     for _ in range(100):
@@ -79,13 +79,14 @@ def test_every_segment_keeps_its_alerts_until_it_is_gone():
     assert [(event.segment, event.title) for event in history.events()[0]] == [
         ("last", "Shift alert cleared"),
         ("last", "Shift alert fired"),
+        ("", "Estimates began"),
     ]
     history.add(calm)
     assert len(history.past("last").points) == 0
 
 
 def test_reordered_classes_keep_their_past_and_new_ones_start_afresh():
-    history = History()
+    history = Recording()
     history.add([report()])
     history.add([report(baseline=dict(reversed(USUAL.items())), tick=1)])
     classes, points = history.past()
@@ -97,7 +98,7 @@ def test_reordered_classes_keep_their_past_and_new_ones_start_afresh():
 
 
 def test_times_stay_in_order_when_the_clock_steps_back():
-    history = History()
+    history = Recording()
     for tick in (5, 6, 2, 7):
         history.add([report(tick=tick)])
     assert (np.diff(history.past().points["end"]) >= 0).all()

@@ -1,0 +1,84 @@
+"""What happened between two ticks. The log, the page, `replay` and `notify` all tell of this."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from monitor.report import Report
+
+Alert = Literal["unusual", "shift", "misfit"]
+Subject = Literal[Alert, "change_point", "estimate"]
+Turn = Literal["began", "renewed", "ended"]
+
+_TITLES: dict[tuple[Subject, Turn], str] = {
+    ("unusual", "began"): "unusual alert fired",
+    ("unusual", "renewed"): "unusual alert fired anew",
+    ("unusual", "ended"): "unusual alert cleared",
+    ("shift", "began"): "shift alert fired",
+    ("shift", "renewed"): "shift alert fired anew",
+    ("shift", "ended"): "shift alert cleared",
+    ("misfit", "began"): "misfit alert fired",
+    ("misfit", "renewed"): "misfit grew much worse",
+    ("misfit", "ended"): "misfit alert cleared",
+    ("change_point", "began"): "change point",
+    ("estimate", "began"): "estimates began",
+    ("estimate", "ended"): "estimates stopped",
+}
+
+
+class Event(NamedTuple):
+    subject: Subject
+    turn: Turn
+    report: Report  # of the tick that found it
+
+    @property
+    def title(self) -> str:
+        return _TITLES[self.subject, self.turn]
+
+    @property
+    def is_alert(self) -> bool:
+        return self.subject not in ("change_point", "estimate")
+
+    @property
+    def critical(self) -> bool:
+        """A shift is critical only until the usual is learnt, as till then nothing else pages."""
+        return self.subject == "unusual" or (
+            self.subject == "shift" and self.report.unusual is None
+        )
+
+    @property
+    def pages(self) -> bool:
+        return self.critical and self.turn != "ended"
+
+
+def changes(before: Sequence[Report], after: Sequence[Report]) -> list[Event]:
+    """Each holds the reports of one tick. `before` may be empty."""
+    known = {report.segment: report for report in before}
+    return [event for new in after for event in _changes(known.get(new.segment), new)]
+
+
+def _changes(old: Report | None, new: Report) -> Iterator[Event]:
+    were = _firing(old) if old else {}
+    are = _firing(new)
+    for alert in were | are:
+        if alert not in are:
+            yield Event(alert, "ended", new)
+        elif alert not in were:
+            yield Event(alert, "began", new)
+        elif are[alert] != were[alert]:
+            yield Event(alert, "renewed", new)
+    # Hundreds of segments come and go, and change with the whole: only their alerts are news.
+    if not new.segment:
+        if new.state != (old.state if old else "too_few_rows"):
+            yield Event("estimate", "began" if new.state == "ok" else "ended", new)
+        if new.change_points > (old.change_points if old else 0):
+            yield Event("change_point", "began", new)
+
+
+def _firing(report: Report) -> dict[Alert, datetime | None]:
+    alerts: tuple[tuple[Alert, bool | None, datetime | None], ...] = (
+        ("unusual", report.unusual, report.unusual_since),
+        ("shift", report.shift, report.shift_since),
+        ("misfit", report.misfit, report.misfit_since),
+    )
+    return {alert: since for alert, firing, since in alerts if firing}

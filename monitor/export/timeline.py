@@ -1,0 +1,92 @@
+"""What one model has reported over the last 13 months, in bounded memory."""
+
+import threading
+from collections import deque
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import groupby
+from typing import NamedTuple
+
+import msgspec
+
+from monitor.events import Event
+from monitor.export.trace import Points, SavedTrace, Trace
+from monitor.export.verdict import verdict
+from monitor.report import Report
+
+EVENTS = 1000
+# A class costs about 30 bytes a point. A model with many classes keeps fewer points.
+MOST_POINTS, FEWEST_POINTS, CLASS_POINTS = 600, 48, 30_000
+SEGMENT_SHARE = 5  # a segment keeps a fifth as many
+
+
+class Entry(NamedTuple):
+    """One segment's events at one tick."""
+
+    time: datetime
+    segment: str
+    title: str
+    verdict: str
+
+
+class Past(NamedTuple):
+    classes: tuple[str, ...]
+    points: Points
+
+
+class Timeline:
+    """One thread may add while others read."""
+
+    def __init__(self, charts: bytes | None = None, events: bytes | None = None) -> None:
+        """The arguments are what `dump` gave before a restart."""
+        self._lock = threading.Lock()
+        self._traces: dict[str, Trace] = {}
+        self._entries: deque[Entry] = deque(maxlen=EVENTS)
+        self._entry_count = 0
+        if charts:
+            saved = msgspec.msgpack.decode(charts, type=dict[str, SavedTrace])
+            self._traces = {segment: Trace.resumed(trace) for segment, trace in saved.items()}
+        if events:
+            self._entry_count, entries = msgspec.msgpack.decode(
+                events, type=tuple[int, list[Entry]]
+            )
+            self._entries.extend(entries)
+
+    def add(self, reports: Sequence[Report], events: Sequence[Event] = ()) -> None:
+        """Record one tick: the whole model's report, then those of its segments."""
+        changed = any(event.subject == "change_point" for event in events)
+        with self._lock:
+            for gone in self._traces.keys() - {report.segment for report in reports}:
+                del self._traces[gone]
+            for report in reports:
+                trace = self._traces.get(report.segment)
+                if trace is None or report.classes.keys() != trace.class_set:
+                    trace = self._traces[report.segment] = _new_trace(report)
+                trace.add(report, changed and not report.segment)
+            for _, together in groupby(events, key=lambda event: event.report.segment):
+                own = list(together)
+                title, report = ", ".join(event.title for event in own).capitalize(), own[0].report
+                self._entries.append(Entry(report.time, report.segment, title, verdict(report)))
+                self._entry_count += 1
+
+    def past(self, segment: str = "") -> Past:
+        with self._lock:
+            trace = self._traces.get(segment) or Trace((), 0)
+            return Past(trace.classes, trace.points())
+
+    def events(self) -> tuple[list[Entry], int]:
+        """The latest events, newest first, and how many there have been in all."""
+        with self._lock:
+            return list(reversed(self._entries)), self._entry_count
+
+    def dump(self) -> tuple[bytes, bytes]:
+        with self._lock:
+            charts = {segment: trace.saved() for segment, trace in self._traces.items()}
+            events = (self._entry_count, list(self._entries))
+        return msgspec.msgpack.encode(charts), msgspec.msgpack.encode(events)
+
+
+def _new_trace(report: Report) -> Trace:
+    points = min(MOST_POINTS, CLASS_POINTS // len(report.classes))
+    points //= SEGMENT_SHARE if report.segment else 1
+    return Trace(tuple(report.classes), max(points, FEWEST_POINTS))

@@ -1,0 +1,1 @@
+"""A running model, as the server, the sources and the schedule share it."""

@@ -1,0 +1,174 @@
+"""One running model: its tracker, its journal and its timeline, shared among threads."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from monitor.events import Event, changes
+from monitor.export.text import headline
+from monitor.export.timeline import Timeline
+from monitor.formats.bodies.decode import decode_in_pieces
+from monitor.formats.message import Message
+from monitor.loading import Loaded
+from monitor.report import Report
+from monitor.status import ModelStatus
+from monitor.store.journal import Journal
+from monitor.store.store import Store, record
+from monitor.store.writer import Statement
+from monitor.tracking.arrival import Arrival, prepare, source_kind
+from monitor.tracking.change import Change, TrackerState
+from monitor.tracking.inbox import Inbox, Receipt, Stored
+from monitor.tracking.tracker import Tracker
+
+log = logging.getLogger(__name__)
+
+REJECTION_LOG_SECONDS = 60
+# Charts are stored this often, or more rarely where they are large, and at each event and stop.
+CHART_SECONDS, CHART_BYTES_PER_SECOND = 30, 10_000
+
+
+class LiveModel:
+    """Arrivals take only the inbox's lock, so they never wait for a tick or a reload."""
+
+    def __init__(
+        self, loaded: Loaded, store: Store | None, tell: Callable[[Sequence[Event]], None]
+    ) -> None:
+        self.name, self.loaded, self._tell = loaded.model.name, loaded, tell
+        self._work = threading.Lock()  # whoever holds it may use the tracker
+        self._tick_seconds = self._next_rejection_log = self._next_charts = 0.0
+        self._failures: dict[str, str] = {}
+        self._convergence: dict[str, list[list[float]]] = {}
+        self.journal: Journal | None = None
+        stored, records = None, dict[str, bytes]()
+        if store:
+            self.journal, (stored, records) = store.open(self.name)
+        self.timeline = Timeline(records.get("charts"), records.get("events"))
+        self.inbox = Inbox(self.journal.append if self.journal else None, doubtful=True)
+        if stored:
+            self.inbox.restore(stored.changes, stored.state, stored.number)
+        self._tracker = Tracker(loaded.model, self.inbox)
+        if stored:
+            self._restore(stored.changes, stored.state)
+        self.reports: Sequence[Report] = self._tracker.standing(time.time()) if stored else ()
+
+    def read(self, messages: Sequence[Message], source: str) -> Iterator[Arrival]:
+        """The messages in pieces, each of which takes little time and memory."""
+        model, schema = self.loaded
+        for batch in decode_in_pieces(messages, schema):
+            yield prepare(model, batch, time.time(), source)
+
+    def take(
+        self,
+        arrivals: Sequence[Arrival],
+        source: str,
+        positions: dict[str, Any] | None = None,
+        *,
+        again: bool = False,
+    ) -> tuple[list[Receipt], Stored]:
+        """The future, if there is one, is done when the rows and positions are stored."""
+        receipts, stored = self.inbox.put(arrivals, time.time(), source, positions, again=again)
+        rejections = next((each.rejections for each in receipts if each.rejections), None)
+        if rejections and time.monotonic() > self._next_rejection_log:
+            self._next_rejection_log = time.monotonic() + REJECTION_LOG_SECONDS
+            kind, detail = source_kind(source), rejections[0].detail
+            log.warning("model %r is rejecting rows from %s: %r", self.name, kind, detail)
+        return receipts, stored
+
+    def tick(self) -> None:
+        with self._work:
+            began = time.perf_counter()
+            try:
+                reports = self._tracker.tick(time.time())
+            except Exception as error:
+                reports = self._tracker.standing(time.time(), self._failed("the estimate", error))
+            self._tick_seconds = time.perf_counter() - began
+            events = changes(self.reports, reports)
+            self.timeline.add(reports, events)
+            # Stored before it is shown or told, so that a restart cannot take an alert back.
+            if self.journal:
+                due = bool(events) or time.monotonic() > self._next_charts
+                self.journal.save_state(self._tracker.state, *self._timeline_records(due))
+            self.reports, self._convergence = reports, {}
+            self._log(events)
+            self._tell(events)
+
+    def upkeep(self) -> None:
+        """Keep memory and disk bounded, however long the interval between ticks."""
+        journal = self.journal
+        snapshot = journal is not None and journal.wants_snapshot
+        if (snapshot or self.inbox.crowded) and self._work.acquire(blocking=False):
+            try:
+                if journal and journal.wants_snapshot:
+                    journal.write_snapshot(self._snapshot)
+                else:
+                    self._tracker.settle(time.time())
+            except Exception as error:
+                self._failed("taking in new rows", error)
+            finally:
+                self._work.release()
+
+    def flush(self, deadline: float, *, stopping: bool) -> None:
+        """Try, until that monotonic time, to store whatever the disk lacks."""
+        if (journal := self.journal) and (stopping or not journal.intact):
+            journal.wait(deadline - time.monotonic())
+            with self._work:
+                if journal.idle and time.monotonic() < deadline:
+                    journal.write_snapshot(self._snapshot)
+            journal.wait(deadline - time.monotonic())
+            with self._work:
+                journal.save_state(self._tracker.state, *self._timeline_records(True))
+
+    def reconfigure(self, loaded: Loaded) -> None:
+        with self._work:
+            snapshot, state = self._snapshot()
+            self._tracker, self.loaded = Tracker(loaded.model, self.inbox), loaded
+            self._restore(snapshot, state)
+            if self.journal:
+                self.journal.hasten_snapshot()
+
+    def convergence(self, segment: str) -> list[list[float]]:
+        with self._work:
+            if segment not in self._convergence:
+                self._convergence[segment] = self._tracker.convergence(segment)
+            return self._convergence[segment]
+
+    def status(self) -> ModelStatus:
+        return self._tracker.status(self.reports, self._tick_seconds)
+
+    def _restore(self, stored: Sequence[Change], state: TrackerState) -> None:
+        self._tracker.restore(stored, state, time.time())
+        if self._tracker.state.version != state.version:
+            log.info(
+                "model %r has another version or reference. The earlier one's window is set aside",
+                self.name,
+            )
+
+    def _snapshot(self) -> tuple[list[Change], TrackerState]:
+        return self._tracker.snapshot(time.time()), self._tracker.state
+
+    def _timeline_records(self, due: bool) -> list[Statement]:
+        if not due:
+            return []
+        charts, events = self.timeline.dump()
+        pause = max(CHART_SECONDS, (len(charts) + len(events)) / CHART_BYTES_PER_SECOND)
+        self._next_charts = time.monotonic() + pause
+        return [record(self.name, "charts", charts), record(self.name, "events", events)]
+
+    def _failed(self, work: str, error: Exception) -> str:
+        """A fault that repeats at every tick gets one traceback."""
+        reason = f"{work} failed: {error!r}"
+        if self._failures.get(work) != reason:
+            self._failures[work] = reason
+            log.error("model %r: %s", self.name, reason, exc_info=error)
+        return reason
+
+    def _log(self, events: Sequence[Event]) -> None:
+        told = {
+            each.report.segment: each.report for each in events if each.subject != "change_point"
+        }
+        for report in told.values():
+            trouble = report.alerting or report.state in ("stale", "error")
+            level = logging.WARNING if trouble else logging.INFO
+            log.log(level, "model %r: %s", self.name, headline(report))

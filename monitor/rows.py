@@ -1,0 +1,172 @@
+"""Stored rows and labels: columns of equal length that are cut, joined and thinned together."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from monitor.arrays import (
+    Floats,
+    Integers,
+    Mask,
+    Selection,
+    constant,
+    is_constant,
+    join_rows,
+    take_rows,
+)
+
+WHOLE = 0  # the segment code of rows that count only in the whole
+NO_TRUTH = -1
+
+_ENDLESS = 2**40
+_NOT_CALIBRATED = {
+    "calibrated": np.empty((_ENDLESS, 0), np.float32),
+    "predicted": constant(0, np.uint16, _ENDLESS),
+    "confidence": constant(0, np.uint16, _ENDLESS),
+}
+_DEFAULTS = {
+    "copies": constant(1, np.float32, _ENDLESS),
+    "weights": constant(1, np.float32, _ENDLESS),
+    "segments": constant(WHOLE, np.uint16, _ENDLESS),
+    "sources": constant(0, np.uint16, _ENDLESS),
+    "versions": constant(0, np.uint16, _ENDLESS),
+    "keys": constant(0, np.uint64, _ENDLESS),
+    "entities": constant(0, np.uint64, _ENDLESS),
+    "truths": constant(NO_TRUTH, np.int16, _ENDLESS),
+    **_NOT_CALIBRATED,
+}
+
+
+class Columns(msgspec.Struct, frozen=True, eq=False):
+    times: Floats
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: Selection | Mask) -> Self:
+        columns = msgspec.structs.astuple(self)
+        if isinstance(rows, slice):
+            return type(self)(*[column[rows] for column in columns])
+        picked: Any = rows.nonzero()[0] if rows.dtype == bool else rows
+        return type(self)(*[take_rows(column, picked) for column in columns])
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """The parts in order of time. Rows of equal time keep their order."""
+        filled = [part for part in parts if len(part)] or parts[:1]
+        if len(filled) == 1:
+            joined = filled[0]
+        else:
+            joined = cls(*map(join_rows, zip(*map(msgspec.structs.astuple, filled), strict=True)))
+        if (joined.times[1:] < joined.times[:-1]).any():
+            return joined[joined.times.argsort(kind="stable")]
+        return joined
+
+    def pieces(self, rows: int) -> Iterator[Self]:
+        return (self[first : first + rows] for first in range(0, len(self), rows))
+
+    def replace(self, **columns: Any) -> Self:
+        return msgspec.structs.replace(self, **columns)
+
+
+class Rows(Columns, frozen=True, eq=False):
+    """The one table of rows: in the inbox, the window, the label join and on disk.
+
+    A column that a model does not use is a constant, and takes no memory.
+    """
+
+    scores: Floats  # (n, k), as the model gave them
+    copies: Floats  # how many arrived rows each stands for, after thinning
+    weights: Floats  # a row's own weight
+    segments: Integers
+    sources: Integers
+    versions: Integers  # which version of the model scored it
+    keys: Integers  # hashed ids, of rows that wait for a label
+    entities: Integers  # hashed; 0 for none
+    truths: Integers  # class indexes, or NO_TRUTH
+    # Worked out once, as a row enters the window, and never stored.
+    calibrated: Floats
+    predicted: Integers
+    confidence: Integers
+
+    @classmethod
+    def of(cls, times: Floats, scores: Floats, **columns: Any) -> Self:
+        rows = len(times)
+        defaults = {name: column[:rows] for name, column in _DEFAULTS.items()}
+        return cls(times, scores, **defaults | columns)
+
+    @classmethod
+    def empty(cls, classes: int) -> Self:
+        return cls.of(np.empty(0), np.empty((0, classes), np.float32))
+
+    def uncalibrated(self) -> Self:
+        return self.replace(**{name: none[: len(self)] for name, none in _NOT_CALIBRATED.items()})
+
+    def count(self) -> int:
+        """The arrived rows that these stand for."""
+        return len(self) if _all_ones(self.copies) else round(float(self.copies.sum(dtype=float)))
+
+    def weighting(self) -> Floats | None:
+        """What each row counts for in an estimate. None where all count 1, which is quicker."""
+        if _all_ones(self.weights):
+            return None if _all_ones(self.copies) else self.copies
+        return self.copies * self.weights
+
+    def by_segment(self) -> Iterator[tuple[int, Selection]]:
+        """The whole, then each segment that has rows."""
+        yield WHOLE, slice(None)
+        if (self.segments[:1] if is_constant(self.segments) else self.segments).any():
+            order = self.segments.argsort(kind="stable")
+            ends = np.bincount(self.segments).cumsum()
+            for code in np.flatnonzero(np.diff(ends)).tolist():
+                yield code + 1, order[ends[code] : ends[code + 1]]
+
+    def reordered(self, order: list[int]) -> Self:
+        """With class `order[i]` moved to position i."""
+        return self.replace(scores=self.scores[:, order], truths=_renumber(self.truths, order))
+
+    def thin(self, strides: Floats, rng: np.random.Generator) -> Self:
+        """Let one row stand for each run of `strides[segment]`, drawn by its copies.
+
+        Runs lie within a segment and a source, and the row takes all of the run's copies, so
+        counts stay exact and every stretch of time keeps its weight.
+        """
+        order = np.lexsort((self.sources, self.segments))
+        kinds = (self.segments.astype(np.uint32) << 16 | self.sources)[order]
+        copies = self.copies[order]
+        ends = copies.cumsum(dtype=float)
+        runs = (ends - copies) // strides[self.segments[order]]
+        firsts = np.flatnonzero(np.r_[True, (runs[1:] != runs[:-1]) | (kinds[1:] != kinds[:-1])])
+        totals = np.add.reduceat(copies, firsts)
+        draws = (ends - copies)[firsts] + rng.random(len(firsts)) * totals
+        chosen = order[np.minimum(ends.searchsorted(draws, side="right"), len(order) - 1)]
+        in_time = chosen.argsort()
+        return self[chosen[in_time]].replace(copies=totals[in_time])
+
+
+class Labels(Columns, frozen=True, eq=False):
+    """Labels that have yet to find their rows."""
+
+    keys: Integers
+    truths: Integers
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(np.empty(0), np.empty(0, np.uint64), np.empty(0, np.int16))
+
+    def reordered(self, order: list[int]) -> Self:
+        return self.replace(truths=_renumber(self.truths, order))
+
+
+def _all_ones(column: Floats) -> bool:
+    return bool(column[0] == 1 if is_constant(column) else (column == 1).all())
+
+
+def _renumber(truths: Integers, order: list[int]) -> Integers:
+    if is_constant(truths) and truths[0] == NO_TRUTH:
+        return truths
+    # The last place is the one that NO_TRUTH indexes.
+    renumbered: Integers = np.append(np.argsort(order), NO_TRUTH).astype(np.int16)[truths]
+    return renumbered

@@ -1,0 +1,195 @@
+"""The HTTP routes."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from monitor import limits
+from monitor.export import metrics
+from monitor.formats.message import Message
+from monitor.live.model import LiveModel
+from monitor.server.access import Access
+from monitor.server.group_commit import REASONS_KEPT, GroupCommit, Outcome, Refusals
+from monitor.server.misaddressed import Misaddressed
+from monitor.server.page import page_route
+from monitor.status import DaemonStatus
+
+HEADER_BYTES = SMALL_BODY_BYTES = 2**16
+BODY_SECONDS = 60
+TOO_LARGE = f"the body is over {limits.BODY_BYTES // 2**20} MB. Send smaller batches"
+_MODEL = "/v1/models/{model:[^/]+}"
+_SENDERS_FAULTS = (web.RequestPayloadError, HttpProcessingError, ConnectionError)
+
+
+class _RefusedError(Exception):
+    """Carries a status, and its reason."""
+
+
+class Routes:
+    """`models` gives the running ones. Until `ready`, only the probes are answered."""
+
+    def __init__(
+        self,
+        access: Access,
+        ready: asyncio.Event,
+        models: Callable[[], Mapping[str, LiveModel]],
+        status: Callable[[], DaemonStatus],
+    ) -> None:
+        self._access, self._ready, self._models, self._status = access, ready, models, status
+        self._commits, self._bytes_in_flight = GroupCommit(), 0
+        self.misaddressed = Misaddressed()
+        self._routes = [
+            web.post(f"{_MODEL}/scores", self.scores),
+            web.post(f"{_MODEL}/labels", self.labels),
+            web.get(_MODEL, self.report),
+            web.get("/v1/models", self.all_reports),
+            web.get("/metrics", self.metrics),
+            web.get("/-/healthy", self.healthy),
+            web.get("/-/ready", self.ready),
+            page_route(models, status),
+        ]
+
+    def runner(self) -> web.AppRunner:
+        logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+        application = web.Application(middlewares=[self.guard])
+        application.add_routes(self._routes)
+        return web.AppRunner(
+            application, access_log=None, max_field_size=HEADER_BYTES, shutdown_timeout=1
+        )
+
+    @web.middleware
+    async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if not request.path.startswith("/-/"):
+                if refusal := self._access.refusal(request.method, request.headers):
+                    raise _RefusedError(*refusal)
+                if not self._ready.is_set():
+                    raise _RefusedError(503, "the daemon is starting. Try again shortly")
+            if request.match_info.http_exception:
+                known = ", ".join(f"{each.method} {each.path}" for each in self._routes)
+                raise _RefusedError(404, f"no such route. There are: {known.replace(':[^/]+', '')}")
+            return await handler(request)
+        except _RefusedError as refused:
+            status, reason = refused.args
+            answer = _json({"error": reason}, status)
+            if status == 401:
+                answer.headers["WWW-Authenticate"] = 'Basic realm="any name, and the token"'
+            return answer
+
+    async def healthy(self, _: web.Request) -> web.Response:
+        return web.Response(text="healthy\n")
+
+    async def ready(self, _: web.Request) -> web.Response:
+        ready = self._ready.is_set()
+        return web.Response(text="ready\n" if ready else "starting\n", status=200 if ready else 503)
+
+    async def scores(self, request: web.Request) -> web.Response:
+        outcome = await self._take(request)
+        answer: dict[str, Any] = {"accepted": outcome.rows, "rejected": 0}
+        return _answer(request, answer, [outcome.rejected], [outcome.refused_labels], outcome)
+
+    async def labels(self, request: web.Request) -> web.Response:
+        outcome = await self._take(request)
+        waiting = outcome.labels - outcome.joined
+        answer = {"joined": outcome.joined, "waiting": waiting, "rejected": 0}
+        if outcome.rows:  # the body held scores too
+            answer["accepted"] = outcome.rows
+        return _answer(request, answer, [outcome.refused_labels, outcome.rejected], [], outcome)
+
+    async def report(self, request: web.Request) -> web.Response:
+        model, segment = self._model(request), request.query.get("segment", "")
+        for report in model.reports:
+            if report.segment == segment:
+                return _json(report)
+        if model.inbox.lacks_place(segment):
+            problem = "has no place: every place is held by a segment with more traffic"
+        else:
+            problem = "has had no rows before a tick"
+        raise _RefusedError(404, f"the segment {segment[:200]!r} {problem}")
+
+    async def all_reports(self, _: web.Request) -> web.Response:
+        return _json({name: model.reports for name, model in self._models().items()})
+
+    async def metrics(self, _: web.Request) -> web.Response:
+        text = await asyncio.to_thread(metrics.render, self._status())
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    def _model(self, request: web.Request) -> LiveModel:
+        name, models = request.match_info["model"], self._models()
+        if name not in models:
+            if request.method == "POST":
+                self.misaddressed.note(name)
+            raise _RefusedError(404, f"no model {name[:200]!r}. The models are {list(models)[:20]}")
+        return models[name]
+
+    async def _take(self, request: web.Request) -> Outcome:
+        model, content, chunks, size = self._model(request), request.content, [], 0
+        if (request.content_length or 0) > limits.BODY_BYTES:
+            raise _RefusedError(413, TOO_LARGE)
+        try:
+            # Bytes count as they come: a compressed or chunked body does not say how many will.
+            while not content.at_eof():
+                chunks.append(chunk := content.read_nowait() or await _next_chunk(request))
+                size += len(chunk)
+                self._bytes_in_flight += len(chunk)
+                if size > limits.BODY_BYTES:
+                    raise _RefusedError(413, TOO_LARGE)
+                # A sender that waits on us may be serving the model, so overload is not queued.
+                if size > SMALL_BODY_BYTES and self._bytes_in_flight > limits.BYTES_IN_FLIGHT:
+                    raise _RefusedError(503, "too many large bodies at once. Try again shortly")
+            message = Message(b"".join(chunks), headers=request.headers)
+            chunks.clear()
+            return await self._commits.submit(model, message)
+        except _SENDERS_FAULTS:
+            raise _RefusedError(400, "the body is cut short, or not in its encoding") from None
+        finally:
+            self._bytes_in_flight -= size
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a misshapen request with a traceback that quotes it, token and all."""
+    return not (record.exc_info and isinstance(record.exc_info[1], _SENDERS_FAULTS))
+
+
+async def _next_chunk(request: web.Request) -> bytes:
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            return await request.content.readany()
+    except TimeoutError:
+        raise _RefusedError(408, f"the body stopped coming for {BODY_SECONDS} seconds") from None
+
+
+def _answer(
+    request: web.Request,
+    answer: dict[str, Any],
+    counted: list[Refusals | None],
+    named: list[Refusals | None],
+    outcome: Outcome,
+) -> web.Response:
+    """The refusals that are only `named` are not of the kind that the route counts."""
+    if outcome.repeated:
+        answer["repeated"] = outcome.repeated
+    if refusals := [each for each in counted + named if each]:
+        answer["rejected"] = sum(each.count for each in counted if each)
+        answer["reasons"] = [detail for each in refusals for detail in each.details][:REASONS_KEPT]
+        if not (outcome.rows or outcome.labels):
+            return _json({**answer, "error": answer["reasons"][0]}, 400)
+    return web.Response() if _is_cloud_event(request) else _json(answer)
+
+
+def _is_cloud_event(request: web.Request) -> bool:
+    """Knative's broker takes any reply with a body for an event, and retries if it is none."""
+    headers = request.headers
+    return "Ce-Specversion" in headers or "cloudevents" in headers.get("Content-Type", "")
+
+
+def _json(value: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, content_type="application/json")

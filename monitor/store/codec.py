@@ -1,0 +1,50 @@
+"""The stored form of a value: MessagePack behind a checksum, with arrays as raw bytes."""
+
+import math
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_digest
+
+from monitor.arrays import constant, is_constant
+
+T = TypeVar("T")
+
+
+class DamagedError(Exception):
+    """The file is not what this program wrote."""
+
+
+def to_array(_: object, stored: Any) -> Any:
+    dtype, shape, data = stored
+    values = np.frombuffer(data, dtype)
+    if len(values) < math.prod(shape):
+        return constant(values[0], dtype, shape[0])
+    return values.reshape(shape)
+
+
+def _to_plain(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value.item() if isinstance(value, np.generic) else float(value)
+    if is_constant(value) or not value.size:
+        return value.dtype.str, value.shape, value[:1].tobytes()
+    return value.dtype.str, value.shape, np.ascontiguousarray(value).data
+
+
+def pack(value: object) -> bytes:
+    data = msgspec.msgpack.encode(value, enc_hook=_to_plain)
+    return xxh3_64_digest(data) + data
+
+
+def unpack(stored: object, kind: type[T]) -> T:
+    # SQLite checks its own structure, but not what is in a blob.
+    if (
+        not isinstance(stored, bytes)
+        or xxh3_64_digest(data := memoryview(stored)[8:]) != stored[:8]
+    ):
+        raise DamagedError("a record fails its checksum")
+    try:
+        return msgspec.msgpack.decode(data, type=kind, dec_hook=to_array)
+    except msgspec.DecodeError as error:
+        raise DamagedError(f"a record cannot be read: {error}") from None

@@ -1,0 +1,1 @@
+"""Each alert of one segment, with the state that is stored of it."""

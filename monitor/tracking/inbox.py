@@ -1,0 +1,398 @@
+"""Where everything that arrives for one model waits for its tracker. Any thread may use it."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from monitor import limits
+from monitor.arrays import Floats, Integers, Mask, constant
+from monitor.batch import Rejection
+from monitor.config.values import HOUR
+from monitor.identity import Identity
+from monitor.model import Model
+from monitor.rows import NO_TRUTH, WHOLE, Labels, Rows
+from monitor.status import RecentRejection
+from monitor.tracking import clock
+from monitor.tracking.arrival import Arrival, source_code, source_kind
+from monitor.tracking.change import Change, TrackerState, Version
+from monitor.tracking.labels import WaitingKeys, sample_labels, sample_rows
+from monitor.tracking.places import Places
+from monitor.tracking.repeats import Repeats, Sent
+
+CROWDED_CHANGES = 5000
+KNOWN_VERSIONS = 20
+# Beyond three intervals and this, a silence of the tracker itself may be a step of the clock.
+SHORTEST_GAP = 60.0
+
+Stored = Future[bool] | None
+
+
+@dataclass(frozen=True)
+class Held:
+    """What arrivals need to know of the rows that the tracker has taken."""
+
+    window_start: float | None = None
+    window_strides: Floats | None = None  # by segment, while the window is thinned
+    waiting_stride: int = 1
+    waiting_keys: WaitingKeys = field(default_factory=WaitingKeys)
+    alerting: Collection[str] = ()  # segments, which keep their places
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """What became of one arrival, for answering each of its messages."""
+
+    accepted: Integers  # each accepted row's message
+    repeated: Mask | None  # those of them that had been counted before
+    rejections: tuple[Rejection, ...]
+    labels: Integers  # each accepted label's message
+    joined: Mask | None
+    refused_labels: tuple[Rejection, ...]
+
+
+class Inbox:
+    """Owns the segments' codes, the counts, the sources' positions and the order of changes.
+
+    It outlives reloads. Each change is handed to `store` as it is numbered. Where the clock
+    is `doubtful`, as a wall clock is, long silences are noted as gaps.
+    """
+
+    def __init__(
+        self, store: Callable[[Change], Stored] | None = None, *, doubtful: bool = False
+    ) -> None:
+        self._store, self._doubtful = store, doubtful
+        self._lock = threading.Lock()
+        self._changes: list[Change] = []
+        self._number, self._time, self._faded, self._rows = 0, 0.0, 0.0, 0
+        self._gaps: tuple[clock.Gap, ...] = ()
+        self._behind = 0.0
+        self._identities: dict[int, Identity] = {}  # by code, the latest in use last
+        self._places, self._repeats, self._held = Places(), Repeats(), Held()
+        self._counts: dict[str, int] = {}
+        self._positions: dict[str, dict[str, Any]] = {}
+        self._rejections: deque[RecentRejection] = deque(maxlen=20)
+        self._rng = np.random.default_rng(0)
+
+    def restore(self, changes: Iterable[Change], state: TrackerState, number: int) -> None:
+        """Carry on from stored changes, the last of which had `number`."""
+        self._number, self._time, self._places.traffic = number, state.time, dict(state.traffic)
+        for change in changes:
+            self._note(change)
+            for name in change.retired:
+                self._places.codes.pop(name, None)
+            self._places.codes |= change.segments
+            for sent in change.sent:
+                self._repeats.find(sent)
+            if change.number > state.number:
+                self._time = change.time
+
+    def open(self, model: Model) -> Version:
+        """From here on, rows are this model's."""
+        with self._lock:
+            known = self._identities
+            same = (code for code in reversed(known) if model.identity.continues(known[code]))
+            code = next(same, (max(known, default=-1) + 1) % 2**16)
+            self._model, horizon = model, float(model.config.labels.horizon)
+            self._version = Version(code, model.identity, model.span, horizon)
+            kinds = ("http", *(source.kind for source in model.config.sources))
+            self._counts = {f"rows.{kind}": 0 for kind in kinds} | self._counts
+            self._add(Change(version=self._version))
+            return self._version
+
+    # What arrives.
+
+    def put(
+        self,
+        arrivals: Sequence[Arrival],
+        now: float,
+        source: str,
+        positions: dict[str, Any] | None = None,
+        *,
+        again: bool = False,
+    ) -> tuple[list[Receipt], Stored]:
+        """Add the arrivals and the positions that go with them, as one change."""
+        with self._lock:
+            self._follow_clock(now)
+            change = Change(again=again, positions=positions or {})
+            self._place_segments(arrivals, change)
+            parts = _Parts()
+            receipts = [self._admit(each, now, source, change, parts) for each in arrivals]
+            change.rows = Rows.join(parts.rows) if parts.rows else None
+            change.waiting = Rows.join(parts.waiting) if parts.waiting else None
+            change.labels = Labels.join(parts.labels) if parts.labels else None
+            if again:
+                change.counts = {}
+            else:
+                self._note_rejections(receipts, now, source)
+            return receipts, self._add(change)
+
+    def forget(self, source: str) -> None:
+        """Drop one source's rows from the window, as they are about to be read again."""
+        self.record(Change(forgotten=source_code(source)))
+
+    def record(self, change: Change) -> None:
+        with self._lock:
+            self._add(change)
+
+    def retire(self, segment: str) -> None:
+        """Free a silent segment's place, unless it has rows on their way."""
+        with self._lock:
+            code, changes = self._places.codes.get(segment), self._changes
+            if code and not any(each.rows and code in each.rows.segments for each in changes):
+                self._add(Change(retired={segment: self._places.codes.pop(segment)}))
+
+    # What the tracker takes.
+
+    def pending(self, now: float, *, summarise: bool = False) -> tuple[list[Change], Change | None]:
+        """The changes so far, and perhaps one that sums up the inbox as it is after them.
+
+        They stay until `taken`, so that no other thread finds a row in neither place.
+        """
+        with self._lock:
+            self._follow_clock(now)
+            return self._changes.copy(), self._summary() if summarise else None
+
+    def taken(self, changes: int, held: Held) -> None:
+        with self._lock:
+            del self._changes[:changes]
+            self._rows, self._held = sum(map(_size, self._changes)), held
+
+    # What anybody may read.
+
+    @property
+    def crowded(self) -> bool:
+        """Whether so much has arrived that it should not wait for the next tick."""
+        return self._rows > self._model.sample_rows // 2 or len(self._changes) > CROWDED_CHANGES
+
+    def counts(self) -> dict[str, int]:
+        with self._lock:
+            return self._counts.copy()
+
+    def recent_rejections(self) -> tuple[RecentRejection, ...]:
+        with self._lock:
+            return tuple(self._rejections)
+
+    def position(self, source: str) -> dict[str, Any] | None:
+        with self._lock:
+            return self._positions.get(source, {}).copy() or None
+
+    def sources(self) -> list[str]:
+        """Those that have a position."""
+        with self._lock:
+            return list(self._positions)
+
+    def traffic(self) -> dict[str, float]:
+        """The recent rows of each segment that has a place."""
+        with self._lock:
+            return {name: self._places.traffic.get(name, 0) for name in self._places.codes}
+
+    def lacks_place(self, segment: str) -> bool:
+        with self._lock:
+            return segment in self._places.traffic and segment not in self._places.codes
+
+    def window_start(self) -> float | None:
+        """The time of the oldest row that is in a window, or on its way there."""
+        with self._lock:
+            starts = [float(each.rows.times[0]) for each in self._changes if each.rows]
+            held = self._held.window_start
+            return min(starts if held is None else [held, *starts], default=None)
+
+    # The rest runs under the lock.
+
+    def _add(self, change: Change) -> Stored:
+        self._number += 1
+        change.number, change.time = self._number, self._time
+        self._note(change)
+        self._changes.append(change)
+        self._rows += _size(change)
+        return self._store(change) if self._store else None
+
+    def _note(self, change: Change) -> None:
+        self._identities |= change.identities
+        if version := change.version:
+            self._identities.pop(version.code, None)
+            known = [*self._identities.items(), (version.code, version.identity)]
+            self._identities = dict(known[-KNOWN_VERSIONS:])
+        if change.clock_step:
+            self._repeats.shift(-change.clock_step.seconds)
+        if change.gaps is not None:
+            self._gaps = change.gaps
+        if change.behind is not None:
+            self._behind = change.behind
+        if change.forgotten is not None:
+            self._repeats = Repeats()
+        for name, added in change.counts.items():
+            self._counts[name] = self._counts.get(name, 0) + added
+        for source, changed in change.positions.items():
+            position = self._positions.setdefault(source, {})
+            for key, value in (changed or {}).items():
+                position[key] = value
+                if value is None:
+                    del position[key]
+            if changed is None or not position:
+                del self._positions[source]
+
+    def _summary(self) -> Change:
+        return Change(
+            time=self._time,
+            gaps=self._gaps,
+            behind=self._behind,
+            segments=self._places.codes.copy(),
+            sent=list(self._repeats),
+            counts=self._counts.copy(),
+            positions={source: keys.copy() for source, keys in self._positions.items()},
+            identities=self._identities.copy(),
+        )
+
+    def _follow_clock(self, now: float) -> None:
+        before, passed = self._time, now - self._time
+        if -clock.SMALLEST_STEP_BACK < passed <= 0:
+            return
+        self._time = now
+        if passed < 0:
+            step, gaps = clock.step_back(self._gaps, -passed)
+            behind = step.seconds - sum(gap.length for gap in step.closed)
+            self._add(Change(clock_step=step, gaps=gaps, behind=behind))
+        elif SHORTEST_GAP < self._behind <= passed < self._behind + clock.MATCHING_STEP:
+            gaps = tuple(clock.Gap(start + self._behind, length) for start, length in self._gaps)
+            self._add(Change(clock_step=clock.ClockStep(-self._behind, ()), gaps=gaps, behind=0))
+        elif self._doubtful and before and passed > SHORTEST_GAP + 3 * self._model.config.interval:
+            self._add(Change(gaps=clock.with_gap(self._gaps, before, now)))
+        elif before:
+            self._faded += passed
+            if self._faded > HOUR:
+                self._places.fade(self._faded)
+                self._faded = 0
+
+    def _place_segments(self, arrivals: Sequence[Arrival], change: Change) -> None:
+        rows: dict[str, int] = {}
+        for arrival in arrivals:
+            if names := arrival.segment_names:
+                for name, added in zip(names, np.bincount(arrival.segments).tolist(), strict=True):
+                    rows[name] = rows.get(name, 0) + added
+        rows.pop("", None)
+        if rows:
+            room, reserved = limits.segments(len(self._model.classes)), self._model.baselines
+            change.segments, change.retired = self._places.assign(
+                rows, room, reserved.keys() - {""}, self._held.alerting
+            )
+            codes = self._places.codes
+            _count(
+                change, "past_segment_cap", sum(n for name, n in rows.items() if name not in codes)
+            )
+
+    def _admit(
+        self, arrival: Arrival, now: float, source: str, change: Change, parts: "_Parts"
+    ) -> Receipt:
+        rows, labels, waits = arrival.rows, arrival.labels, arrival.waits
+        classes, rejections = self._model.classes, arrival.rejections
+        if arrival.classes != classes:  # a reload came between decoding and here
+            if set(arrival.classes) != set(classes):
+                return self._refuse_all(arrival, change)
+            order = list(map(arrival.classes.index, classes))
+            rows, labels = rows.reordered(order), labels and labels.reordered(order)
+        for rejection in rejections:
+            _count(change, f"rejected.{rejection.reason}", rejection.rows)
+        _count(change, "labels.rejected", sum(each.rows for each in arrival.refused_labels))
+
+        repeated = None
+        if len(rows):
+            rows = self._stamp(rows, arrival, now)
+            if waits is not None:
+                _count(change, "labels.received", int(np.count_nonzero(rows.truths != NO_TRUTH)))
+            if (repeated := self._find_repeats(arrival, now, change)) is not None:
+                # A row may be sent again because its label has come.
+                told = rows[repeated & (rows.truths != NO_TRUTH)]
+                parts.labels.append(Labels(np.full(len(told), now), told.keys, told.truths))
+                rows, waits = rows[~repeated], None if waits is None else waits[~repeated]
+            _count(change, "repeated", len(arrival.rows) - len(rows))
+            _count(change, f"rows.{source_kind(source)}", len(rows))
+            parts.rows.append(self._for_window(rows))
+            if waits is not None:
+                waiting = rows if waits.all() else rows[waits]
+                parts.waiting.append(sample_rows(waiting, self._held.waiting_stride))
+
+        joined = None
+        if labels is not None:
+            _count(change, "labels.received", len(labels))
+            parts.labels.append(sample_labels(labels, self._held.waiting_stride))
+            arrived = [*(each.waiting for each in self._changes), *parts.waiting]
+            recent = WaitingKeys(*(each.keys for each in arrived if each))
+            joined = self._held.waiting_keys.has(labels.keys) | recent.has(labels.keys)
+        origins, refused = arrival.origins, arrival.refused_labels
+        return Receipt(origins, repeated, rejections, arrival.label_origins, joined, refused)
+
+    def _stamp(self, rows: Rows, arrival: Arrival, now: float) -> Rows:
+        columns = {"versions": constant(self._version.code, np.uint16, len(rows))}
+        if arrival.segment_names:
+            codes = [self._places.codes.get(name, WHOLE) for name in arrival.segment_names]
+            columns["segments"] = np.array(codes, np.uint16)[arrival.segments]
+        # A sender's fast clock must not make its rows outlast later ones.
+        return rows.replace(times=np.minimum(rows.times, now), **columns)
+
+    def _find_repeats(self, arrival: Arrival, now: float, change: Change) -> Mask | None:
+        named, contents = arrival.named, arrival.contents
+        if named is None or contents is None or not self._model.in_time_order:
+            return None
+        sent = Sent(now, arrival.rows.keys[named], contents[named])
+        change.sent.append(sent)
+        if (found := self._repeats.find(sent)) is None:
+            return None
+        repeated = np.zeros(len(named), bool)
+        repeated[named] = found
+        return repeated
+
+    def _for_window(self, rows: Rows) -> Rows:
+        """All of the rows, except in a flood: new rows show a shift first."""
+        size, strides = len(rows), self._held.window_strides
+        rows = rows.replace(
+            keys=constant(0, np.uint64, size), truths=constant(NO_TRUTH, np.int16, size)
+        )
+        if strides is None or not size or self._rows + size < self._model.sample_rows // 10:
+            return rows
+        return Rows.join([rows]).thin(strides, self._rng)
+
+    def _refuse_all(self, arrival: Arrival, change: Change) -> Receipt:
+        def refusals(origins: Integers) -> tuple[Rejection, ...]:
+            detail = "the model's classes changed while this was being read. Send it again"
+            messages = zip(*np.unique(origins, return_counts=True), strict=True)
+            return tuple(Rejection(int(at), "wrong_version", detail, int(n)) for at, n in messages)
+
+        _count(change, "rejected.wrong_version", len(arrival.rows))
+        _count(change, "labels.rejected", len(arrival.label_origins))
+        rows, labels, none = (
+            refusals(arrival.origins),
+            refusals(arrival.label_origins),
+            np.arange(0),
+        )
+        return Receipt(none, None, rows, none, None, labels)
+
+    def _note_rejections(self, receipts: list[Receipt], now: float, source: str) -> None:
+        for receipt in receipts:
+            for _, reason, detail, rows in (receipt.rejections + receipt.refused_labels)[-5:]:
+                time, kind = datetime.fromtimestamp(now, UTC), source_kind(source)
+                self._rejections.appendleft(RecentRejection(time, kind, reason, detail, rows))
+
+
+@dataclass(slots=True)
+class _Parts:
+    """What the arrivals of one change add."""
+
+    rows: list[Rows] = field(default_factory=list)
+    waiting: list[Rows] = field(default_factory=list)
+    labels: list[Labels] = field(default_factory=list)
+
+
+def _count(change: Change, name: str, added: int) -> None:
+    if added:
+        change.counts[name] = change.counts.get(name, 0) + added
+
+
+def _size(change: Change) -> int:
+    return max(len(change.rows or ()), len(change.waiting or ())) + len(change.labels or ())

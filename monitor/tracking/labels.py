@@ -1,0 +1,143 @@
+"""Rows that wait for their labels, and labels that wait for their rows.
+
+Past its cap the join samples on the id's hash, which keeps or drops a row and its label together.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from monitor import limits
+from monitor.arrays import Integers, Mask
+from monitor.hashing import FIRST_OF_BATCH, combine, row_sums
+from monitor.rows import NO_TRUTH, Labels, Rows
+from monitor.tracking.clock import Gap, running_age, without_gaps
+
+
+class LabelJoin:
+    def __init__(self, classes: int, horizon: float) -> None:
+        self._cap, self._horizon = limits.waiting_rows(classes), horizon
+        self.rows, self.labels = Rows.empty(classes), Labels.empty()
+        self.stride = 1
+        # Horizons that were edited away, each with when. They hold until their rows are gone.
+        self.earlier_horizons: list[tuple[float, float]] = []
+        self._counted: tuple[Rows, int] = (self.rows, 0)
+        self._keys: tuple[Integers, WaitingKeys] = (self.rows.keys, WaitingKeys())
+
+    @property
+    def joined(self) -> int:
+        if self._counted[0] is not (rows := self.rows):
+            self._counted = (rows, int(np.count_nonzero(rows.truths != NO_TRUTH)))
+        return self._counted[1]
+
+    @property
+    def keys(self) -> "WaitingKeys":
+        if self._keys[0] is not self.rows.keys:
+            self._keys = (self.rows.keys, WaitingKeys(self.rows.keys))
+        return self._keys[1]
+
+    def within_horizon(self, now: float) -> Rows:
+        return self.rows[int(self.rows.times.searchsorted(now - self._horizon)) :]
+
+    def add(self, rows: Sequence[Rows], labels: Sequence[Labels], *, again: bool = False) -> None:
+        """With `again`, rows that are here already are left out."""
+        if not rows and not labels:
+            return
+        if again and rows:
+            reread = Rows.join(rows)
+            rows = [reread[~np.isin(_fingerprints(reread), _fingerprints(self.rows))]]
+        joined, loose = Rows.join([self.rows, *rows]), Labels.join([self.labels, *labels])
+        self.stride = 2 ** math.ceil(math.log2(max(joined.count() / self._cap, 1)))
+        self.rows, self.labels = _join(
+            sample_rows(joined, self.stride), sample_labels(loose, self.stride)
+        )
+
+    def expire(self, now: float, gaps: tuple[Gap, ...]) -> Labels:
+        """Let old rows go, and give the labels that gave up on theirs."""
+        self.earlier_horizons = [
+            (horizon, edited)
+            for horizon, edited in self.earlier_horizons
+            if horizon > max(self._horizon, running_age(edited, now, gaps))
+        ]
+        oldest = now - max([self._horizon, *(horizon for horizon, _ in self.earlier_horizons)])
+
+        def expired(table: Rows | Labels) -> int:
+            old = table.times[: table.times.searchsorted(oldest)]
+            return int(without_gaps(old, gaps).searchsorted(oldest))
+
+        if len(self.rows) and (gone := expired(self.rows)):
+            self.rows = self.rows[gone:]
+        if not len(labels := self.labels):
+            return labels
+        gone = max(expired(labels), len(labels) - self._cap)
+        self.labels = labels[gone:]
+        return labels[:gone]
+
+
+class WaitingKeys:
+    """The ids of rows that wait. They are sorted only once a label asks."""
+
+    def __init__(self, *keys: Integers) -> None:
+        self._parts = keys
+
+    @cached_property
+    def _ordered(self) -> Integers:
+        return np.sort(np.concatenate([np.empty(0, np.uint64), *self._parts]))
+
+    def has(self, keys: Integers) -> Mask:
+        """Which labels' keys have a row."""
+        lone = keys & ~FIRST_OF_BATCH
+        found: Mask = (_find(self._ordered, keys) >= 0) | (_find(self._ordered, lone) >= 0)
+        return found
+
+
+def sample_rows(rows: Rows, stride: int) -> Rows:
+    if stride == 1:
+        return rows
+    rows = rows[_sampled(rows.keys, stride)]
+    return rows.replace(copies=np.maximum(rows.copies, np.float32(stride)))
+
+
+def sample_labels(labels: Labels, stride: int) -> Labels:
+    return labels if stride == 1 else labels[_sampled(labels.keys, stride)]
+
+
+def _sampled(keys: Integers, stride: int) -> Mask:
+    kept: Mask = keys <= np.uint64((2**64 - 1) // stride)
+    return kept
+
+
+def _fingerprints(rows: Rows) -> Integers:
+    return combine(rows.keys, row_sums(rows.scores))
+
+
+def _join(rows: Rows, labels: Labels) -> tuple[Rows, Labels]:
+    """Write labels into their rows. Of several for one id, the last counts."""
+    if not len(labels):
+        return rows, labels
+    keys, from_end = np.unique(labels.keys[::-1], return_index=True)
+    latest = len(labels) - 1 - from_end
+    # A sieve on 22 bits of the hash spares most rows the search.
+    sieve = np.zeros(2**22, bool)
+    sieve[keys << np.uint64(41) >> np.uint64(42)] = True
+    near = np.flatnonzero(sieve[rows.keys << np.uint64(41) >> np.uint64(42)])
+    found = np.stack([_find(keys, rows.keys[near]), _find(keys, rows.keys[near] | FIRST_OF_BATCH)])
+    used = np.where(found >= 0, latest[found], -1)
+    label = used.max(axis=0)
+    near, label = near[label >= 0], label[label >= 0]
+    truths = rows.truths.copy()
+    truths[near] = NO_TRUTH
+    # An id that was sent twice is still one label: it goes to the newer row.
+    label, from_end = np.unique(label[::-1], return_index=True)
+    truths[near[::-1][from_end]] = labels.truths[label]
+    return rows.replace(truths=truths), labels[np.setdiff1d(latest, used)]
+
+
+def _find(ordered: Integers, keys: Integers) -> Integers:
+    """Each key's index in `ordered`, or -1."""
+    if not len(ordered):
+        return np.full(len(keys), -1)
+    places = np.minimum(ordered.searchsorted(keys), len(ordered) - 1)
+    return np.where(ordered[places] == keys, places, -1)
