@@ -36,6 +36,13 @@ class Event(NamedTuple):
         return _TITLES[self.subject, self.turn]
 
     @property
+    def since(self) -> datetime | None:
+        """When the alert began, or last fired anew."""
+        return next(
+            (at for alert, at in firing(self.report).items() if alert == self.subject), None
+        )
+
+    @property
     def is_alert(self) -> bool:
         return self.subject not in ("change_point", "estimate")
 
@@ -58,8 +65,7 @@ def changes(before: Sequence[Report], after: Sequence[Report]) -> list[Event]:
 
 
 def _changes(old: Report | None, new: Report) -> Iterator[Event]:
-    were = _firing(old) if old else {}
-    are = _firing(new)
+    were, are = firing(old) if old else {}, firing(new)
     for alert in were | are:
         if alert not in are:
             yield Event(alert, "ended", new)
@@ -75,10 +81,11 @@ def _changes(old: Report | None, new: Report) -> Iterator[Event]:
             yield Event("change_point", "began", new)
 
 
-def _firing(report: Report) -> dict[Alert, datetime | None]:
+def firing(report: Report) -> dict[Alert, datetime | None]:
+    """The alerts that are on, and since when."""
     alerts: tuple[tuple[Alert, bool | None, datetime | None], ...] = (
         ("unusual", report.unusual, report.unusual_since),
         ("shift", report.shift, report.shift_since),
         ("misfit", report.misfit, report.misfit_since),
     )
-    return {alert: since for alert, firing, since in alerts if firing}
+    return {alert: since for alert, on, since in alerts if on}

@@ -27,6 +27,8 @@ class ClassReport(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     recent: float | None = None
     recent_lower: float | None = None
     recent_upper: float | None = None
+    recent_start: datetime | None = None
+    recent_end: datetime | None = None  # once the newest rows are back to normal
     expected_precision: float | None = None
     expected_recall: float | None = None
     audited: float | None = None
@@ -44,6 +46,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     state: State
     reason: str | None = None
     rows: int
+    rejected_share: float | None = None  # of the rows that came over the window's span
     window_start: datetime | None = None
     last_score: datetime | None = None
     last_estimate: datetime | None = None

@@ -43,6 +43,7 @@ class LabelsConfig(Section, frozen=True):
 
 class ModelConfig(Section, frozen=True):
     reference: Path | None = None
+    history: Path | None = None
     calibration: Literal["auto", "bcts", "none"] = "auto"
     window: str = "auto"
     interval: Duration = msgspec.field(default_factory=lambda: Duration(10))

@@ -82,7 +82,7 @@ class RedisConfig(_Source, frozen=True, tag="redis"):
     group: Text = "prevalence"
 
     def __post_init__(self) -> None:
-        _check_references("url", self.url)
+        check_references("url", self.url)
         if not REFERENCE.fullmatch(self.url):
             RedisUrl.parse(self.url)
 
@@ -100,13 +100,13 @@ class KafkaConfig(_Source, frozen=True, tag="kafka"):
     settings: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
 
     def __post_init__(self) -> None:
-        _check_references("brokers", self.servers)
+        check_references("brokers", self.servers)
         if "@" in self.servers:
             raise ValueError("brokers takes HOST:PORT only. Put the login under settings")
         if not re.fullmatch(r"[\w.-]{1,249}", self.topic, re.ASCII):
             raise ValueError(f"{self.topic!r} cannot be a Kafka topic. Name one topic")
         for key, value in self.settings.items():
-            _check_references(f"settings.{key}", value)
+            check_references(f"settings.{key}", value)
             if key in (*FIXED_KAFKA_SETTINGS, "bootstrap.servers", "group.id"):
                 raise ValueError(f"settings.{key} is set by the daemon. Remove it")
 
@@ -126,7 +126,7 @@ class KafkaConfig(_Source, frozen=True, tag="kafka"):
 SourceConfig = FileConfig | RedisConfig | KafkaConfig
 
 
-def _check_references(key: str, text: str) -> None:
+def check_references(key: str, text: str) -> None:
     if "${" in REFERENCE.sub("", text):
         raise ValueError(f"{key} has an unknown ${{...}}. Write ${{env:NAME}} or ${{file:/path}}")
     for kind, name in REFERENCE.findall(text):

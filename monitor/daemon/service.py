@@ -16,9 +16,11 @@ from monitor.config.daemon import Config
 from monitor.config.values import HOUR
 from monitor.daemon import runtime
 from monitor.daemon.fleet import Fleet
+from monitor.daemon.notices import Notices
 from monitor.daemon.schedule import Schedule
 from monitor.daemon.watch import Watch
 from monitor.errors import ConfigError
+from monitor.export.notify import check_urls
 from monitor.live.model import LiveModel
 from monitor.loading import Loaded, load_model
 from monitor.server.access import Access
@@ -46,9 +48,11 @@ class Daemon:
         self._config = read_config()
         self._watch.extend(_files(self._config))
         self._access = Access(self._config)
+        check_urls(self._config.notify_urls)
         self.ready, self.stopping = asyncio.Event(), asyncio.Event()
         self.url = ""
         self._store: Store | None = None
+        self._notices: Notices | None = None
         self._fleet: Fleet | None = None
         self._hangup = False
         self._reload_error: str | None = None
@@ -104,11 +108,19 @@ class Daemon:
             schedule.keep_up_every(HOUR, lambda: store.age_unused(HOUR))
         import_module("river.drift")  # a second's work, which the first tick must not wait for
         runtime.after_imports()
-        self._fleet = fleet = Fleet(self._store, schedule, lambda _: None)
-        fleet.apply(loaded)
+        self._notices = Notices(self._store)
+        self._fleet = fleet = Fleet(self._store, schedule, self._notices.tell)
+        self._apply(config, loaded)
         schedule.keep_up_every(UPKEEP_SECONDS, fleet.upkeep)
         schedule.keep_up_every(WATCH_SECONDS, lambda: self._watch_files(fleet))
         schedule.keep_up_every(TRIM_SECONDS, runtime.return_free_memory)
+
+    def _apply(self, config: Config, loaded: dict[str, Loaded]) -> None:
+        assert self._fleet is not None
+        assert self._notices is not None
+        self._fleet.apply(loaded)
+        reports = [report for model in self._fleet.models.values() for report in model.reports]
+        self._notices.catch_up(reports, config.notify_urls)
 
     def _load(self, config: Config) -> dict[str, Loaded]:
         loaded = {}
@@ -122,6 +134,8 @@ class Daemon:
         self._schedule.stop()
         if self._fleet:
             self._fleet.stop()
+        if self._notices:
+            self._notices.notifier.close()
         if self._store:
             self._store.close()
 
@@ -151,6 +165,7 @@ class Daemon:
                 raise ConfigError(f"{key} cannot change while the daemon runs. Restart it.")
         if bool(config.tls) != bool(self._config.tls):
             raise ConfigError("tls cannot be turned on or off while the daemon runs. Restart it.")
+        check_urls(config.notify_urls)
         access, loaded = Access(config), self._load(config)
         if not insist and (name := _cut_short(fleet, loaded)):
             self._retry_at = time.monotonic() + PART_SECONDS
@@ -161,7 +176,7 @@ class Daemon:
                 PART_SECONDS,
             )
             return
-        fleet.apply(loaded)
+        self._apply(config, loaded)
         self._access.renew(access)
         self._config, self._reload_error, self._last_reload = config, None, datetime.now(UTC)
         log.info("reloaded")
@@ -172,14 +187,15 @@ class Daemon:
     def status(self) -> DaemonStatus:
         models = self.models().values()
         intact = all(model.journal and model.journal.intact for model in models)
+        notifier = self._notices.notifier if self._notices and self._config.notify else None
         return DaemonStatus(
             models=tuple(model.status() for model in models),
             sources=self._fleet.source_statuses() if self._fleet else (),
             misaddressed=dict(self._routes.misaddressed.posts),
             store_healthy=self._store.healthy and intact if self._store else None,
             damaged_stores=self._set_aside,
-            notifications_pending=None,
-            notification_failures=None,
+            notifications_pending=notifier.pending if notifier else None,
+            notification_failures=notifier.failures if notifier else None,
             reload_error=self._reload_error,
             last_reload=self._last_reload,
         )

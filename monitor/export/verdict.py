@@ -142,3 +142,7 @@ def _since(report: Report, word: str = "since") -> str:
 
 def _misfit_reason(report: Report) -> str:
     return (report.misfit_reason or "something other than the class mix has changed").rstrip(".")
+
+
+def alert_text(report: Report, subject: str) -> str:
+    return verdict(report)

@@ -140,6 +140,11 @@ class Inbox:
         with self._lock:
             self._add(change)
 
+    def place(self, rows: dict[str, int]) -> None:
+        """Give places to segments that are known to have had so many rows."""
+        with self._lock:
+            self._add(self._placed(rows, Change()))
+
     def retire(self, segment: str) -> None:
         """Free a silent segment's place, unless it has rows on their way."""
         with self._lock:
@@ -276,16 +281,19 @@ class Inbox:
             if names := arrival.segment_names:
                 for name, added in zip(names, np.bincount(arrival.segments).tolist(), strict=True):
                     rows[name] = rows.get(name, 0) + added
-        rows.pop("", None)
         if rows:
-            room, reserved = limits.segments(len(self._model.classes)), self._model.baselines
-            change.segments, change.retired = self._places.assign(
-                rows, room, reserved.keys() - {""}, self._held.alerting
-            )
+            self._placed(rows, change)
             codes = self._places.codes
-            _count(
-                change, "past_segment_cap", sum(n for name, n in rows.items() if name not in codes)
-            )
+            unplaced = sum(added for name, added in rows.items() if name and name not in codes)
+            _count(change, "past_segment_cap", unplaced)
+
+    def _placed(self, rows: dict[str, int], change: Change) -> Change:
+        room, reserved = limits.segments(len(self._model.classes)), self._model.baselines.keys()
+        named = {name: added for name, added in rows.items() if name}
+        change.segments, change.retired = self._places.assign(
+            named, room, reserved - {""}, self._held.alerting
+        )
+        return change
 
     def _admit(
         self, arrival: Arrival, now: float, source: str, change: Change, parts: "_Parts"
