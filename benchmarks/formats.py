@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import time
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -23,7 +24,7 @@ FILE_ROWS = 200_000
 
 
 def seconds(work: Callable[[], object], repeat: int = 9) -> float:
-    return min(timeit.repeat(work, "import gc; gc.enable()", number=1, repeat=repeat))
+    return min(timeit.repeat(work, "import gc; gc.enable()", time.process_time, repeat, number=1))
 
 
 def sample(width: int, rows: int) -> tuple[list[str], np.ndarray, np.ndarray]:
@@ -49,7 +50,7 @@ def bodies() -> None:
     columns = [f"{width} classes, {size} a body" for width in WIDTHS for size in (1, f"{ROWS:,}")]
     print(f"| Body, µs per row | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name, times in table.items():
-        print(f"| {name} | {' | '.join(f'{time / ROWS * 1e6:.2f}' for time in times)} |")
+        print(f"| {name} | {' | '.join(f'{each / ROWS * 1e6:.2f}' for each in times)} |")
     alone = partial(decode, [message({"scores": [0.9, 0.1]})], Schema(("ok", "fraud")))
     print(f"\nA call with a single one-row body takes {seconds(alone, 2000) * 1e6:.0f} µs.\n")
 
@@ -66,7 +67,7 @@ def files(folder: Path) -> None:
     header = " | ".join(f"{width} classes" for width in WIDTHS)
     print(f"| Reference file, seconds per million rows | {header} |\n|---|{'--:|' * len(WIDTHS)}")
     for suffix, times in table.items():
-        print(f"| {suffix} | {' | '.join(f'{time / FILE_ROWS * 1e6:.2f}' for time in times)} |")
+        print(f"| {suffix} | {' | '.join(f'{each / FILE_ROWS * 1e6:.2f}' for each in times)} |")
 
 
 def main() -> None:

@@ -13,3 +13,4 @@ class Reference:
     labels: Integers  # indexes into classes
     segments: Texts | None = None  # "" for none
     skipped: tuple[Rejection, ...] = ()
+    entities: Texts | None = None  # "" for none

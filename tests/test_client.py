@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from monitor import Reporter, limits
-from monitor.client import link
+from monitor.client import connection
 from monitor.formats.bodies.decode import decode
 from monitor.formats.message import Message
 from monitor.formats.schema import Schema
@@ -104,6 +104,16 @@ ZERO_SHOT = {"sequence": "private text", "labels": ["fraud", "ok"], "scores": [0
         (np.asfortranarray([ROW] * 500), 500),
         (np.full((3, 1), 0.75), 3),
         ([[0.75], [0.75]], 2),
+        (np.reshape([ROW] * 3, (3, 2, 1, 1)), 3),
+        (np.reshape([ROW] * 2, (2, 1, 2)), 2),
+        ({"classes": ["fraud", "ok"], "scores": [0.75, 0.25]}, 1),
+        (
+            [
+                {"sequence": "private", "labels": p["label"], "scores": p["score"]}
+                for p in PAIRS * 2
+            ],
+            2,
+        ),
         ([], 0),
         (np.empty((0, 2)), 0),
     ],
@@ -155,8 +165,8 @@ def test_a_bad_record_loses_no_other_and_is_logged_once(sink, reporter, caplog):
 
 @pytest.mark.parametrize("form", [np.array, list])
 def test_a_huge_batch_is_split_and_keeps_its_ids(sink, reporter, form, monkeypatch):
-    monkeypatch.setattr("monitor.client.records.LINE_BYTES", 2000)
-    monkeypatch.setattr("monitor.client.outbox.BATCH_BYTES", 8000)
+    monkeypatch.setattr("monitor.client.payloads.LINE_BYTES", 2000)
+    monkeypatch.setattr("monitor.client.sendqueue.BATCH_BYTES", 8000)
     monkeypatch.setattr(limits, "BODY_BYTES", 32_000)
     segments = [str(row % 3) for row in range(5000)]
     reporter.record(form([ROW] * 5000), id="batch", segment=segments)
@@ -194,7 +204,7 @@ def test_a_stalled_daemon_costs_the_oldest_rows_and_no_waiting(sink):
 
 
 def test_an_unanswered_request_is_not_repeated(sink, reporter, monkeypatch):
-    monkeypatch.setattr(link, "TIMEOUT", 0.2)
+    monkeypatch.setattr(connection, "TIMEOUT", 0.2)
     sink.gate.clear()
     reporter.record(ROW)
     assert counts(reporter) == (0, 0, 1)
@@ -221,10 +231,40 @@ def test_labels_take_their_own_route(sink, reporter):
     reporter.label("r/1", np.True_)
     reporter.label(np.array([8, 9]), pd.Series(["ok", "fraud"]))
     reporter.label([1, 2], ["too few"])
-    assert counts(reporter) == (4, 0, 1)
+    assert counts(reporter) == (4, 0, 2)
     assert {path for path, _, _ in sink.requests} == {"/v1/models/fraud/labels"}
     labels = [(label.id, label.name) for batch in sink.batches for label in batch.labels]
     assert labels == [("7", "fraud"), ("r/1", "true"), ("8", "ok"), ("9", "fraud")]
+
+
+@pytest.mark.parametrize("columns", [[0, 1], [1, 0]])
+def test_a_frames_row_with_numbered_columns_is_one_row(sink, reporter, columns):
+    frame = pd.DataFrame([ROW, ROW])[columns]
+    reporter.record(frame.iloc[0])
+    reporter.record(frame[1])
+    assert counts(reporter) == (3, 0, 0)
+    assert sink.column("scores") == [ROW] * 3
+
+
+def test_a_single_column_is_of_the_class_that_it_is_named_after(sink, reporter):
+    frame = pd.DataFrame({"ok": [0.25] * 3, "mine": [0.75] * 3})
+    for column in (frame["ok"], frame[["ok"]], frame["mine"]):
+        reporter.record(column)
+    assert counts(reporter) == (9, 0, 0)
+    assert sink.column("scores") == [ROW] * 9
+
+
+def test_every_lost_row_is_counted(reporter):
+    reporter.record(np.array([ROW] * 1000), segment=object())
+    reporter.record([ROW] * 99 + [[object(), 0]])
+    reporter.label([1, None, 3], ["ok"] * 3)
+    assert counts(reporter) == (2, 0, 1101)
+
+
+def test_rows_carry_their_entity_and_a_time_of_their_own(sink, reporter):
+    reporter.record([ROW] * 2, entity_id=np.array([7, 8]))
+    assert counts(reporter) == (2, 0, 0)
+    assert (sink.column("entities"), sink.column("stated")) == (["7", "8"], [True, True])
 
 
 def test_threads_share_a_reporter(sink, reporter):

@@ -5,9 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from monitor.client.link import Link
-from monitor.client.outbox import EXIT_WAIT, Outbox
-from monitor.client.records import freeze, label_records
+from monitor.client.connection import Connection
+from monitor.client.payloads import (
+    count_labels,
+    count_rows,
+    label_pairs,
+    label_payload,
+    score_payload,
+)
+from monitor.client.sendqueue import EXIT_WAIT, SendQueue
 from monitor.config.daemon import DEFAULT_LISTEN
 
 
@@ -27,7 +33,7 @@ class Reporter:
         ca_file: str | Path | None = None,
         max_rows: int = 1_000_000,
     ) -> None:
-        self._outbox = Outbox(Link(url, model, token, ca_file), max_rows)
+        self._queue = SendQueue(Connection(url, model, token, ca_file), max_rows)
         self._copy = partial(Reporter, url, model, token=token, ca_file=ca_file, max_rows=max_rows)
 
     def record(
@@ -38,6 +44,7 @@ class Reporter:
         id: Any = None,
         timestamp: Any = None,
         version: Any = None,
+        entity_id: Any = None,
     ) -> None:
         """Queue the positive class's score, one row, or rows. Never blocks or raises.
 
@@ -51,45 +58,52 @@ class Reporter:
                 fields["id"] = id
             if version is not None:
                 fields["version"] = version
-            if (record := freeze(scores, fields)).rows:
-                self._outbox.put(record)
+            if entity_id is not None:
+                fields["entity_id"] = entity_id
+            if (payload := score_payload(scores, fields)).rows:
+                self._queue.put(payload)
         except Exception as error:
-            self._outbox.discard(1, str(error))
+            self._queue.discard(count_rows(scores), str(error))
 
     def label(self, id: Any, name: Any) -> None:
         """Queue the true class of the row with this `id`, or of several. Never blocks or raises."""
         try:
-            for record in label_records(id, name):
-                self._outbox.put(record)
+            pairs = label_pairs(id, name)
         except Exception as error:
-            self._outbox.discard(1, str(error))
+            self._queue.discard(count_labels(id), str(error))
+            return
+        for pair in pairs:
+            try:
+                self._queue.put(label_payload(*pair))
+            except Exception as error:
+                self._queue.discard(1, str(error))
 
     def flush(self, timeout: float = 10.0) -> bool:
         """Wait until nothing queued before this call is pending. False if time runs out."""
-        return self._outbox.flush(timeout)
+        return self._queue.flush(timeout)
 
     def close(self, timeout: float = EXIT_WAIT) -> None:
         """Flush, and drop what is left or comes later. Runs by itself at exit."""
-        self._outbox.close(timeout)
+        self._queue.close(timeout)
 
     @property
     def pending(self) -> int:
-        return self._outbox.pending
+        return self._queue.pending
 
     @property
     def sent(self) -> int:
         """Taken by the daemon."""
-        return self._outbox.sent
+        return self._queue.sent
 
     @property
     def rejected(self) -> int:
         """Refused by the daemon, whose reasons are logged."""
-        return self._outbox.rejected
+        return self._queue.rejected
 
     @property
     def dropped(self) -> int:
         """Never delivered."""
-        return self._outbox.dropped
+        return self._queue.dropped
 
     def __enter__(self) -> Self:
         return self

@@ -17,6 +17,7 @@ class InputConfig(Section, frozen=True):
     id: Name | None = None
     version: Name | None = None
     label: Name | None = None
+    entity_id: Name | None = None
 
     def __post_init__(self) -> None:
         if len(set(self.names.values())) < len(self.names):

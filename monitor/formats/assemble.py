@@ -11,7 +11,7 @@ from monitor.arrays import Floats, Integers, Mask
 from monitor.batch import Batch, Rejection
 from monitor.formats import cells
 from monitor.formats.refusal import RefusedError, show
-from monitor.formats.schema import Schema
+from monitor.formats.schema import MISSING, Schema, loose
 from monitor.quantify.scores import diagnose, unusable
 
 
@@ -47,7 +47,7 @@ def assemble(
         narrow = scores if schema.reference else scores.astype(np.float32)
     else:
         narrow = np.where(faulty[:, None], 0, scores).astype(float if schema.reference else "f4")
-    texts = (values.get("segment"), values.get("id"), values.get("label"))
+    texts = (values.get("segment"), values.get("id"), values.get("label"), values.get("entity_id"))
     batch = Batch(narrow, times, origins, *texts, stated=stated)
     if sound and not faults:
         return batch
@@ -62,9 +62,15 @@ def assemble(
     return replace(batch[reasons == ""], rejections=tuple(rejections))
 
 
-def complete_pairs(scores: Floats, rows: Mask | slice, schema: Schema) -> None:
-    """Fill in the negative class of rows that gave only the positive one's score."""
-    positive = schema.positive_index
+def with_other_class(given: Floats, position: int, schema: Schema) -> Floats:
+    """Rows of two scores, from those of the class at `position`."""
+    scores = given.repeat(2).reshape(-1, 2)
+    complete_pairs(scores, slice(None), position, schema)
+    return scores
+
+
+def complete_pairs(scores: Floats, rows: Mask | slice, positive: int, schema: Schema) -> None:
+    """Fill in the other class of rows that gave only the score at `positive`."""
     if schema.input.logits:
         scores[rows, 1 - positive] = 0
     else:
@@ -77,10 +83,12 @@ def _convert(name: str, column: Column, schema: Schema) -> tuple[Any, cells.Faul
     if name == "timestamp":
         values, faults = cells.times(column.cells, schema.timezone)
     else:
-        limit = limits.ID_LENGTH if name == "id" else limits.NAME_LENGTH
+        limit = limits.ID_LENGTH if name in ("id", "entity_id") else limits.NAME_LENGTH
         values, faults = cells.texts(column.cells, name, limit)
+        if name == "id" and not schema.joins_labels:
+            faults = {}
     if name == "label":
-        names = {label: schema.class_name(label) for label in set(values)}
+        names = {label: _true_class(label, schema) for label in set(values)}
         if any(label != name for label, name in names.items()):
             values[:] = [names[label] for label in values]
     if refusals := _unwanted(name, values, schema):
@@ -92,6 +100,11 @@ def _convert(name: str, column: Column, schema: Schema) -> tuple[Any, cells.Faul
         sources = np.repeat(np.arange(len(values)), column.repeats).tolist()
         faults = {row: faults[cell] for row, cell in enumerate(sources) if cell in faults}
     return values.repeat(column.repeats), faults
+
+
+def _true_class(label: str, schema: Schema) -> str:
+    name = schema.class_name(label)
+    return "" if name not in schema.classes and loose(name) in MISSING else name
 
 
 def _unwanted(name: str, values: Any, schema: Schema) -> dict[str, RefusedError]:

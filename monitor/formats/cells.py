@@ -3,6 +3,8 @@
 import math
 import re
 import struct
+import time
+import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
@@ -11,12 +13,16 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from monitor.arrays import Floats, Texts
+from monitor.arrays import Floats, Integers, Texts
+from monitor.config.values import DAY
 from monitor.formats.refusal import RefusedError, show
 
 Faults = dict[int, RefusedError]  # by the index of the cell
 
 _FLOATS = list[float]
+_INVISIBLE = "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
+_YEAR_1980 = 315_532_800
+_DATE_DIGITS = re.compile(r"(199\d|20\d\d)(\d\d)(\d\d)(?:(\d\d)(?:(\d\d)(?:(\d\d)(?:\d{3})?)?)?)?")
 _LAST_SECOND = 1e10  # in the year 2286. Larger epochs are in smaller units.
 _UNITS = np.array([1, 1e3, 1e6, 1e9])
 _UNIT_STARTS = _UNITS[1:] * 1e8
@@ -30,15 +36,12 @@ class Miscount(NamedTuple):
     rows: int
 
 
-def numbers(values: list[Any]) -> Floats:
-    """JSON values as float64. Text, booleans, null and the like become NaN."""
+def numbers(values: Sequence[Any]) -> Floats:
+    """Cells as float64. Numbers in quotes count. Other text, booleans and null are NaN."""
     try:
-        values = msgspec.convert(values, _FLOATS)
+        values = msgspec.convert(values, _FLOATS, strict=False)
     except (ValueError, OverflowError):
-        values = [
-            value if type(value) is float or (type(value) is int and abs(value) < 1e300) else np.nan
-            for value in values
-        ]
+        values = [value if type(value) is float else _number(value) for value in values]
     array = np.empty(len(values))
     struct.pack_into(f"{len(values)}d", array.data, 0, *values)  # Twice as quick as np.array.
     return array
@@ -70,22 +73,28 @@ def float_rows(rows: list[Any], width: int) -> Floats | None:
 
 
 def written_numbers(cells: Sequence[Any] | Floats) -> Floats:
-    """A table's cells as float64, NaN where there is no number."""
-    if isinstance(cells, np.ndarray):
-        return cells
-    try:
-        return numbers(msgspec.convert(cells, _FLOATS, strict=False))
-    except (ValueError, OverflowError):
-        return numbers([_written_number(cell) if type(cell) is str else cell for cell in cells])
+    """A table's column as float64, NaN where there is no number."""
+    return cells if isinstance(cells, np.ndarray) else numbers(cells)
 
 
-def _written_number(cell: str) -> float:
+def is_number(value: Any) -> bool:
+    return type(value) in (float, int) or (type(value) is str and not math.isnan(_number(value)))
+
+
+def _number(cell: Any) -> float:
+    if type(cell) is not str:
+        return cell if type(cell) is int and abs(cell) < 1e300 else math.nan
     # No score is in the thousands, so a comma can only be a decimal one.
     cell = cell.strip().replace(",", ".").replace("\N{MINUS SIGN}", "-")
     try:
         return float(cell[:-1]) / 100 if cell.endswith("%") else float(cell)
     except ValueError:
         return math.nan
+
+
+def plain_name(name: str) -> str:
+    """A name without padding, and in one of the Unicode forms that look alike."""
+    return unicodedata.normalize("NFC", name.strip().strip(_INVISIBLE).strip())
 
 
 def text(value: Any, field: str, limit: int) -> str:
@@ -96,6 +105,7 @@ def text(value: Any, field: str, limit: int) -> str:
         value = str(value).lower()
     elif not isinstance(value, str):
         raise RefusedError("malformed", f"{field} is {show(value)}. Send text or a number")
+    value = plain_name(value)
     if len(value) > limit:
         raise RefusedError("over_limit", f"{field} is over {limit} characters long. Shorten it")
     try:
@@ -108,8 +118,10 @@ def text(value: Any, field: str, limit: int) -> str:
 def texts(cells: Sequence[Any], field: str, limit: int) -> tuple[Texts, Faults]:
     with suppress(TypeError, UnicodeEncodeError):
         if max(map(len, cells), default=0) <= limit:
-            "".join(cells).encode()  # Fails unless every cell is sound text.
-            return np.fromiter(cells, object, len(cells)), {}
+            joined = "".join(cells)
+            joined.encode()  # Fails unless every cell is sound text.
+            tidy = str.strip if joined.isascii() else plain_name
+            return np.fromiter(map(tidy, cells), object, len(cells)), {}
     values, faults = _each(lambda cell: text(cell, field, limit), cells, field, "")
     return np.fromiter(values, object, len(cells)), faults
 
@@ -128,9 +140,28 @@ def times(cells: Sequence[Any], zone: tzinfo) -> tuple[Floats, Faults]:
         values, faults = _each(lambda cell: _epoch(cell, zone), cells, "timestamp", math.nan)
         epochs = numbers(values)
     seconds = epochs / _UNITS[_UNIT_STARTS.searchsorted(epochs)]
-    for index in ((seconds < 0) | (seconds > _LAST_SECOND)).nonzero()[0].tolist():
-        faults[index] = _bad_time(cells[index])
+    unlikely = ((seconds < _YEAR_1980) | (seconds > time.time() + DAY)).nonzero()[0]
+    if len(unlikely):
+        _read_dates(epochs, seconds, unlikely, zone)
+        for index in ((seconds < 0) | (seconds > _LAST_SECOND)).nonzero()[0].tolist():
+            faults[index] = _bad_time(cells[index])
     return seconds, faults
+
+
+def _read_dates(epochs: Floats, seconds: Floats, unlikely: Integers, zone: tzinfo) -> None:
+    """Where most of the unlikely times spell a date, as 20270102 does, take them for one."""
+
+    def spelled(number: float) -> float:
+        if found := _DATE_DIGITS.fullmatch(f"{number:.0f}"):
+            with suppress(ValueError):
+                year, month, day, hour, minute, second = map(int, found.groups("0"))
+                return datetime(year, month, day, hour, minute, second, tzinfo=zone).timestamp()
+        return -1.0
+
+    sample = epochs[unlikely[:: len(unlikely) // 50 + 1]].tolist()
+    if 4 * sum(spelled(number) > 0 for number in sample) >= 3 * len(sample):
+        distinct, places = np.unique(epochs[unlikely], return_inverse=True)
+        seconds[unlikely] = np.array(list(map(spelled, distinct.tolist())))[places]
 
 
 def _epoch(cell: Any, zone: tzinfo) -> float:

@@ -1,6 +1,6 @@
 """Gathers the rows of many documents, so that numpy checks them all at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import iconcat
@@ -14,16 +14,17 @@ from monitor.arrays import Floats
 from monitor.batch import Batch, Label, Rejection
 from monitor.formats import cells
 from monitor.formats.assemble import Column, assemble, complete_pairs
-from monitor.formats.bodies.layouts import Rows
+from monitor.formats.ordering import SentScores, Singles, ordered
 from monitor.formats.refusal import RefusedError
-from monitor.formats.rows import Singles, ordered
 from monitor.formats.schema import Schema
 
 _FEW_ROWS = 50  # Up to here, a call to numpy costs more than it saves.
+# The work of a document, a refusal or a label, beside that of one score.
+_DOCUMENT_WORK, _REFUSAL_WORK, _LABEL_WORK = 15, 30, 6
 
 
 class _Part(msgspec.Struct, gc=False):
-    """The rows of one document."""
+    """The rows of one document, or of a slice of one."""
 
     origin: int
     time: float
@@ -31,6 +32,8 @@ class _Part(msgspec.Struct, gc=False):
     sent: int
     kept: Sequence[int]  # the rows that had a score for each class
     single: bool
+    first: int  # the index of its first row in the document
+    total: int  # the document's rows
 
 
 def _row_of_body(index: int, rows: int) -> str:
@@ -41,6 +44,7 @@ class Collector:
     def __init__(self, schema: Schema, place: Callable[[int, int], str] = _row_of_body) -> None:
         """`place` starts the message about a row, given its index and its document's rows."""
         self._schema, self._width, self._place = schema, len(schema.classes), place
+        self.work = 0  # so far, counted in scores
         self._parts: list[_Part] = []
         self._blocks: list[Floats] = []
         self._values: list[Any] = []  # row after row, following the blocks
@@ -48,12 +52,23 @@ class Collector:
         self._refused_labels: list[Rejection] = []
         self._rejections: dict[tuple[int, str], Rejection] = {}
 
-    def add(self, origin: int, time: float, rows: Rows, fields: dict[Any, Any]) -> None:
+    def add(
+        self,
+        origin: int,
+        time: float,
+        rows: SentScores,
+        fields: dict[Any, Any],
+        first: int = 0,
+        total: int = 0,
+    ) -> None:
+        """For a slice of a document, `first` is where it starts among the `total` rows."""
         sent = len(rows)
+        total = total or sent
+        self.work += _DOCUMENT_WORK + sent * self._width
         if not sent:
             return
         if type(rows) is list:
-            kept, single = self._add_rows(origin, rows), False
+            kept, single = self._add_rows(origin, rows, first, total), False
         elif type(rows) is Singles or np.ndim(rows) == 1:
             kept, single = range(sent), True
             self._add_singles(rows)
@@ -61,27 +76,34 @@ class Collector:
             kept, single = range(sent), False
             self._add_block(np.ravel(rows))
         if kept:
-            self._parts.append(_Part(origin, time, fields, sent, kept, single))
+            self._parts.append(_Part(origin, time, fields, sent, kept, single, first, total))
 
-    def add_labels(self, origin: int, labels: dict[str, Any]) -> None:
-        for key, value in labels.items():
+    def add_labels(self, origin: int, labels: Iterable[tuple[str, Any]]) -> None:
+        for key, value in labels:
+            self.work += _LABEL_WORK
             try:
                 name = cells.text(value, "a label", limits.NAME_LENGTH)
-                if not (cells.text(key, "an id", limits.ID_LENGTH) and name):
+                if not ((key := cells.text(key, "an id", limits.ID_LENGTH)) and name):
                     raise RefusedError("malformed", "a label or its id is empty")
                 self._labels.append(Label(origin, key, self._schema.class_name(name)))
             except RefusedError as refusal:
+                self.work += _REFUSAL_WORK
                 self._refused_labels.append(Rejection(origin, refusal.reason, refusal.detail))
 
     def refuse(self, origin: int, refusal: RefusedError, place: str = "") -> None:
+        self.work += _REFUSAL_WORK
         key = origin, refusal.reason
         first = self._rejections.get(key)
         detail, rows = (first.detail, first.rows) if first else (place + refusal.detail, 0)
         self._rejections[key] = Rejection(*key, detail, rows + refusal.rows)
 
-    def _add_rows(self, origin: int, rows: list[Any]) -> Sequence[int]:
+    def _add_rows(self, origin: int, rows: list[Any], start: int, total: int) -> Sequence[int]:
         first, width = rows[0], self._width
-        if type(first) is list and len(first) == width and type(first[0]) is not dict:
+        if (
+            type(first) is list
+            and len(first) == width
+            and type(first[0]) not in (dict, list, tuple)
+        ):
             if len(rows) == 1:
                 self._values += first
                 return (0,)
@@ -97,10 +119,10 @@ class Collector:
                 self._values += ordered(row, self._schema)
                 kept.append(index)
             except RefusedError as refusal:
-                self.refuse(origin, refusal, self._place(index, len(rows)))
+                self.refuse(origin, refusal, self._place(start + index, total))
         return kept
 
-    def _add_singles(self, scores: Rows) -> None:
+    def _add_singles(self, scores: SentScores) -> None:
         try:
             _ = self._schema.positive_index
         except RefusedError as refusal:
@@ -134,7 +156,8 @@ class Collector:
             return array.repeat(repeats) if repeats else array
 
         if any(singles := [part.single for part in parts]):
-            complete_pairs(scores, slice(None) if all(singles) else by_row(singles, bool), schema)
+            rows = slice(None) if all(singles) else by_row(singles, bool)
+            complete_pairs(scores, rows, schema.positive_index, schema)
         keys = set().union(*[part.fields for part in parts])
         if schema.reference:
             keys.add("label")
@@ -145,7 +168,8 @@ class Collector:
             if not starts:
                 starts.append(np.cumsum([0, *counts]))
             index = starts[0].searchsorted(row, "right") - 1
-            return self._place(parts[index].kept[row - starts[0][index]], parts[index].sent)
+            part = parts[index]
+            return self._place(part.first + part.kept[row - starts[0][index]], part.total)
 
         origins = by_row([part.origin for part in parts], np.intp)
         times = by_row([part.time for part in parts], float)
@@ -160,14 +184,14 @@ class Collector:
 def _column(name: str, parts: list[_Part], counts: list[int] | None) -> Column:
     """A field of every document: one value for all its rows, or a list with one for each."""
     values = [part.fields.get(name) for part in parts]
-    numbered = name == "id" and any(part.sent > 1 for part in parts)
+    numbered = name == "id" and any(part.total > 1 for part in parts)
     if not numbered and list not in map(type, values):
         return Column(values, counts)
     spread: list[Any] = []
     repeats: list[int] = []
     for value, part in zip(values, parts, strict=True):
-        if numbered and part.sent > 1 and type(value) in (str, int):
-            value = _numbered(str(value), part.sent)
+        if numbered and part.total > 1 and type(value) in (str, int):
+            value = _numbered(str(value).strip(), range(part.first, part.first + part.sent))
         if type(value) is not list or len(value) != part.sent:
             spread.append(cells.Miscount(len(value), part.sent) if type(value) is list else value)
             repeats.append(len(part.kept))
@@ -177,6 +201,6 @@ def _column(name: str, parts: list[_Part], counts: list[int] | None) -> Column:
     return Column(spread, None if sum(repeats) == len(spread) else repeats)
 
 
-def _numbered(stem: str, rows: int) -> str | list[str]:
+def _numbered(stem: str, rows: range) -> str | list[str]:
     """An id that is empty or too long stays as it is."""
-    return [f"{stem}/{row}" for row in range(rows)] if 0 < len(stem) <= limits.ID_LENGTH else stem
+    return [f"{stem}/{row}" for row in rows] if 0 < len(stem) <= limits.ID_LENGTH else stem

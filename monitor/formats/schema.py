@@ -1,5 +1,6 @@
 """All that a format needs to know about a model."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,12 @@ from monitor.errors import ConfigError
 from monitor.formats.refusal import RefusedError, show
 from monitor.reference import Reference
 
-FIELDS = ("timestamp", "segment", "id", "version", "label")
+FIELDS = ("timestamp", "segment", "id", "version", "label", "entity_id")
+NO_CLASSES = (*FIELDS, "sample_weight")  # columns that never hold a class's scores unasked
+# What tools write in an empty cell, in the loose spelling.
+MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "."))
+
+_WHOLE_NUMBER = re.compile(r"-?\d{1,9}[.,]0+|-?\d\.\d+e\+0\d")  # as 1.00 or 1.000e+00
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,8 @@ class Schema:
     input: InputConfig = field(default_factory=InputConfig)
     fields: tuple[str, ...] = FIELDS  # those that are read beside the scores
     reference: bool = False  # then each row needs a class as its label, and scores stay float64
+    table: bool = False  # then a `label` beside a `score` is the true class, as a column is
+    joins_labels: bool = True  # If not, a bad id is as good as none, and spoils no row.
 
     @classmethod
     def of(cls, config: ModelConfig, reference: Reference | None) -> "Schema":
@@ -47,10 +55,9 @@ class Schema:
                 "input.positive_only needs two classes and positive_class. Set that, or remove it."
             )
         zone = UTC if config.timezone == "UTC" else ZoneInfo(config.timezone)
-        schema = cls(classes, positive, config.version, zone, config.input)
-        if config.version is None:
-            schema = schema.without("version")
-        return schema if config.labels.sampling else schema.without("id")
+        joins = config.labels.sampling is not None
+        schema = cls(classes, positive, config.version, zone, config.input, joins_labels=joins)
+        return schema.without("version") if config.version is None else schema
 
     def without(self, *fields: str) -> "Schema":
         """The same, but these fields are left unread, so that they cannot spoil a row."""
@@ -83,8 +90,7 @@ class Schema:
         if field not in self.paths:
             return (field,)
         # Where the true label has been moved, a plain `label` may well be the predicted one.
-        strict = field == "label" and not self.reference
-        return (self.paths[field],) if strict else (self.paths[field], field)
+        return (self.paths[field],) if field == "label" else (self.paths[field], field)
 
     @cached_property
     def spellings(self) -> tuple[tuple[str, ...], ...]:
@@ -92,6 +98,13 @@ class Schema:
         own = tuple(self.input.names.get(name, name) for name in self.classes)
         prefixed = tuple(f"p_{name}" for name in self.classes)
         return (own, prefixed, self.classes) if self.input.names else (prefixed, own)
+
+    def class_keys(self, record: Mapping[str, Any]) -> tuple[str, ...]:
+        """The keys of a record that has a score for each class, in class order. Else none."""
+        for keys in self.spellings:
+            if keys[0] in record and all(map(record.__contains__, keys)):
+                return keys
+        return ()
 
     @cached_property
     def pick(self) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
@@ -106,6 +119,11 @@ class Schema:
         ranked = [numbers] if set(numbers).isdisjoint(self.classes) else []
         ranked += map(list, reversed(self.spellings))
         return {key: index for keys in ranked for index, key in enumerate(keys)}
+
+    def position(self, name: Any) -> int | None:
+        """The class that a score's name stands for, if any."""
+        found = self.positions.get(name := str(name))
+        return self.positions.get(self.class_name(name)) if found is None else found
 
     def class_name(self, label: str) -> str:
         """The class that a label means, though a tool wrote 1.0 or TRUE. Else the label."""
@@ -122,7 +140,10 @@ class Schema:
 
 def loose(name: str) -> str:
     """A name without what spreadsheets and data frames change about it."""
-    return unicodedata.normalize("NFKC", name).strip().casefold().removesuffix(".0")
+    name = unicodedata.normalize("NFKC", name).strip().casefold()
+    if _WHOLE_NUMBER.fullmatch(name) and (number := float(name.replace(",", "."))).is_integer():
+        return str(int(number))
+    return name.removesuffix(".0")
 
 
 def natural_positive(classes: Collection[str]) -> str | None:

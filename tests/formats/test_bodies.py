@@ -151,7 +151,7 @@ def test_events_that_are_no_rows(body):
     assert (len(batch), batch.rejections) == (0, ())
 
 
-@pytest.mark.parametrize("body", [b"<html>", {"proba": [0.5, 0.5], "status": 200}])
+@pytest.mark.parametrize("body", [b"<html>", {"answer": [0.5, 0.5], "status": 200}])
 def test_an_answer_that_cannot_be_read_is_not_taken_for_a_probe(body):
     assert reasons(read(event(body))) == [(0, "malformed", 1)]
 

@@ -64,7 +64,7 @@ def test_the_complement_is_taken_before_narrowing():
         ("[NaN, 0.5]", "not_a_number", "NaN"),
         ("[1e999, 0]", "not_a_number", "infinite"),
         ("[null, 1.0]", "not_a_number", "missing"),
-        ('["0.5", 0.5]', "not_a_number", "not a number"),
+        ('["half", 0.5]', "not_a_number", "not a number"),
         ("[true, false]", "not_a_number", "not a number"),
         ("[[0.5], [0.5]]", "not_a_number", "not a number"),
         (f"[{'9' * 400}, 0]", "not_a_number", "not a number"),
@@ -144,7 +144,7 @@ def test_fields_are_one_value_or_one_per_row():
     batch = read(
         {"score": [0.1, 0.2], "segment": "eu", "id": "a", "timestamp": [SIX, None]},
         Message(dumps({"score": [0.3, 0.4], "segment": [None, 7], "id": [12, None]}), time=5.0),
-        {"score": 0.5, "id": "b", "label": "fraud"},
+        {"scores": [0.5, 0.5], "id": "b", "label": "fraud"},
         [{"score": 0.6, "segment": "us"}, {"score": 0.7, "segment": True}],
     )
     assert batch.segments.tolist() == ["eu", "eu", "", "7", "", "us", "true"]
@@ -225,7 +225,7 @@ def test_an_application_log():
     assert batch.scores[:, 1].tolist() == [0.25, 0.5]
     assert (batch.times[0], batch.ids.tolist()) == (SIX, ["4", "own"])
     assert batch.truths.tolist() == ["", ""]
-    assert "input.scores" in read({"proba": [0.75, 0.25]}).rejections[0].detail
+    assert "input.scores" in read({"answer": [0.75, 0.25]}).rejections[0].detail
 
 
 @pytest.mark.parametrize("padding", [0, 5000])

@@ -63,7 +63,7 @@ def test_a_long_file_comes_in_order_and_in_chunks(tmp_path, suffix):
     scores = np.random.default_rng(0).random(130_000)
     scores[-2] = -1
     path = write_file(
-        tmp_path / f"long{suffix}", {"score": scores.tolist(), "label": ["ok"] * 130_000}
+        tmp_path / f"long{suffix}", {"score": scores.tolist(), "segment": ["eu"] * 130_000}
     )
     batches = list(read_scores(path, SCHEMA))
     assert len(batches) > 1
@@ -178,7 +178,6 @@ def test_parquet_types(tmp_path, zone, stamp):
         (b"PAR1 and no more", "Parquet"),
         (b"\x1f\x8b\x08\x00", "gzip"),
         (b"score,timestamp\n0.5,46389.25\n", "spreadsheet"),
-        (b"score,timestamp\n0.5,20270102\n", "YYYYMMDD"),
     ],
 )
 def test_a_file_that_cannot_be_read(tmp_path, content, words):

@@ -13,6 +13,7 @@ from monitor.errors import ConfigError
 from monitor.formats.schema import Schema
 from monitor.formats.tables.reference import read_reference
 from tests.formats.senders import SUFFIXES, write_file
+from tests.formats.test_decode import read
 from tests.support import dataset
 
 
@@ -171,7 +172,18 @@ def test_the_positive_class():
         schema_of("a", "b", input=InputConfig(positive_only=True))
 
 
-def test_ids_and_versions_are_read_only_where_they_matter():
-    assert not {"id", "version"} & set(schema_of("a", "b").fields)
-    schema = schema_of("a", "b", version="7", labels=LabelsConfig(sampling="random"))
-    assert {"id", "version"} <= set(schema.fields)
+def test_versions_are_read_only_where_they_matter():
+    assert "version" not in schema_of("a", "b").fields
+    assert "version" in schema_of("a", "b", version="7").fields
+
+
+@pytest.mark.parametrize(("sampling", "ids"), [(None, ["r", ""]), ("random", ["r"])])
+def test_a_bad_id_spoils_its_row_only_where_labels_join_by_it(sampling, ids):
+    schema = schema_of("a", "b", labels=LabelsConfig(sampling=sampling))
+    batch = read({"scores": [[0.5, 0.5]] * 2, "id": ["r", "x" * 501]}, schema=schema)
+    assert batch.ids.tolist() == ids
+
+
+def test_entities_and_weights_are_no_classes(load):
+    reference = load("label,a,b,entity_id,sample_weight\na,.79,.2,.01,.01\nb,.2,.79,.01,.01")
+    assert (reference.classes, reference.entities.tolist()) == (("a", "b"), [".01", ".01"])

@@ -1,21 +1,41 @@
-"""Messages in, one batch out. Every source shares this."""
+"""Messages in, batches out. Every source shares this."""
 
-import csv
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from monitor import limits
 from monitor.batch import Batch
 from monitor.formats.bodies import events
-from monitor.formats.bodies.layouts import find_rows, lists_bodies, no_scores
+from monitor.formats.bodies.framing import documents
+from monitor.formats.bodies.layouts import (
+    batch_in_path,
+    find_rows,
+    label_is_truth,
+    lists_bodies,
+    no_scores,
+)
+from monitor.formats.bodies.outline import PAUSE
+from monitor.formats.bodies.slices import FoundScores, SlicedScores
+from monitor.formats.cells import Miscount
 from monitor.formats.collector import Collector
-from monitor.formats.documents import documents, lookup, parse_plain
+from monitor.formats.documents import lookup, parse_plain
+from monitor.formats.longlist import PART_BYTES, LongList, LongMapping
 from monitor.formats.message import Message
+from monitor.formats.ordering import Singles
 from monitor.formats.refusal import RefusedError
 from monitor.formats.schema import Schema
 
 # What reading a document raises when it has a sender's keys, but not that sender's layout.
-_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, OverflowError, csv.Error)
+_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, ArithmeticError)
+
+# Work is counted in scores, each worth about a third of a microsecond or ten bytes of text.
+_PIECE_WORK = 90_000
+_BYTES_PER_SCORE = 10
+_SLICE_ROWS = 5_000
+
+Envelope = dict[str, Any] | None  # the fields of the event that a document came in
+Steps = Iterator[None]  # work that yields whenever a piece is full
 
 
 def decode(messages: Sequence[Message], schema: Schema) -> Batch:
@@ -25,22 +45,21 @@ def decode(messages: Sequence[Message], schema: Schema) -> Batch:
     array([[0.25, 0.75]], dtype=float32)
     """
     reader = _Reader(schema)
-    for origin, message in enumerate(messages):
-        body, headers, envelope = message.body, message.headers, None
-        if headers and (prefix := events.header_prefix(headers)) is not None:
-            if not events.counts(headers, schema, prefix) or events.is_health_text(body):
-                continue
-            envelope = events.event_fields(headers, prefix)
-        if (document := parse_plain(body)) is not None:
-            reader.read(document, origin, message.time, envelope)
-        else:
-            reader.read_all(documents(body), origin, message.time, envelope)
+    for _ in reader.read_messages(messages):
+        reader.collector.work = 0
     return reader.collector.batch()
 
 
 def decode_in_pieces(messages: Sequence[Message], schema: Schema) -> Iterator[Batch]:
-    """As `decode`, in one or more batches whose origins all count from the first message."""
-    yield decode(messages, schema)
+    """As `decode`, in one or more batches whose origins all count from the first message.
+
+    Each takes bounded time and memory, and has at most 50,000 rows. Some may be empty.
+    """
+    reader = _Reader(schema)
+    for _ in reader.read_messages(messages):
+        full, reader.collector = reader.collector, Collector(schema)
+        yield full.batch()
+    yield reader.collector.batch()
 
 
 class _Reader:
@@ -48,11 +67,26 @@ class _Reader:
 
     def __init__(self, schema: Schema) -> None:
         self.schema, self.collector = schema, Collector(schema)
+        self._slice_rows = min(_SLICE_ROWS, _PIECE_WORK // len(schema.classes))
 
-    def read(
-        self, document: Any, origin: int, time: float, envelope: dict[str, Any] | None
-    ) -> None:
-        """`envelope` has the fields of the event that the document came in."""
+    def read_messages(self, messages: Sequence[Message]) -> Steps:
+        for origin, message in enumerate(messages):
+            if self.collector.work > _PIECE_WORK:
+                yield
+            body, headers, envelope = message.body, message.headers, None
+            if headers and (prefix := events.header_prefix(headers)) is not None:
+                if not events.counts(headers, self.schema, prefix) or events.is_health_text(body):
+                    continue
+                envelope = events.event_fields(headers, prefix)
+            if (document := parse_plain(body)) is None:
+                yield from self._read_all(documents(body), origin, message.time, envelope)
+                continue
+            self.collector.work += len(body) // _BYTES_PER_SCORE
+            if steps := self._read(document, origin, message.time, envelope):
+                yield from steps
+
+    def _read(self, document: Any, origin: int, time: float, envelope: Envelope) -> Steps | None:
+        """Reads a small document at once. For any other, gives the steps that will."""
         schema = self.schema
         try:
             if type(document) is dict:
@@ -60,67 +94,156 @@ class _Reader:
                 if envelope is None and ("captureData" in fields or "specversion" in fields):
                     return self._unwrap(fields, origin, time)
             elif type(document) is RefusedError:
-                return self.collector.refuse(origin, document)
-            elif envelope is None and lists_bodies(document, schema):
-                return self.read_all(document, origin, time, None)
+                self.collector.refuse(origin, document)
+                return None
+            elif lists_bodies(document, schema):
+                return self._read_all(document, origin, time, envelope)
             else:
                 fields = {}
             rows = find_rows(document, schema)
             if rows is None:
-                if type(fields.get("labels")) is dict:
-                    self.collector.add_labels(origin, fields["labels"])
-                elif envelope is None or not events.is_health(document):
+                if type(fields.get("labels")) in (dict, LongMapping):
+                    return self._read_labels(fields["labels"], origin)
+                if envelope is None or not events.is_health(document):
                     raise no_scores(document, schema)
-            elif len(rows):
-                if envelope or schema.paths or "model_version" in fields or "meta" in fields:
+            elif count := len(rows):
+                if envelope or schema.paths or not _MOVED_FIELDS.isdisjoint(fields):
                     fields = _fields(document, envelope or {}, schema)
-                self.collector.add(origin, time, rows, fields)
+                if count > self._slice_rows or type(rows) is SlicedScores:
+                    return self._read_slices(rows, origin, time, fields)
+                self.collector.add(origin, time, rows, fields)  # type: ignore[arg-type]
             elif envelope is None:
                 raise RefusedError("malformed", "the list of scores is empty", rows=0)
-        except RefusedError as refusal:
-            self.collector.refuse(origin, refusal)
         except _MISSHAPEN as error:
-            detail = f"the body is not laid out as its keys suggest ({error!r:.80})"
-            self.collector.refuse(origin, RefusedError("malformed", detail))
+            self.collector.refuse(origin, _refusal(error))
         return None
 
-    def read_all(
-        self, found: Iterable[Any], origin: int, time: float, envelope: dict[str, Any] | None
-    ) -> None:
+    def _read_all(
+        self, found: Iterable[Any], origin: int, time: float, envelope: Envelope
+    ) -> Steps:
         """Several documents in one event share its id as the rows of one document do."""
         stem = envelope and envelope["id"]
         numbered = type(stem) is str and 0 < len(stem) <= limits.ID_LENGTH
-        numbered = numbered and len(found := list(found)) > 1
-        for index, document in enumerate(found):
-            if envelope and numbered:
-                envelope = envelope | {"id": f"{stem}/{index}"}
-            self.read(document, origin, time, envelope)
+        found, index = iter(found), 0
+        try:
+            if numbered:
+                firsts: list[Any] = []
+                for document in found:
+                    if document is PAUSE:
+                        yield from self._pause()
+                        continue
+                    firsts.append(document)
+                    if len(firsts) == 2:
+                        break
+                found, numbered = chain(firsts, found), len(firsts) > 1
+            for document in found:
+                if document is PAUSE:
+                    yield from self._pause()
+                    continue
+                if self.collector.work > _PIECE_WORK:
+                    yield
+                if envelope and numbered:
+                    envelope, index = envelope | {"id": f"{stem}/{index}"}, index + 1
+                if steps := self._read(document, origin, time, envelope):
+                    yield from steps
+        except _MISSHAPEN as error:
+            self.collector.refuse(origin, _refusal(error))
 
-    def _unwrap(self, event: dict[str, Any], origin: int, time: float) -> None:
+    def _pause(self) -> Steps:
+        """Count a part of text that was looked through."""
+        self.collector.work += PART_BYTES // _BYTES_PER_SCORE
+        if self.collector.work > _PIECE_WORK:
+            yield
+
+    def _read_slices(
+        self, rows: FoundScores, origin: int, time: float, fields: dict[str, Any]
+    ) -> Steps:
+        if not isinstance(rows, SlicedScores):
+            whole, kind = rows, Singles if type(rows) is Singles else lambda some: some
+            rows = SlicedScores([0, len(rows)], lambda start, stop: kind(whole[start:stop]))
+        for start, stop in rows.spans(self._slice_rows):
+            yield from self._pause()
+            try:
+                sliced = _sliced_fields(fields, self.schema, start, stop, len(rows))
+                self.collector.add(origin, time, rows.read(start, stop), sliced, start, len(rows))
+            except _MISSHAPEN as error:
+                refusal = _refusal(error)
+                lost = RefusedError(refusal.reason, refusal.detail, stop - start)
+                self.collector.refuse(origin, lost)
+
+    def _read_labels(self, labels: dict[str, Any] | LongMapping, origin: int) -> Steps:
+        for part in labels.parts if isinstance(labels, LongMapping) else [labels.copy]:
+            try:
+                members = iter(part().items())
+            except RefusedError as refusal:
+                self.collector.refuse(origin, refusal)
+                continue
+            while some := list(islice(members, _SLICE_ROWS)):
+                if self.collector.work > _PIECE_WORK:
+                    yield
+                self.collector.add_labels(origin, some)
+
+    def _unwrap(self, event: dict[str, Any], origin: int, time: float) -> Steps | None:
         if "captureData" in event:
             found, envelope = events.capture_data(event, self.schema), events.capture_fields(event)
         elif events.counts(event, self.schema):
             found, envelope = events.event_data(event), events.event_fields(event)
         else:
-            return
-        paths = self.schema.paths.items()
-        envelope |= {name: value for name, path in paths if (value := lookup(event, path))}
-        self.read_all(found, origin, time, envelope)
+            return None
+        for name, path in self.schema.paths.items():
+            if value := lookup(event, path):
+                envelope[name] = value
+        if type(found) is dict:
+            return self._read(found, origin, time, envelope)
+        return self._read_all(found, origin, time, envelope)
+
+
+def _refusal(error: Exception) -> RefusedError:
+    if isinstance(error, RefusedError):
+        return error
+    return RefusedError(
+        "malformed", f"the body is not laid out as its keys suggest ({error!r:.80})"
+    )
+
+
+def _sliced_fields(
+    fields: dict[str, Any], schema: Schema, start: int, stop: int, rows: int
+) -> dict[str, Any]:
+    sliced = {name: fields[name] for name in schema.fields if name in fields}
+    for name, value in sliced.items():
+        if type(value) in (list, LongList):
+            sliced[name] = value[start:stop] if len(value) == rows else Miscount(len(value), rows)
+    return sliced
+
+
+_MOVED_FIELDS = frozenset(("model_version", "meta", "label"))  # keys that `_fields` looks into
 
 
 def _fields(document: Any, envelope: dict[str, Any], schema: Schema) -> dict[str, Any]:
     """The fields beside the scores, wherever the sender or the config has put them."""
     own = document if type(document) is dict else {}
     fields = envelope | own
-    if "outputs" in own and envelope.get("id"):
+    if envelope.get("id") and ("outputs" in own or fields["id"] is None):
         fields["id"] = envelope["id"]  # Late labels name the event, not the server's own id.
     if "meta" in own and fields.get("id") is None:
         fields["id"] = lookup(own, "meta.puid")
     if "model_version" in own and not schema.input.version:
         fields.setdefault("version", own["model_version"])
+    if "label" in own and not label_is_truth(own, schema):
+        del fields["label"]
     for name, path in schema.paths.items():
-        if (value := lookup(document, path)) is not None:
+        if (value := _field_at(document, path, schema)) is not None:
             fields[name] = value
         elif name not in schema.keys_of(name):
             fields[name] = envelope.get(name)
     return fields
+
+
+def _field_at(document: Any, path: str, schema: Schema) -> Any:
+    """A path into the first row of the scores' own batch stands for every row, as theirs does."""
+    scores = schema.input.scores
+    if "0" in path and scores and (batch := batch_in_path(document, scores, schema)):
+        start, items = batch
+        if path.startswith(f"{start}."):
+            return [lookup(item, path[len(start) + 1 :]) for item in items]
+    return lookup(document, path)

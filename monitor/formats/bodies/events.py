@@ -1,13 +1,15 @@
 """Envelopes round a model's answer: CloudEvents and SageMaker Data Capture."""
 
 import base64
-import csv
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
-from monitor.formats.cells import written_numbers
-from monitor.formats.documents import documents
+from monitor import limits
+from monitor.formats.bodies.framing import documents
+from monitor.formats.cells import numbers
+from monitor.formats.longlist import PART_BYTES, LongList
 from monitor.formats.refusal import RefusedError
 from monitor.formats.schema import Schema
 
@@ -17,6 +19,10 @@ _HEALTH_KEYS = frozenset(
     | {"versions", "platform", "inputs", "outputs", "parameters"}
     | {"model_version_status", "model_spec", "metadata"}
 )
+_BETWEEN_ROWS = re.compile(rb"\]\s*,\s*\[")
+_LISTS = re.compile(rb"\s*\[[^\[\]{]*\]\s*,")  # XGBoost writes a batch as [0.1, 0.9],[0.3, 0.7]
+_LINES = re.compile(rb"(?s).{1,%d}[^\n]*" % PART_BYTES)
+_TOP_LABEL = re.compile(r"[01], ?0?\.[5-9]\d*")  # No row of two scores is written so.
 
 
 def header_prefix(headers: Mapping[str, str]) -> str | None:
@@ -40,11 +46,13 @@ def event_fields(event: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     }
 
 
-def event_data(event: dict[str, Any]) -> Iterator[Any]:
-    """The documents in a CloudEvent that came as one JSON object."""
+def event_data(event: dict[str, Any]) -> Iterator[Any] | dict[str, Any]:
+    """The document or documents in a CloudEvent that came as one JSON object."""
     if "data_base64" in event:
         return documents(base64.b64decode(event["data_base64"]))
     data = event.get("data")
+    if type(data) is dict:
+        return data
     return documents(data.encode()) if type(data) is str else iter([data])
 
 
@@ -66,17 +74,38 @@ def capture_fields(record: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def capture_data(record: dict[str, Any], schema: Schema) -> Iterator[Any]:
-    """The documents in the output that SageMaker captured."""
+def capture_data(record: dict[str, Any], schema: Schema) -> Iterator[Any] | dict[str, Any]:
+    """The document or documents in the output that SageMaker captured."""
     output = record["captureData"].get("endpointOutput")
     if output is None:
         raise RefusedError("malformed", "the capture has no endpointOutput. Capture the Output too")
     encoding = output.get("encoding", "BASE64")
     data = base64.b64decode(output["data"]) if encoding == "BASE64" else output["data"].encode()
-    if encoding != "CSV" and data.lstrip().startswith((b"{", b"[")):
+    if encoding != "CSV" and data.lstrip().startswith((b"{", b"[")) and not _LISTS.match(data):
         return documents(data)
-    lines = [line.strip(" []") for line in data.decode().splitlines() if line.strip()]
-    rows = [written_numbers(cells).tolist() for cells in csv.reader(lines)]
+    text = _BETWEEN_ROWS.sub(b"\n", data).translate(None, b'[]"\r')
     if schema.input.positive_only:
-        rows = [[score] for row in rows for score in row]
-    return iter([{"predictions": rows}])
+        text = text.replace(b",", b"\n")
+    if len(text) <= PART_BYTES:
+        return {"predictions": _csv_rows(text)}
+    blocks = (found[0] for found in _LINES.finditer(text))
+    parts = [(len(_lines(block)), partial(_csv_rows, block)) for block in blocks]
+    return {"predictions": LongList(parts)}
+
+
+def _lines(text: bytes) -> list[str]:
+    return list(filter(str.strip, text.decode().split("\n")))
+
+
+def _csv_rows(text: bytes) -> list[Any]:
+    rows: list[Any] = []
+    for line in _lines(text):
+        cells = line.split(",", limits.CLASSES)
+        if _TOP_LABEL.fullmatch(line):
+            rows.append([{"label": cells[0], "score": cells[1]}])
+            continue
+        try:
+            rows.append(list(map(float, cells)))
+        except ValueError:
+            rows.append(numbers(cells).tolist())
+    return rows

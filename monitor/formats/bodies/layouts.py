@@ -1,161 +1,367 @@
 """Find the rows in a JSON document. Its keys say which sender wrote it."""
 
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from monitor.arrays import Floats
+from monitor.formats.assemble import with_other_class
+from monitor.formats.bodies.class_names import name_rows
+from monitor.formats.bodies.slices import FoundScores, in_slices
 from monitor.formats.bodies.tensors import SCORE_NAMES, choose_output, open_inference, shaped
-from monitor.formats.cells import numbers
+from monitor.formats.cells import is_number, numbers
 from monitor.formats.documents import lookup
+from monitor.formats.longlist import LISTS, LongList, LongMapping
+from monitor.formats.ordering import SentScores, Singles, pair_keys, wrong_width
+from monitor.formats.printed import is_printed
 from monitor.formats.refusal import RefusedError, show
-from monitor.formats.rows import Singles, as_pairs, is_pair
 from monitor.formats.schema import Schema
 from monitor.quantify.scores import sum_tolerance
 
-Rows = list[Any] | Floats
+_ROW_TYPES = frozenset((list, dict, LongList))
+_BATCH_KEYS = ("results", "data")  # where else servers list their answers
+_CONFIDENCE_KEYS = ("score", "scores", "confidence")
 
-_ROW_TYPES = frozenset((list, dict))
 
-
-def find_rows(document: Any, schema: Schema) -> Rows | None:
+def find_rows(document: Any, schema: Schema) -> FoundScores | None:
     """The rows as they were sent, or None if the document has no scores."""
-    if schema.input.scores and (found := lookup(document, schema.input.scores)) is not None:
-        return _own(found, schema)
+    if (
+        schema.input.scores
+        and (rows := _at_path(document, schema.input.scores, schema)) is not None
+    ):
+        return rows
     if type(document) is not dict:
-        return _bare(document, schema) if type(document) is list else None
+        return _bare(document, schema) if type(document) in LISTS else None
     if "scores" in document:
-        if "labels" in document or "classes" in document:
-            return _own(_named(document["scores"], document), schema)
-        return _own(document["scores"], schema)
+        return _under(document, "scores", schema)
     if "predictions" in document:
-        return _predictions(document["predictions"], schema)
+        rows = _predictions(document["predictions"], schema)
+        return name_rows(rows, document, schema) if len(document) > 1 else rows
     if "outputs" in document:
         return _outputs(document, schema)
     if type(data := document.get("data")) is dict and ("ndarray" in data or "tensor" in data):
         return _seldon(data, schema)
-    for keys in schema.spellings:  # a line of a table
-        if keys[0] in document and all(map(document.__contains__, keys)):
-            return [[document[key] for key in keys]]
+    if keys := schema.class_keys(document):  # a line of a table
+        row = [document[key] for key in keys]
+        if type(row[0]) is list:
+            return _by_column(row)
+        if len(document) > len(keys):
+            _refuse_new_class(document, keys, row)
+        return [row]
     if "score" in document:
         score = document["score"]
-        if schema.positive is None and document.keys() == {"label", "score"}:
-            raise RefusedError(
-                "wrong_width",
-                "if `label` is the predicted class, ask for every class's score (top_k=None). "
-                "Only if `score` is always that of the same class, set positive_class",
-            )
-        return Singles(score if type(score) is list else [score])
+        if len(document) > 1:
+            _refuse_top_label(document, "score", schema)
+            if "column" in document and (named := _of_class(document["column"], schema)):
+                return in_slices(score if type(score) in LISTS else [score], named)
+        return in_slices(score, Singles) if type(score) in LISTS else Singles([score])
+    return _less_usual(document, schema)
+
+
+def _of_class(column: Any, schema: Schema) -> Callable[[Any], SentScores] | None:
+    """What makes rows of single scores, if their column is named after one of two classes."""
+    position = None if is_number(column) else schema.position(column)
+    if position is None or len(schema.classes) != 2:
+        return None
+    return lambda scores: with_other_class(numbers(scores), position, schema)
+
+
+def _less_usual(document: dict[str, Any], schema: Schema) -> FoundScores | None:
+    for key in (schema.input.output, *SCORE_NAMES):
+        if type(document.get(key)) in _ROW_TYPES:  # type: ignore[arg-type]
+            return _under(document, str(key), schema)
+    for key in _BATCH_KEYS:
+        if type(items := document.get(key)) in LISTS and items and _is_answer(items[0], schema):
+            return name_rows(_predictions(items, schema), document, schema)
     return None
+
+
+def _is_answer(item: Any, schema: Schema) -> bool:
+    if type(item) is list:
+        return bool(item) and pair_keys(item[0], schema) is not None
+    if type(item) is not dict:
+        return False
+    return pair_keys(item, schema) is not None or _instance(item, schema) is not item
 
 
 def lists_bodies(document: Any, schema: Schema) -> bool:
     """Whether this is JSON Lines in all but its commas, as a data frame's records are."""
-    first = document[0] if type(document) is list and document else None
-    if type(first) is not dict or is_pair(first):
+    first = document[0] if type(document) in LISTS and document else None
+    if type(first) is not dict or (not schema.table and pair_keys(first, schema)):
         return False
+    if "specversion" in first or "captureData" in first:
+        return True
     return not schema.input.output and find_rows(first, schema) is not None
 
 
+def label_is_truth(document: dict[str, Any], schema: Schema) -> bool:
+    """Beside a server's own keys, `label` is the class that the model predicts."""
+    if schema.table or "label" in schema.paths or schema.class_keys(document):
+        return True
+    if schema.input.scores and (found := lookup(document, schema.input.scores)) is not None:
+        return not is_number(found) or schema.input.scores not in _CONFIDENCE_KEYS
+    return type(document.get("scores")) in _ROW_TYPES or "predictions" in document
+
+
 def no_scores(document: Any, schema: Schema) -> RefusedError:
+    if type(document) is LongMapping:
+        return RefusedError("over_limit", "the body's keys take over 1 MB. Send rows in a list")
     if type(document) is not dict:
         return RefusedError("malformed", f'{show(document)} is no body. Send {{"scores": [...]}}')
     if "instances" in document or "inputs" in document:
         return RefusedError("malformed", "this is a request to the model. Send its response")
-    if document.keys() in ({"labels"}, {"label"}):
-        return RefusedError("malformed", 'labels go by id. Send {"labels": {"<id>": "<class>"}}')
+    if pair_keys(document, schema):
+        return _top_label()
+    if document.keys() & {"labels", "label"} and not _ROW_TYPES & {*map(type, document.values())}:
+        return RefusedError(
+            "malformed",
+            'true labels go by id. Send {"labels": {"<id>": "<class>"}}. If this is a predicted '
+            "label, send every class's probability instead",
+        )
     remedy = "Send `scores`, or name the field in input.scores"
     if schema.input.scores:
         remedy = f"input.scores is {schema.input.scores!r}"
     return RefusedError("malformed", f"no scores among the keys {show([*document])}. {remedy}")
 
 
-def _own(scores: Any, schema: Schema) -> Rows:
+def _refuse_top_label(owner: dict[str, Any], key: str, schema: Schema) -> None:
+    """The confidence in whichever class won must not pass for the positive class's score."""
+    if schema.table or schema.input.positive_only or schema.input.label == "label":
+        return
+    if type(scores := owner[key]) in LISTS:
+        if owner.get("label") is not None:
+            raise _top_label(len(scores))
+    elif key in _CONFIDENCE_KEYS and pair_keys(owner, schema):
+        raise _top_label()
+
+
+def _top_label(rows: int = 1) -> RefusedError:
+    return RefusedError(
+        "wrong_width",
+        "a label with one score may be the predicted class and its confidence. Send every class's "
+        "score (top_k=None). If the score is always that of positive_class, set input.label: label "
+        "(--label-column label) for a true label, or input.positive_only for a predicted one",
+        rows,
+    )
+
+
+def _refuse_new_class(document: dict[str, Any], keys: tuple[str, ...], row: list[Any]) -> None:
+    """A further p_<class> that holds what the model's classes leave of 1."""
+    try:
+        left = 1 - sum(row)
+    except (TypeError, OverflowError):
+        return
+    if left > (slack := sum_tolerance(len(keys))):
+        for key, value in document.items():
+            fills = type(value) is float and abs(value - left) <= slack
+            if fills and key not in keys and str(key).startswith("p_"):
+                detail = f"{show(key)} is a class that the reference lacks. Add it there"
+                raise RefusedError("unknown_class", detail)
+
+
+def batch_in_path(document: Any, path: str, schema: Schema) -> tuple[str, Any] | None:
+    """The start of a path such as `data.0.probs`, and its list, if that 0 is one row of several."""
+    steps = path.split(".")
+    for index in (index for index, step in enumerate(steps) if step == "0"):
+        items = lookup(document, ".".join(steps[:index])) if index else document
+        if type(items) not in LISTS or len(items) < 2:
+            continue
+        if type(first := items[0]) in _ROW_TYPES:
+            several_outputs = type(first) is dict and "shape" in first
+            if several_outputs or lookup(items, ".".join(["1", *steps[index + 1 :]])) is None:
+                continue
+        elif len(items) == len(schema.classes) and not schema.input.positive_only:
+            continue  # The list is one row, and the path picks its first class.
+        return ".".join(steps[: index + 1]), items
+    return None
+
+
+def _at_path(document: Any, path: str, schema: Schema) -> FoundScores | None:
+    if (found := lookup(document, path)) is None:
+        return None
+    if type(document) is dict and path in document:
+        return _under(document, path, schema)
+    if "0" in path and (batch := batch_in_path(document, path, schema)):
+        start, items = batch
+        if not (rest := path[len(start) + 1 :]) or pair_keys(items[0], schema):
+            rows = _predictions(items, schema)
+        else:
+            rows = in_slices(items, lambda some: _rows([_row_at(i, rest, schema) for i in some]))
+    else:
+        above, _, key = path.rpartition(".")
+        if type(owner := lookup(document, above)) is dict:
+            rows = _under(owner, key, schema)
+        else:
+            rows = _own(found, schema)
+    return name_rows(rows, document, schema) if type(document) is dict else rows
+
+
+def _row_at(item: Any, path: str, schema: Schema) -> Any:
+    row = lookup(item, path)
+    owner = lookup(item, path.rpartition(".")[0]) if "." in path else item
+    if type(row) is list and type(owner) is dict and len(owner) > 1:
+        named: Any = name_rows([row], owner, schema)
+        return named[0]
+    return row
+
+
+def _under(owner: dict[str, Any], key: str, schema: Schema) -> FoundScores:
+    scores = owner[key]
+    rows = _own(scores, schema)
+    if len(owner) == 1:
+        return rows
+    if type(rows) is Singles:
+        _refuse_top_label(owner, key, schema)
+    for other in owner.values():
+        if type(other) in LISTS and other is not scores:
+            if type(rows) is Singles and len(rows) == len(schema.classes):
+                # Names say that these are one row's scores, whatever input.positive_only says.
+                named: Any = name_rows([scores], owner, schema)
+                return rows if named[0] is scores or "label" in owner else named
+            return name_rows(rows, owner, schema)
+    return rows
+
+
+def _own(scores: Any, schema: Schema) -> FoundScores:
     """Rows, or a single one."""
-    if type(scores) is not list:
-        return Singles([scores]) if type(scores) in (float, int) else [scores]
-    if not scores or type(scores[0]) is list:
+    if type(scores) not in LISTS:
+        if type(scores) is dict and (keys := schema.class_keys(scores)):
+            if type(scores[keys[0]]) is list and len(scores) == len(keys):
+                return _by_column([scores[key] for key in keys])
+        elif type(scores) is dict:
+            return _rows([_instance(scores, schema)])
+        return Singles([scores]) if is_number(scores) else [scores]
+    if not scores:
+        return []
+    if type(first := scores[0]) is list:
+        if type(scores) is list and len(first) > 1 and type(first[0]) is not str:
+            return scores
+        return _predictions(scores, schema)
+    if type(first) is dict:
+        keyed = type(scores) is list and next(iter(first), None) in schema.positions
+        return (
+            scores if keyed and len(first) == len(schema.classes) else _predictions(scores, schema)
+        )
+    if type(scores) is list and not _ROW_TYPES.isdisjoint(map(type, scores)):
         return scores
-    if type(scores[0]) is dict:
-        return [scores] if is_pair(scores[0]) else scores
-    if not _ROW_TYPES.isdisjoint(map(type, scores)):
-        return scores
-    return Singles(scores) if schema.input.positive_only else [scores]
+    if type(first) is LongList or is_printed(first):
+        return in_slices(scores, list)
+    if schema.input.positive_only:
+        return in_slices(scores, Singles)
+    if type(scores) is LongList:
+        raise wrong_width(len(scores), schema)
+    return [scores]
 
 
-def _bare(items: list[Any], schema: Schema) -> Rows:
+def _by_column(columns: list[Any]) -> SentScores:
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def _bare(items: Any, schema: Schema) -> FoundScores:
     """A list with no envelope, as Hugging Face and many small servers answer."""
-    if items and type(items[0]) in _ROW_TYPES and not is_pair(items[0]):
-        return _predictions(items, schema)
-    if all(map(is_pair, items)) and not schema.input.logits:
+    if not items or type(items[0]) not in _ROW_TYPES:
+        return _own(items, schema)
+    keys = pair_keys(items[0], schema) if type(items[0]) is dict else None
+    if keys and len(items) <= len(schema.classes) and not schema.input.logits:
         # One text's classes look just like the top labels of several texts.
-        total = sum(item["score"] for item in items if type(item["score"]) is float)
+        total = sum(score for item in items if type(score := item[keys[1]]) is float)
         if total > 1 + sum_tolerance(len(schema.classes)):
             raise RefusedError(
                 "bad_sum",
                 f"scores sum to {total:.4g}, expected 1. Ask for every class of each text "
                 '(top_k=None), and not for multi-label scores (function_to_apply="softmax")',
             )
-    return _own(items, schema)
+    return _predictions(items, schema)
 
 
-def _predictions(items: Any, schema: Schema) -> Rows:
+def _predictions(items: Any, schema: Schema) -> FoundScores:
     """One entry per instance: a row, a number, or a mapping of outputs."""
     if type(items) is dict:
-        items = items[choose_output(items, schema)]
-    if type(items) is not list:
+        if schema.class_keys(items):
+            return _own(items, schema)
+        key = choose_output(items, schema)
+        if len(items) == 1:
+            return _predictions(items[key], schema)
+        if type(scores := items[key]) is list and scores and is_number(scores[0]):
+            named: Any = name_rows([scores], items, schema)
+            if named[0] is not scores or _named_in_order(items, scores, schema):
+                return named  # type: ignore[no-any-return]
+        return name_rows(_predictions(scores, schema), items, schema, columnar=True)
+    if type(items) not in LISTS:
         return Singles([items])
-    if not items or (type(items[0]) is list and len(items[0]) > 1):
-        return items
-    items = [_instance(item, schema) if type(item) is dict else item for item in items]
-    kinds = set(map(type, items))
-    if kinds <= {str, bool}:
-        detail = f"{show(items[0])} is a predicted label. Set the server to give probabilities"
+    if not items:
+        return []
+    first, width = items[0], len(schema.classes)
+    if type(first) is list and len(first) > 1 and type(first[0]) is not str:
+        return items if type(items) is list else in_slices(items, list)
+    if pair_keys(first, schema):  # a record for each class, row after row
+        if len(items) % width:
+            return in_slices(items, lambda some: [[pair] for pair in some])
+        return in_slices(items, lambda some: _in_groups(some, width), width)
+    worded = type(first) in (str, bool) and not is_printed(first)
+    if worded and (not is_number(first) or schema.position(first) is not None):
+        detail = f"{show(first)} is a predicted label. Set the server to give probabilities"
         raise RefusedError("not_a_number", detail, len(items))
-    lists = (item for item in items if type(item) is list)
-    if dict not in kinds and all(len(item) == 1 and not is_pair(item[0]) for item in lists):
-        return Singles(item[0] if type(item) is list else item for item in items)
-    return list(items)
+    return in_slices(
+        items,
+        lambda some: _rows([_instance(i, schema) if type(i) is dict else i for i in some]),
+    )
+
+
+def _named_in_order(outputs: dict[str, Any], scores: list[Any], schema: Schema) -> bool:
+    return len(scores) == len(schema.classes) and [*schema.classes] in outputs.values()
+
+
+def _in_groups(items: list[Any], size: int) -> list[Any]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _rows(items: list[Any]) -> SentScores:
+    """Rows, or single scores if no item holds more than one number."""
+    singles = Singles()
+    for item in items:
+        while type(item) is list and len(item) == 1:
+            item = item[0]
+        if type(item) not in (float, int, bool, type(None)) and not is_number(item):
+            return items
+        singles.append(item)
+    return singles
 
 
 def _instance(item: dict[str, Any], schema: Schema) -> Any:
-    if schema.input.output and (found := lookup(item, schema.input.output)) is not None:
-        return found
-    if is_pair(item):
-        return [item]  # The predicted class's score, which must not pass for the positive one's.
+    output = schema.input.output
+    if output and lookup(item, output) is not None and "indices" not in item:
+        return [item] if pair_keys(item, schema) else _row_at(item, output, schema)
     for key in SCORE_NAMES:
         if key in item and key not in schema.positions:
-            return _named(item[key], item)
-    if item.keys() == {"score"}:
-        return item["score"]
+            row = item[key]
+            if type(row) is not list:
+                return [item] if pair_keys(item, schema) else row
+            for other in item.values():
+                if type(other) is list and other is not row:
+                    return _row_at(item, key, schema)
+            return row
+    if "score" in item:
+        if len(item) == 1:
+            return item["score"]
+        if pair_keys(item, schema):
+            return [item]  # The predicted class's score, which is refused as a partial row.
     return item
 
 
-def _named(scores: Any, owner: dict[str, Any]) -> Any:
-    """Scores with their classes listed beside them, as the zero-shot pipeline's sorted ones are."""
-    names = owner.get("classes", owner.get("labels"))
-    if type(names) is not list or len(names) < 2 or "" in names or type(scores) is not list:
-        return scores
-    if _ROW_TYPES.isdisjoint(map(type, scores)):
-        return as_pairs(names, scores)
-    return [as_pairs(names, row) for row in scores] if "classes" in owner else scores
-
-
-def _outputs(document: dict[Any, Any], schema: Schema) -> Rows | None:
+def _outputs(document: dict[Any, Any], schema: Schema) -> FoundScores | None:
     if "platform" in document and "name" in document:
         return None  # A model's metadata describes its outputs, and has none.
     outputs = document["outputs"]
-    first = outputs[0] if type(outputs) is list and outputs else None
+    first = outputs[0] if type(outputs) in LISTS and outputs else None
     if type(first) is not dict or "shape" not in first:
-        return _predictions(outputs, schema)  # TF Serving's columnar form
+        rows = _predictions(outputs, schema)  # TF Serving's columnar form
+        return name_rows(rows, document, schema) if len(document) > 1 else rows
     return open_inference(document, schema)
 
 
-def _seldon(data: dict[str, Any], schema: Schema) -> Rows:
+def _seldon(data: dict[str, Any], schema: Schema) -> FoundScores:
     names = data.get("names") or []
-    rows: Rows
     if "tensor" in data:
-        rows = shaped(numbers(data["tensor"]["values"]), data["tensor"]["shape"], schema)
+        rows = shaped(data["tensor"]["values"], data["tensor"]["shape"], schema)
     elif len(names) > 1:
         rows = _own(data["ndarray"], schema)
     else:
@@ -163,4 +369,4 @@ def _seldon(data: dict[str, Any], schema: Schema) -> Rows:
     # Seldon calls the columns t:0, t:1... when the model has not named them.
     if len(names) < 2 or names[0] == "t:0" or tuple(names) == schema.classes:
         return rows
-    return [as_pairs(names, row) for row in (rows.tolist() if type(rows) is np.ndarray else rows)]
+    return name_rows(rows, {"classes": names}, schema)

@@ -12,7 +12,7 @@ from monitor.config.model import ModelConfig
 from monitor.errors import ScoreError
 from monitor.formats.cells import text, written_numbers
 from monitor.formats.refusal import RefusedError, show
-from monitor.formats.schema import FIELDS, loose, natural_positive
+from monitor.formats.schema import NO_CLASSES, loose, natural_positive
 from monitor.formats.tables.files import Chunk, Table, find_column
 from monitor.quantify.scores import sum_tolerance
 
@@ -39,7 +39,7 @@ def find_classes(
     labels = _labels(table().chunks([], [label]), label, ours, config)
     if not labels:
         raise ScoreError("no row has a label. A reference needs scores with their true classes")
-    bare = {name: name for name in names if loose(name) in labels or loose(name) not in FIELDS}
+    bare = {name: name for name in names if loose(name) in labels or loose(name) not in NO_CLASSES}
     labelled = [name for name in bare if loose(name) in labels]
     if len(labelled) > 1 or (labelled and not single):
         found = _fitting(bare, labels, table, config, marked=False)

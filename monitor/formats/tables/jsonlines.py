@@ -11,9 +11,10 @@ from monitor import limits
 from monitor.batch import Batch, Rejection
 from monitor.errors import ScoreError
 from monitor.formats.bodies.decode import decode
-from monitor.formats.documents import documents, lookup
+from monitor.formats.bodies.framing import documents
+from monitor.formats.documents import lookup
+from monitor.formats.longlist import LISTS
 from monitor.formats.message import Message
-from monitor.formats.rows import is_pair
 from monitor.formats.schema import Schema
 from monitor.formats.tables.files import BLOCK_BYTES, Chunk
 
@@ -70,12 +71,14 @@ class JsonTable:
 
     def _records(self, lines: list[bytes]) -> list[dict[str, Any]]:
         found = (each for line in lines for each in documents(line))
-        listed = chain.from_iterable(each if type(each) is list else [each] for each in found)
+        listed = chain.from_iterable(each if type(each) in LISTS else [each] for each in found)
         records = [each for each in listed if type(each) is dict]
         for record in records:
             record |= {path: found for path in self._paths if (found := lookup(record, path))}
             scores = record.get(self._paths[0])
-            if type(scores) is list and all(map(is_pair, scores)):
+            if type(scores) is list and all(
+                type(each) is dict and "label" in each for each in scores
+            ):
                 scores = {str(pair["label"]): pair["score"] for pair in scores}
             if type(scores) is dict:
                 record |= {f"p_{name}": score for name, score in scores.items()}

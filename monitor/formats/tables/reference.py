@@ -30,7 +30,7 @@ def read_reference(config: ModelConfig) -> Reference:
         raise ConfigError("the model has no reference. Name a file of labelled scores.")
     try:
         schema = Schema.with_classes(config, _classes(path, config)).without("timestamp", "id")
-        schema = replace(schema, reference=True)
+        schema = replace(schema, reference=True, table=True)
         batches = list(read_scores(path, _with_scale(path, schema)))
     except ScoreError as error:
         raise ConfigError(str(error)) from None
@@ -40,12 +40,14 @@ def read_reference(config: ModelConfig) -> Reference:
     indexes = {name: index for index, name in enumerate(schema.classes)}
     labels = np.concatenate([_filled(batch.truths, batch) for batch in batches])
     segments = np.concatenate([_filled(batch.segments, batch) for batch in batches])
+    entities = np.concatenate([_filled(batch.entities, batch) for batch in batches])
     return Reference(
         schema.classes,
         np.concatenate([batch.scores for batch in batches]),
         np.fromiter(map(indexes.__getitem__, labels), np.intp, len(labels)),
         segments if segments.any() else None,
         skipped,
+        entities if entities.any() else None,
     )
 
 

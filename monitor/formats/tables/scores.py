@@ -11,10 +11,10 @@ import numpy as np
 
 from monitor.batch import Batch
 from monitor.errors import ScoreError
-from monitor.formats.bodies.layouts import Rows
 from monitor.formats.cells import written_numbers
 from monitor.formats.collector import Collector
 from monitor.formats.documents import parse
+from monitor.formats.ordering import SentScores
 from monitor.formats.refusal import RefusedError, show
 from monitor.formats.schema import Schema
 from monitor.formats.tables.delimited import DelimitedTable
@@ -83,7 +83,9 @@ def _read_table(table: Table, schema: Schema) -> Iterator[Batch]:
         yield batch
 
 
-def _batch(rows: Rows, cells: dict[str, Any], chunk: Chunk, unit: str, schema: Schema) -> Batch:
+def _batch(
+    rows: SentScores, cells: dict[str, Any], chunk: Chunk, unit: str, schema: Schema
+) -> Batch:
     collector = Collector(schema, lambda index, _: f"{unit} {chunk.rows[index]}: ")
     for refusal in chunk.broken:
         collector.refuse(0, refusal)
@@ -91,7 +93,7 @@ def _batch(rows: Rows, cells: dict[str, Any], chunk: Chunk, unit: str, schema: S
     return collector.batch()
 
 
-def _rows(columns: list[Any]) -> Rows:
+def _rows(columns: list[Any]) -> SentScores:
     if len(columns) > 1:
         return np.column_stack([written_numbers(column) for column in columns])
     first = next((cell for cell in columns[0] if cell), None)

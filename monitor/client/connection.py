@@ -21,7 +21,7 @@ class UnreachableError(Exception):
     """The rows did not arrive, and may be sent again."""
 
 
-class Outcome(msgspec.Struct):
+class Delivery(msgspec.Struct):
     sent: int = 0
     rejected: int = 0
     dropped: int = 0
@@ -35,17 +35,17 @@ class _Answer(msgspec.Struct):
     error: str = ""
 
 
-class Link:
+class Connection:
     def __init__(self, url: str, model: str, token: str | None, ca_file: str | Path | None) -> None:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or "@" in url:
             raise ValueError("url must be like http://127.0.0.1:19464. A secret goes in `token`")
-        self._connection: Callable[..., http.client.HTTPConnection]
+        self._open: Callable[..., http.client.HTTPConnection]
         if parts.scheme == "https":
             context = ssl.create_default_context(cafile=ca_file)
-            self._connection = partial(http.client.HTTPSConnection, context=context)
+            self._open = partial(http.client.HTTPSConnection, context=context)
         else:
-            self._connection = http.client.HTTPConnection
+            self._open = http.client.HTTPConnection
         self._address = parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
         self.model = model
         self._path = f"{parts.path.rstrip('/')}/v1/models/{quote(model, safe='')}/"
@@ -55,25 +55,25 @@ class Link:
                 raise ValueError("the token has a control character. Give it as one line of text")
             self._headers["Authorization"] = f"Bearer {token}"
 
-    def post(self, route: str, rows: int, parts: list[bytes]) -> Outcome:
+    def post(self, route: str, rows: int, parts: list[bytes]) -> Delivery:
         body = b"\n".join(parts) if route == "scores" else b'{"labels":{%b}}' % b",".join(parts)
         headers = {name: value.encode() for name, value in self._headers.items()}
-        with closing(self._connection(*self._address, timeout=TIMEOUT)) as connection:
+        with closing(self._open(*self._address, timeout=TIMEOUT)) as connection:
             try:
                 connection.request("POST", self._path + route, body, headers)
             except OSError as error:
                 raise UnreachableError(error) from None
             try:
                 response = connection.getresponse()
-                return _outcome(rows, response.status, response.read(2**20))
+                return _delivery(rows, response.status, response.read(2**20))
             except TimeoutError:
                 # A paused daemon will still read this request, and every repeat of it.
-                return Outcome(dropped=rows, reasons=["the daemon did not answer in time"])
+                return Delivery(dropped=rows, reasons=["the daemon did not answer in time"])
             except (OSError, http.client.HTTPException) as error:
                 raise UnreachableError(error) from None
 
 
-def _outcome(rows: int, status: int, body: bytes) -> Outcome:
+def _delivery(rows: int, status: int, body: bytes) -> Delivery:
     if status in _TRY_AGAIN:
         raise UnreachableError(f"HTTP {status}")
     try:
@@ -82,6 +82,6 @@ def _outcome(rows: int, status: int, body: bytes) -> Outcome:
         answer = _Answer()
     if answer.rejected is None or status not in (200, 400):
         cause = answer.error or "this is not the daemon's answer. Check the URL"
-        return Outcome(dropped=rows, reasons=[f"HTTP {status}, {cause}"])
+        return Delivery(dropped=rows, reasons=[f"HTTP {status}, {cause}"])
     sent = max(rows - answer.rejected, 0) if answer.accepted is None else answer.accepted
-    return Outcome(sent, max(answer.rejected, rows - sent), 0, answer.reasons)
+    return Delivery(sent, max(answer.rejected, rows - sent), 0, answer.reasons)

@@ -12,13 +12,13 @@ from collections import deque
 from collections.abc import Iterator
 from functools import cache
 
-from monitor.client.link import Link, Outcome, UnreachableError
-from monitor.client.records import Record, lines
+from monitor.client.connection import Connection, Delivery, UnreachableError
+from monitor.client.payloads import Payload, lines
 
 log = logging.getLogger("monitor.client")
 
 MAX_BYTES = 128 * 2**20
-RECORD_BYTES = 200  # Python's overhead on each
+PAYLOAD_BYTES = 200  # Python's overhead on each
 BATCH_BYTES = 4 * 2**20
 LINGER = 0.1  # seconds for a batch to gather
 LONGEST_BACKOFF = 2.0
@@ -27,32 +27,32 @@ IDLE_EXIT = 60.0
 DISTINCT_WARNINGS = 50
 
 
-class Outbox:
-    def __init__(self, link: Link, max_rows: int) -> None:
-        self._link, self._max_rows, self._closed = link, max_rows, False
+class SendQueue:
+    def __init__(self, connection: Connection, max_rows: int) -> None:
+        self._connection, self._max_rows, self._closed = connection, max_rows, False
         self.reset()
-        _outboxes.add(self)
+        _queues.add(self)
 
     def reset(self) -> None:
         """Also runs in a forked child: the parent keeps its rows, thread and locks."""
         self.sent = self.rejected = self.dropped = self.pending = 0
-        self._queue: deque[Record] = deque()
+        self._queue: deque[Payload] = deque()
         self._bytes = self._popped = 0
-        self._sending_from: int | None = None  # how many records left before the batch in flight
+        self._sending_from: int | None = None  # how many payloads left before the batch in flight
         self._lock = threading.RLock()  # A signal handler may record, too.
         self._progress = threading.Condition(self._lock)
         self._hurry = threading.Event()
         self._running = self._overflowed = False
         self._warned: set[str] = set()
 
-    def put(self, record: Record) -> None:
-        rows, size = record.rows, record.size + RECORD_BYTES
+    def put(self, payload: Payload) -> None:
+        rows, size = payload.rows, payload.size + PAYLOAD_BYTES
         with self._lock:
             if self._closed or rows > self._max_rows or size > MAX_BYTES:
                 limit = "the reporter is closed" if self._closed else "one call held too many"
                 self.discard(rows, limit)
                 return
-            self._queue.append(record)
+            self._queue.append(payload)
             self.pending += rows
             self._bytes += size
             while self._queue and (self.pending > self._max_rows or self._bytes > MAX_BYTES):
@@ -88,11 +88,11 @@ class Outbox:
     def _done(self) -> int:
         return self._popped if self._sending_from is None else self._sending_from
 
-    def _pop(self) -> Record:
-        record = self._queue.popleft()
-        self._bytes -= record.size + RECORD_BYTES
+    def _pop(self) -> Payload:
+        payload = self._queue.popleft()
+        self._bytes -= payload.size + PAYLOAD_BYTES
         self._popped += 1
-        return record
+        return payload
 
     def _run(self) -> None:
         """Ends when idle, so that a reporter which is no longer used can be collected."""
@@ -118,64 +118,64 @@ class Outbox:
                 self._hurry.wait(LINGER)
                 self._hurry.clear()
 
-    def _bodies(self, records: list[Record]) -> Iterator[tuple[int, list[bytes]]]:
+    def _bodies(self, payloads: list[Payload]) -> Iterator[tuple[int, list[bytes]]]:
         rows, size, parts = 0, 0, []
-        for record in records:
-            left = record.rows
+        for payload in payloads:
+            left = payload.rows
             try:
-                for count, line in lines(record):
+                for count, line in lines(payload):
                     left, rows, size = left - count, rows + count, size + len(line)
                     parts.append(line)
                     if size >= BATCH_BYTES:
                         yield rows, parts
                         rows, size, parts = 0, 0, []
             except Exception as error:
-                self._count(left, Outcome(dropped=left, reasons=[str(error)]))
+                self._count(left, Delivery(dropped=left, reasons=[str(error)]))
         if parts:
             yield rows, parts
 
-    def _post(self, route: str, rows: int, parts: list[bytes]) -> Outcome:
+    def _post(self, route: str, rows: int, parts: list[bytes]) -> Delivery:
         backoff = LINGER
         while not self._closed:
             if self._overflowed:
                 self._warn("dropped its oldest rows: they come faster than the daemon takes them")
             try:
-                return self._link.post(route, rows, parts)
+                return self._connection.post(route, rows, parts)
             except UnreachableError as error:
                 self._warn(f"cannot reach the daemon, and will keep trying: {error}")
             except Exception as error:
-                return Outcome(dropped=rows, reasons=[str(error)])
+                return Delivery(dropped=rows, reasons=[str(error)])
             if self._hurry.wait(backoff):
                 self._hurry.clear()
                 backoff = LINGER / 2
             backoff = min(2 * backoff, LONGEST_BACKOFF)
-        return Outcome()
+        return Delivery()
 
-    def _count(self, rows: int, outcome: Outcome) -> None:
-        for reason in outcome.reasons:
-            self._warn(f"{'dropped rows' if outcome.dropped else 'had rows rejected'}: {reason}")
+    def _count(self, rows: int, delivery: Delivery) -> None:
+        for reason in delivery.reasons:
+            self._warn(f"{'dropped rows' if delivery.dropped else 'had rows rejected'}: {reason}")
         with self._lock:
             if not self._closed:
                 self.pending -= rows
-                self.sent += outcome.sent
-                self.rejected += outcome.rejected
-                self.dropped += outcome.dropped
+                self.sent += delivery.sent
+                self.rejected += delivery.rejected
+                self.dropped += delivery.dropped
 
     def _warn(self, text: str) -> None:
         """Once for each kind of fault, whatever its numbers and quoted values."""
         kind = re.sub(r"'[^']*'|-?\d[\d.e+-]*", "", text)
         if kind not in self._warned and len(self._warned) < DISTINCT_WARNINGS:
             self._warned.add(kind)
-            log.warning("The reporter of %r %s", self._link.model, repr(text)[1:-1])
+            log.warning("The reporter of %r %s", self._connection.model, repr(text)[1:-1])
 
 
-_outboxes = weakref.WeakSet[Outbox]()
+_queues = weakref.WeakSet[SendQueue]()
 
 
 def _close_all() -> None:
     deadline = time.monotonic() + EXIT_WAIT
-    for outbox in list(_outboxes):
-        outbox.close(max(deadline - time.monotonic(), 0))
+    for queue in list(_queues):
+        queue.close(max(deadline - time.monotonic(), 0))
 
 
 @cache
@@ -185,8 +185,8 @@ def _close_at_exit(_pid: int) -> None:
 
 
 def _reset_all() -> None:
-    for outbox in _outboxes:
-        outbox.reset()
+    for queue in _queues:
+        queue.reset()
 
 
 atexit.register(_close_all)

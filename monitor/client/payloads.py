@@ -1,0 +1,190 @@
+"""Whatever a model returns, copied cheaply at once and written as JSON later."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import msgspec
+import numpy as np
+
+LINE_BYTES = 2**20
+_NUMBER_BYTES = 24  # the longest that a float gets in JSON
+_SMALL = 64  # numbers; up to here, encoding at once is as cheap as copying
+_SUM_ERROR = 1e-5  # of a row of float32 probabilities
+
+
+class Payload(msgspec.Struct, gc=False):
+    rows: int
+    size: int  # bytes held
+    line: bytes  # for an array, everything but the scores
+    array: Any = None
+    route: str = "scores"
+
+
+def _plain(value: Any) -> Any:
+    """What the JSON encoder does not know: arrays, tensors, columns and their scalars."""
+    if isinstance(value, datetime):  # pandas' subclass
+        return value.isoformat()
+    if isinstance(value, np.ndarray | np.datetime64) and value.dtype.kind == "M":
+        return np.datetime_as_string(value).tolist()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "__array__"):
+        return np.asarray(value)
+    raise TypeError(f"a {type(value).__name__} cannot be sent. Pass numbers, lists or arrays")
+
+
+encode = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def score_payload(scores: Any, fields: dict[str, Any]) -> Payload:
+    """A copy that the caller can no longer change. Takes over `fields`."""
+    kind = type(scores)
+    if kind not in (float, list, dict, np.ndarray):
+        scores = _unwrap(scores, fields)
+        kind = type(scores)
+    if kind is np.ndarray:
+        if scores.ndim > 2:  # Past the rows' axis, those of length one say nothing.
+            scores = scores.reshape(len(scores), *[n for n in scores.shape[1:] if n != 1] or [1])
+        if scores.ndim == 2 and scores.shape[1] == 1:
+            return _numbers("score", scores[:, 0].tolist(), len(scores), fields)
+        if scores.ndim == 2 and scores.size > _SMALL and scores.dtype.kind == "f":
+            line = encode(fields)
+            return Payload(len(scores), scores.nbytes + len(line), line, scores.copy())
+        scores = scores.tolist()
+        kind = type(scores)
+    if kind is dict:
+        return _numbers("scores", [_named(scores)], 1, fields)
+    if kind is not list:
+        return _numbers("score", scores, 1, fields)
+    if scores and type(first := scores[0]) is not float:
+        if isinstance(first, Mapping):
+            scores = [_named(row) for row in scores]
+            if "label" in scores[0] and "score" in scores[0]:  # an entry for each class of a row
+                classes = len({str(entry.get("label")) for entry in scores})
+                return _numbers("scores", scores, len(scores) // classes, fields)
+            return _numbers("scores", scores, len(scores), fields)
+        if isinstance(first, list | tuple) or np.ndim(first) > 0:
+            if len(first) == 1 and not isinstance(first[0], Mapping | list):  # one output unit
+                return _numbers("score", [score for (score,) in scores], len(scores), fields)
+            return _numbers("scores", scores, len(scores), fields)
+    return _numbers("scores", scores, 1 if scores else 0, fields)
+
+
+def _numbers(key: str, scores: Any, rows: int, fields: dict[str, Any]) -> Payload:
+    fields[key] = scores
+    line = encode(fields)
+    return Payload(rows, len(line), line)
+
+
+def _unwrap(scores: Any, fields: dict[str, Any]) -> Any:
+    if hasattr(scores, "detach"):  # torch; numpy has no bfloat16
+        return scores.detach().cpu().float().numpy()
+    if hasattr(scores, "columns"):  # a data frame, whose columns name the classes
+        names = list(scores.columns)
+        if len(names) > 1:
+            return [dict(zip(names, row, strict=True)) for row in scores.to_numpy().tolist()]
+        if names and isinstance(names[0], str):
+            fields["column"] = names[0]
+    elif isinstance(scores, Mapping):
+        return dict(scores)
+    elif hasattr(scores, "iloc"):
+        if _is_row(scores, fields):
+            return dict(scores.items())
+        if isinstance(scores.name, str):
+            fields["column"] = scores.name
+        return scores.to_numpy()[:, None]
+    if hasattr(scores, "__array__"):
+        return np.asarray(scores)
+    return list(scores) if isinstance(scores, list | tuple) else scores
+
+
+def _is_row(series: Any, fields: dict[str, Any]) -> bool:
+    """Whether a series is a frame's row, indexed by its classes, and not one of its columns."""
+    if len(series) < 2 or any(np.ndim(value) and len(value) > 1 for value in fields.values()):
+        return False
+    if all(isinstance(name, str) for name in series.index):
+        return True
+    # With the classes 0 and 1, a row and a column of two rows differ only in their sum.
+    return series.dtype.kind in "fi" and bool(abs(series.sum() - 1) < _SUM_ERROR)
+
+
+def count_rows(scores: Any) -> int:
+    """Of scores that could not be sent."""
+    with suppress(Exception):
+        return score_payload(scores, {}).rows
+    with suppress(Exception):
+        if len(getattr(scores, "shape", ())) > 1 or isinstance(scores[0], list | tuple | Mapping):
+            return len(scores)
+    return 1
+
+
+def _named(row: Any) -> Any:
+    if type(row) is not dict and not isinstance(row, Mapping):
+        return row
+    if "sequence" not in row and type(next(iter(row), "")) is str:
+        return row
+    # A zero-shot pipeline also returns the input text, which must stay where it is.
+    if "sequence" in row and isinstance(row["labels"], str):
+        return {"label": row["labels"], "score": row["scores"]}
+    pairs = zip(row["labels"], row["scores"], strict=True) if "sequence" in row else row.items()
+    return {name if type(name) is str else _text(name): score for name, score in pairs}
+
+
+def _text(name: Any) -> str:
+    """An id or a class, spelled as it would be among the scores."""
+    name = msgspec.to_builtins(name, enc_hook=_plain)
+    if name is None or isinstance(name, list | tuple | dict):
+        raise TypeError("an id or a class must be text or a number")
+    return name if isinstance(name, str) else encode(name).decode()
+
+
+def label_pairs(ids: Any, names: Any) -> list[tuple[Any, Any]]:
+    """One id and its class, or those of several."""
+    ids, names = msgspec.to_builtins((ids, names), enc_hook=_plain)
+    if not isinstance(ids, list | tuple):
+        return [(ids, names)]
+    if not isinstance(names, list | tuple) or len(names) != len(ids):
+        raise ValueError(f"{len(ids)} ids need a list of as many classes")
+    return list(zip(ids, names, strict=True))
+
+
+def label_payload(id: Any, name: Any) -> Payload:
+    """Its line is a member of a JSON object. The daemon counts a missing class as one bad label."""
+    line = encode({_text(id): name})[1:-1]
+    return Payload(1, len(line), line, route="labels")
+
+
+def count_labels(ids: Any) -> int:
+    with suppress(Exception):
+        return 1 if isinstance(ids, str | bytes) else len(ids)
+    return 1
+
+
+def lines(payload: Payload) -> Iterable[tuple[int, bytes]]:
+    """The payload as lines of moderate length, each with its number of rows."""
+    if payload.array is None and payload.size <= LINE_BYTES:
+        return ((payload.rows, payload.line),)
+    return _split(payload)
+
+
+def _split(payload: Payload) -> Iterator[tuple[int, bytes]]:
+    if payload.rows == 1 and payload.size > LINE_BYTES:
+        raise ValueError(f"one row or label took {payload.size} bytes. Send less in it")
+    fields = msgspec.json.decode(payload.line)
+    key = "score" if "score" in fields else "scores"
+    size = payload.size
+    if payload.array is not None:
+        fields[key], size = payload.array, size + payload.array.size * _NUMBER_BYTES
+    step = max(payload.rows * LINE_BYTES // size, 1)
+    if step < payload.rows and isinstance(name := fields.get("id"), str | int):
+        fields["id"] = [f"{name}/{row}" for row in range(payload.rows)]
+    per_row = [name for name, value in fields.items() if name == key or isinstance(value, list)]
+    if wrong := [name for name in per_row if len(fields[name]) != payload.rows]:
+        raise ValueError(f"{wrong[0]} needs one value, or one for each of {payload.rows} rows")
+    for start in range(0, payload.rows, step):
+        part = {name: fields[name][start : start + step] for name in per_row}
+        yield len(part[key]), encode(fields | part)

@@ -1,0 +1,92 @@
+"""Class names that stand beside the scores, and so decide their order."""
+
+from typing import Any
+
+import numpy as np
+
+from monitor.formats.bodies.slices import FoundScores, SlicedScores
+from monitor.formats.longlist import LISTS
+from monitor.formats.ordering import NamedRow, Singles
+from monitor.formats.refusal import RefusedError, show
+from monitor.formats.schema import FIELDS, Schema
+
+# A list under one of these keys names the scores even if the model lacks those classes.
+# Under any other key, it must hold exactly the model's classes.
+_NAME_KEYS = ("classes", "displayNames", "display_names", "class_names", "classNames", "labels")
+_PER_ROW_KEYS = frozenset(FIELDS) - {"label"}
+
+
+def name_rows(
+    rows: FoundScores, owner: dict[Any, Any], schema: Schema, *, columnar: bool = False
+) -> FoundScores:
+    """The rows with the names that `owner` lists for them, once for all or for each row.
+
+    In `columnar` outputs, a flat `classes` may as well be each row's predicted class.
+    """
+    if type(rows) is Singles or not len(rows):
+        return rows
+    for key in _candidates(owner):
+        names = owner[key]
+        by_row = type(names[0]) is list
+        first = names[0] if by_row else names
+        if type(first) is not list or len(first) < 2 or "" in first:
+            continue
+        exact = _are_the_classes(first, schema)
+        if by_row:
+            if len(names) == len(rows) and (key in _NAME_KEYS or exact):
+                return _named(rows, names, by_row=True)
+        elif len(names) != len(rows) or (key in _NAME_KEYS[:-1] and not columnar):
+            if exact and list(map(schema.position, names)) == list(range(len(names))):
+                return rows
+            if exact or key in _NAME_KEYS:
+                return _named(rows, names, by_row=False)
+        elif exact and list(map(schema.position, names)) != list(range(len(names))):
+            raise RefusedError(
+                "malformed",
+                f"{show(key)} may name the scores' columns or each row's class. Key each row by "
+                "class, or remove it",
+                len(rows),
+            )
+    return rows
+
+
+def _candidates(owner: dict[Any, Any]) -> list[Any]:
+    """The keys of the lists that may hold names, the likeliest first."""
+    keys: list[Any] = []
+    for key, value in owner.items():
+        if type(value) in LISTS and len(value) and key not in _PER_ROW_KEYS:
+            if key in _NAME_KEYS:
+                keys.insert(0, key)
+            elif type(first := value[0]) is str or (
+                type(first) is list and first and type(first[0]) is str
+            ):
+                keys.append(key)
+    return keys
+
+
+def _are_the_classes(names: list[Any], schema: Schema) -> bool:
+    """Whole numbers could be anything, so only text counts."""
+    if len(names) != len(schema.classes) or set(map(type, names)) != {str}:
+        return False
+    return set(map(schema.class_name, names)) == set(schema.classes)
+
+
+def _named(rows: FoundScores, names: Any, *, by_row: bool) -> FoundScores:
+    def attach(some: Any, start: int) -> Any:
+        if type(some) is np.ndarray and some.ndim == 2:
+            some = some.tolist()
+        if type(some) is not list:
+            return some
+        each = names[start : start + len(some)] if by_row else [names] * len(some)
+        return list(map(_row, each, some))
+
+    if isinstance(rows, SlicedScores):
+        return rows.then(attach)
+    named: FoundScores = attach(rows, 0)
+    return named
+
+
+def _row(names: Any, row: Any) -> Any:
+    if type(row) is type(names) is list and len(row) == len(names) and type(row[0]) is not dict:
+        return NamedRow(names, row)
+    return row

@@ -1,0 +1,151 @@
+"""One row of scores, however it is spelled, as a list in the model's class order."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from monitor import limits
+from monitor.arrays import Floats
+from monitor.formats.cells import is_number
+from monitor.formats.printed import read_printed
+from monitor.formats.refusal import RefusedError, show
+from monitor.formats.schema import Schema
+
+_MISSING = object()
+
+# The keys of a record that holds one class's score, such as {"label": "ok", "score": 0.9}.
+_LABEL_KEYS = ("label", "labels")
+_CLASS_KEYS = ("class", "classes", "class_name", "className", "name", "displayName", "category")
+_SCORE_KEYS = ("score", "scores", "prob", "probability", "proba", "confidence", "value", "p")
+
+
+class Singles(list[Any]):
+    """Rows that are each one number: the positive class's score."""
+
+
+class NamedRow(msgspec.Struct, gc=False):
+    """A row whose classes were named in a list beside it."""
+
+    names: Sequence[Any]
+    scores: Sequence[Any]
+
+
+# Rows as they were sent. An array is (n, k), or (n,) for the positive class alone.
+SentScores = list[Any] | Floats
+
+
+def ordered(row: Any, schema: Schema) -> list[Any]:
+    """The values are not yet known to be numbers."""
+    if type(row) is dict:
+        if len(row) == len(schema.classes):
+            try:
+                return list(schema.pick(row))
+            except KeyError:
+                pass
+        if "values" not in row or "values" in schema.positions:
+            return _by_name(row.items(), schema)
+        row = vector_values(row)
+    elif type(row) is NamedRow:
+        return _by_name(zip(row.names, row.scores, strict=True), schema)
+    elif type(row) is str and type(row := read_printed(row)) is dict:
+        return ordered(row, schema)
+    if type(row) is not list:
+        raise RefusedError(
+            "wrong_width" if type(row) in (int, float) else "not_a_number",
+            f"{show(row)} is not a row of scores. Send every class's probability",
+        )
+    if row and type(row[0]) in (dict, list, tuple):
+        if (pairs := named_scores(row, schema)) is not None:
+            return _by_name(pairs, schema)
+        if len(row) == 1:  # Axes of length one say nothing.
+            return ordered(row[0], schema)
+        row = list(map(_unwrapped, row))
+    if len(row) != len(schema.classes):
+        raise wrong_width(len(row), schema)
+    return row  # type: ignore[no-any-return]
+
+
+def wrong_width(scores: int, schema: Schema, rows: int = 1) -> RefusedError:
+    remedy = "Send one per class"
+    if len(schema.classes) == 2:
+        remedy += ". For the positive class alone, use `score` or input.positive_only"
+    detail = f"{scores} scores for {len(schema.classes)} classes. {remedy}"
+    return RefusedError("wrong_width", detail, rows)
+
+
+def pair_keys(entry: Any, schema: Schema) -> tuple[Any, Any] | None:
+    """Where the class and its score are, if this is one class's entry and not a whole row."""
+    if type(entry) is not dict:
+        listed = type(entry) in (list, tuple) and len(entry) == 2 and type(entry[0]) is str
+        if listed and (not is_number(entry[0]) or type(entry[1]) is float):
+            return (0, 1) if schema.position(entry[0]) is not None else None
+        return None
+    if "label" in entry and "score" in entry and len(entry) == 2:
+        return "label", "score"
+    for name_key in (*_LABEL_KEYS, *_CLASS_KEYS):
+        name = entry.get(name_key)
+        if type(name) in (str, int, bool, float) and (
+            name_key in _LABEL_KEYS or schema.position(name) is not None
+        ):
+            break
+    else:
+        return None
+    if schema.class_keys(entry) or type(entry.get("scores")) in (list, dict):
+        return None
+    keys = (schema.input.output, *_SCORE_KEYS)
+    return next(((name_key, key) for key in keys if is_number(entry.get(key))), None)
+
+
+def named_scores(entries: list[Any], schema: Schema) -> list[tuple[Any, Any]] | None:
+    """Each class with its score, if the list has an entry for each class."""
+    if (keys := pair_keys(entries[0], schema)) is None:
+        return None
+    name, score = keys
+    try:
+        return [(entry[name], entry[score]) for entry in entries]
+    except (LookupError, TypeError):
+        raise RefusedError("malformed", "each entry needs a `label` and a `score`") from None
+
+
+def vector_values(vector: dict[str, Any]) -> Any:
+    """The numbers of one of Spark's vectors. A sparse one lists only those that are not 0."""
+    values, indices, size = vector["values"], vector.get("indices"), vector.get("size")
+    if type(values) is not list or type(indices) is not list or type(size) is not int:
+        return values
+    given = dict(zip(map(str, indices), values, strict=False))
+    return [given.get(str(index), 0.0) for index in range(min(size, limits.CLASSES + 1))]
+
+
+def _unwrapped(value: Any) -> Any:
+    while type(value) is list and len(value) == 1:
+        value = value[0]
+    return value
+
+
+def _by_name(pairs: Iterable[tuple[Any, Any]], schema: Schema) -> list[Any]:
+    positions = schema.positions
+    row: list[Any] = [_MISSING] * len(schema.classes)
+    for name, value in pairs:
+        position = positions.get(name) if type(name) is str else None
+        if position is None and (position := schema.position(name)) is None:
+            if type(value) is str and not is_number(value):
+                continue  # Such as the predicted class, beside the scores.
+            raise RefusedError(
+                "unknown_class",
+                f"{show(name)} is not one of the classes {show([*schema.classes])}. If it is new, "
+                "add it to the reference. Else map it in input.names or, if it holds the scores, "
+                "name it in input.output",
+            )
+        if row[position] is not _MISSING:
+            raise _partial_row(f"{show(schema.classes[position])} is given twice")
+        row[position] = value
+    if _MISSING in row:
+        raise _partial_row(f"{show(schema.classes[row.index(_MISSING)])} has no score")
+    return row
+
+
+def _partial_row(fault: str) -> RefusedError:
+    return RefusedError(
+        "wrong_width", f"{fault}. If these are the top classes only, ask for all (top_k=None)"
+    )
