@@ -19,18 +19,18 @@ def column(title: str, expression: str, unit: str | None = None) -> Column:
 
 
 def of_top_class(metric: str) -> str:
-    top = f"topk without (class) (1, model:prevalence_departure:rank{{{JOB}}} > 0)"
+    top = f"topk without (class) (1, model:prevalence_class:rank{{{JOB}}} > 0)"
     return f"{metric}{{{JOB}}} and {top}"
 
 
 def build() -> Dashboard:
     condition = column("Verdict", verdict(JOB))._replace(style=parts.badge(VERDICTS))
-    departure = f"max without (class) (model:prevalence_departure:rank{{{JOB}}})"
+    departure = f"max without (class) (model:prevalence_class:rank{{{JOB}}})"
     newest = f"max without (instance, pod) (prevalence_last_score_timestamp_seconds{{{JOB}}})"
     models = parts.listing(
         "Models and segments, worst first",
-        "The class is the one furthest from its baseline. In doubt means that more than the "
-        "class mix has changed. A model's name opens its dashboard.",
+        "The class is the most unusual one, or else the one furthest from its baseline. In doubt "
+        "means that more than the class mix has changed. A model's name opens its dashboard.",
         [
             "model",
             "segment",
@@ -38,6 +38,8 @@ def build() -> Dashboard:
             "class",
             column("Estimate", of_top_class("model:prevalence_estimate_ratio:mean")),
             column("Newest rows", of_top_class("model:prevalence_recent_ratio:mean")),
+            column("Usual from", of_top_class("model:prevalence_usual_lower_ratio:mean")),
+            column("Usual to", of_top_class("model:prevalence_usual_upper_ratio:mean")),
             column("Baseline", of_top_class("model:prevalence_baseline_ratio:max")),
             column("Expected accuracy", f"model:prevalence_expected_accuracy_ratio:mean{{{JOB}}}"),
             column("Rows", f"model:prevalence_window_rows:sum{{{JOB}}}", "short"),
@@ -58,8 +60,17 @@ def build() -> Dashboard:
     estimated = f"model:prevalence_estimate_ratio:mean{{{WHOLE}}}"
     panels: parts.Panels = [
         count("Models", "Models that report now.", rows, alarm=False),
+        count(
+            "Unusual", "Models with an unusual alert, also in a segment.", models_with("unusual")
+        ),
         count("Shifted", "Models with a shift alert, also in a segment.", models_with("shift")),
         count("In doubt", "Models with a misfit alert, also in a segment.", models_with("misfit")),
+        count(
+            "Still learning",
+            "Models whose usual is not learnt yet. Until it is, their shift alert pages.",
+            f"{rows} unless ignoring (class) model:prevalence_unusual_alert:max{{{WHOLE}}}",
+            alarm=False,
+        ),
         count(
             "Without an estimate",
             "Models that are stale, failing or short of rows on every replica.",

@@ -14,10 +14,11 @@ def health() -> Panels:
     return [
         graph(
             "Rows",
-            "Accepted by source, and rejected by reason, over all segments.",
+            "Accepted by source, sent again and counted once, and rejected by reason.",
             "rowsps",
             {
                 "{{source}}": f"sum by (source) ({rate('rows')})",
+                "repeated": f"sum({rate('repeated_rows')})",
                 "rejected: {{reason}}": f"sum by (reason) ({rate('rejected_rows')}) > 0",
             },
         ),

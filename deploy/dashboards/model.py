@@ -11,7 +11,9 @@ from deploy.dashboards.verdict import VERDICTS, verdict
 MODEL = chosen("job", "model")
 REPORT = chosen("job", "model", "segment")
 CLASS = chosen("job", "model", "segment", "class")
-DEPARTURE = f"model:prevalence_departure:rank{{{REPORT}}}"
+DEPARTURE = f"model:prevalence_class:rank{{{REPORT}}}"
+# What an estimate rests on. Where replicas differ, the later one here shows.
+BASES = {"labels": "Labels", "label_shift": "Label shift", "scores": "Scores"}
 DASHED = {"fill": "dash", "dash": [10, 10]}
 
 
@@ -19,18 +21,30 @@ def mean(name: str, labels: str = REPORT) -> str:
     return f"model:prevalence_{name}_ratio:mean{{{labels}}}"
 
 
-def with_band(panel: timeseries.Panel, centre: str, color: str) -> timeseries.Panel:
-    unlisted = {"legend": True, "tooltip": False, "viz": False}
-    upper = line(color, lineWidth=0, hideFrom=unlisted, fillBelowTo="Lower", fillOpacity=20)
-    panel.override_by_name("Upper", upper)
-    panel.override_by_name("Lower", line(color, lineWidth=0, hideFrom=unlisted))
-    return panel.override_by_name(centre, line(color, lineWidth=2))
+def with_band(panel: timeseries.Panel, centre: str, color: str, width: int = 2) -> timeseries.Panel:
+    """Fill between the series that `band` gave."""
+    lower, unlisted = f"{centre}, lower", {"legend": True, "tooltip": False, "viz": False}
+    upper = line(color, lineWidth=0, hideFrom=unlisted, fillBelowTo=lower, fillOpacity=20)
+    panel.override_by_name(f"{centre}, upper", upper)
+    panel.override_by_name(lower, line(color, lineWidth=0, hideFrom=unlisted))
+    return panel.override_by_name(centre, line(color, lineWidth=width))
+
+
+def band(centre: str, name: str) -> dict[str, str]:
+    """The chosen class's share and its bounds, by legend."""
+    prefix = "" if name == "estimate" else f"{name}_"
+    bounds = {f"{centre}, {side}": mean(prefix + side, CLASS) for side in ("upper", "lower")}
+    return {centre: mean(name, CLASS), **bounds}
 
 
 def headline() -> Panels:
     shift = f"model:prevalence_shift_alert:max{{{REPORT}}}"
     since = f"model:prevalence_shift_since_timestamp_seconds:min{{{REPORT}}}"
     newest = f"max(prevalence_last_score_timestamp_seconds{{{REPORT}}})"
+    basis = " or ".join(
+        f'{code} * group(prevalence_basis{{{REPORT}, prevalence_basis="{name}"}} == 1)'
+        for code, name in reversed(list(enumerate(BASES)))
+    )
     return [
         figure(
             "Verdict",
@@ -39,11 +53,16 @@ def headline() -> Panels:
             verdict(REPORT),
         ).mappings(parts.words(VERDICTS)),
         figure(
-            "Classes shifted",
-            "When one class moves, others make room for it and may count here too.",
-            "none",
-            f"sum without (class) ({shift})",
-            alarm=True,
+            "Unusual since",
+            "When the firing unusual alert began, or last fired anew.",
+            "dateTimeFromNow",
+            f"1000 * model:prevalence_unusual_since_timestamp_seconds:max{{{REPORT}}}",
+        ),
+        figure(
+            "Change dates from",
+            "When the unusual rows began. Look for a deploy or an event at this time.",
+            "dateTimeFromNow",
+            f"1000 * model:prevalence_unusual_from_timestamp_seconds:min{{{REPORT}}}",
         ),
         figure(
             "Shift began",
@@ -51,6 +70,13 @@ def headline() -> Panels:
             "dateTimeFromNow",
             f"1000 * {since} and ignoring (class) {shift} == 1",
         ),
+        figure(
+            "Estimate rests on",
+            "Label shift while only the mix seems to change, the scores themselves when more "
+            "does, and labels once there are enough.",
+            "none",
+            basis,
+        ).mappings(parts.words(dict(enumerate((text, "text") for text in BASES.values())))),
         figure(
             "Expected accuracy",
             "At the current mix, without labels. It tells whether a shift matters.",
@@ -70,19 +96,20 @@ def headline() -> Panels:
 def class_mix() -> Panels:
     share = graph(
         "Share of $class",
-        "The estimate with its 95% interval. Predicted counts each row's top score, and "
-        "understates a shift. Newest rows shows while the alert fires: it leads the estimate.",
+        "The estimate with its 95% interval, and in green what is usual for that time of the "
+        "week. Predicted counts each row's top score, and understates a shift. Newest rows shows "
+        "while an alert fires: it leads the estimate.",
         SHARE,
         {
-            "Estimate": mean("estimate", CLASS),
-            "Upper": mean("upper", CLASS),
-            "Lower": mean("lower", CLASS),
-            "Newest rows": mean("recent", CLASS),
+            **band("Estimate", "estimate"),
+            **band("Usual", "usual"),
+            **band("Newest rows", "recent"),
             "Baseline": f"model:prevalence_baseline_ratio:max{{{CLASS}}}",
             "Predicted": mean("predicted", CLASS),
         },
     )
-    share.override_by_name("Newest rows", line("red"))
+    with_band(share, "Usual", "green", width=1)
+    with_band(share, "Newest rows", "red", width=1)
     share.override_by_name("Baseline", line("text", lineStyle=DASHED))
     share.override_by_name("Predicted", line("orange"))
     top = f"topk(5, last_over_time({DEPARTURE}[$__range] @ end()))"
@@ -92,26 +119,32 @@ def class_mix() -> Panels:
         SHARE,
         {"{{class}}": f"{mean('estimate')} and {top}"},
     )
-    alert = Column(
-        "Alert",
-        f"model:prevalence_shift_alert:max{{{REPORT}}}",
-        parts.badge({1: ("Shifted", "red"), 0: ("no", "text")}),
+    unusual, shifted = (
+        Column(
+            title,
+            f"model:prevalence_{name}_alert:max{{{REPORT}}}",
+            parts.badge({1: ("yes", color), 0: ("no", "text")}),
+        )
+        for title, name, color in (("Unusual", "unusual", "red"), ("Shifted", "shift", "orange"))
     )
     classes = parts.listing(
         "Classes, most moved first",
         "Current shares. A class's name shows it in the graphs.",
         [
             "class",
-            alert,
+            unusual,
+            shifted,
             Column("Estimate", mean("estimate")),
             Column("Lower", mean("lower")),
             Column("Upper", mean("upper")),
             Column("Newest rows", mean("recent")),
+            Column("Usual from", mean("usual_lower")),
+            Column("Usual to", mean("usual_upper")),
             Column("Baseline", f"model:prevalence_baseline_ratio:max{{{REPORT}}}"),
             Column("Predicted", mean("predicted")),
             Column("Training prior", f"model:prevalence_training_prior_ratio:max{{{REPORT}}}"),
         ],
-        order=[alert, Column("Departure", DEPARTURE)],
+        order=[unusual, shifted, Column("Departure", DEPARTURE)],
     )
     kept = (f"${{{name}:queryparam}}" for name in ("job", "model", "segment", "instance"))
     classes.override_by_name("class", parts.link_to_model(*kept, parts.from_row("class")))
@@ -129,9 +162,7 @@ def trust() -> Panels:
         "same stretch. Both describe the past, by as long as labels take.",
         SHARE,
         {
-            "Audited": mean("audited", CLASS),
-            "Upper": mean("audited_upper", CLASS),
-            "Lower": mean("audited_lower", CLASS),
+            **band("Audited", "audited"),
             "Estimate for that stretch": mean("audit_estimate", CLASS),
         },
     )
@@ -162,6 +193,7 @@ def marks(name: str, color: str, expression: str) -> dashboard.AnnotationQuery:
     # Grafana renders an annotation's text as HTML, so users' names stay out of it.
     annotation = dashboard.AnnotationQuery().name(name).title_format(name).icon_color(color)
     target = parts.query("Anno", expression).range()
+    annotation.expr(expression)  # Grafana 11 reads this, and 12 the target.
     return annotation.datasource(parts.DATASOURCE).placement(parts.IN_VIEW).target(target)
 
 
@@ -189,8 +221,9 @@ def build() -> dashboard.Dashboard:
             parts.instances(f"{rows}{{{MODEL}}}"),
         ]
     )
-    board.annotation(marks("Shift", "red", firing("PrevalenceShift")))
-    board.annotation(marks("Misfit", "orange", firing("PrevalenceMisfit")))
+    board.annotation(marks("Unusual", "red", firing("PrevalenceUnusual")))
+    board.annotation(marks("Shift", "orange", firing("PrevalenceShift")))
+    board.annotation(marks("Misfit", "yellow", firing("PrevalenceMisfit")))
     board.annotation(marks("Change point", "purple", last_change).use_value_for_time(True))
     return parts.lay_out(
         board,

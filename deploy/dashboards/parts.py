@@ -129,7 +129,7 @@ def figure(
         .datasource(DATASOURCE)
         .unit(unit)
         .no_value("none")
-        .span(4)
+        .span(3)
         .height(4)
         .graph_mode(options.BigValueGraphMode.NONE)
         .reduce_options(common.ReduceDataOptions().calcs(["last"]))
@@ -175,6 +175,9 @@ def listing(
     """
     panel = table.Panel().title(title).description(description).datasource(DATASOURCE)
     panel.unit(SHARE).span(24).min_width(80).cell_options(options.TableAutoCellOptions())
+    for label in (column for column in columns if isinstance(column, str)):
+        # The table's unit applies to text too, and would show the class 1 as 100%.
+        panel.override_by_name(label, style("string"))
     values = {each.title: each for each in (*columns, *order) if isinstance(each, Column)}
     for column in values.values():
         # Arithmetic drops the metric's name, which would keep the rows from joining.

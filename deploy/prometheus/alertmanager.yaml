@@ -8,12 +8,16 @@ route:
   routes:
     - matchers: ['severity="info"']
       receiver: nobody
+    # A group of its own each time that it fires anew. A pager keeps one incident for a group,
+    # and would add the news to one that is already acknowledged.
+    - matchers: ['alertname="PrevalenceUnusual"']
+      group_by: [job, model, alertname, since]
 
 inhibit_rules:
   # When the whole model has moved, its segments would only repeat it.
-  - source_matchers: ['alertname=~"PrevalenceShift|PrevalenceMisfit"', 'segment=""']
+  - source_matchers: ['alertname=~"PrevalenceUnusual|PrevalenceShift|PrevalenceMisfit"', 'segment=""']
     target_matchers: ['segment!=""']
-    equal: [alertname, job, model]
+    equal: [alertname, severity, job, model]
   # Report the cause, not its symptom.
   - source_matchers: ['alertname=~"PrevalenceSourceDown|PrevalenceRowsRejected"']
     target_matchers: ['alertname=~"PrevalenceNoData|PrevalenceTooFewRows"']

@@ -46,6 +46,32 @@ groups:
         expr: |
           max without (instance, pod) (last_over_time(prevalence_misfit_alert[10m])
             and instance:prevalence_verdict:current)
+      - record: model:prevalence_misfit_since_timestamp_seconds:max
+        expr: |
+          max without (instance, pod) (last_over_time(prevalence_misfit_since_timestamp_seconds[10m])
+            and instance:prevalence_verdict:current)
+          and model:prevalence_misfit_alert:max == 1
+
+      # Absent until the usual is learnt.
+      - record: model:prevalence_unusual_alert:max
+        expr: |
+          max without (instance, pod) (last_over_time(prevalence_unusual_alert[10m])
+            and ignoring (class) instance:prevalence_verdict:current)
+      - record: instance:prevalence_unusual_since_timestamp_seconds:current
+        expr: |
+          last_over_time(prevalence_unusual_since_timestamp_seconds[10m])
+            and ignoring (class) last_over_time(prevalence_unusual_alert[10m]) == 1
+            and instance:prevalence_verdict:current
+      # A change of this value pages. So it stays put when the last replica to fire stops first.
+      - record: model:prevalence_unusual_since_timestamp_seconds:max
+        expr: |
+          model:prevalence_unusual_since_timestamp_seconds:max
+            >= max without (instance, pod) (instance:prevalence_unusual_since_timestamp_seconds:current)
+          or max without (instance, pod) (instance:prevalence_unusual_since_timestamp_seconds:current)
+      - record: model:prevalence_unusual_from_timestamp_seconds:min
+        expr: |
+          min without (instance, pod) (last_over_time(prevalence_unusual_from_timestamp_seconds[10m])
+            and instance:prevalence_unusual_since_timestamp_seconds:current)
 
       - record: model:prevalence_window_rows:sum
         expr: sum without (instance, pod) (prevalence_window_rows)
@@ -98,13 +124,31 @@ groups:
           sum without (instance, pod) (prevalence_accuracy_ratio
             * instance:prevalence_audit_labels:share)
 
-      # Only the replicas whose alert fires have a recent share.
-      - record: model:prevalence_recent_ratio:mean
+      # Only the replicas whose alert fires have a recent share, so the weights are theirs alone.
+      - record: instance:prevalence_recent_ratio:share
         expr: |
-          sum without (instance, pod) (prevalence_recent_ratio
-            * ignoring (class) group_left () instance:prevalence_window_rows:share)
-          / sum without (instance, pod) (prevalence_recent_ratio ^ 0
-            * ignoring (class) group_left () instance:prevalence_window_rows:share)
+          prevalence_recent_ratio ^ 0 * ignoring (class) group_left () instance:prevalence_window_rows:ok
+          / ignoring (instance, pod) group_left () sum without (instance, pod) (
+            prevalence_recent_ratio ^ 0 * ignoring (class) group_left () instance:prevalence_window_rows:ok)
+      - record: model:prevalence_recent_ratio:mean
+        expr: sum without (instance, pod) (prevalence_recent_ratio * instance:prevalence_recent_ratio:share)
+      - record: model:prevalence_recent_lower_ratio:mean
+        expr: sum without (instance, pod) (prevalence_recent_lower_ratio * instance:prevalence_recent_ratio:share)
+      - record: model:prevalence_recent_upper_ratio:mean
+        expr: sum without (instance, pod) (prevalence_recent_upper_ratio * instance:prevalence_recent_ratio:share)
+
+      # Likewise, only some may have learnt the usual.
+      - record: instance:prevalence_usual_ratio:share
+        expr: |
+          prevalence_usual_ratio ^ 0 * ignoring (class) group_left () instance:prevalence_window_rows:ok
+          / ignoring (instance, pod) group_left () sum without (instance, pod) (
+            prevalence_usual_ratio ^ 0 * ignoring (class) group_left () instance:prevalence_window_rows:ok)
+      - record: model:prevalence_usual_ratio:mean
+        expr: sum without (instance, pod) (prevalence_usual_ratio * instance:prevalence_usual_ratio:share)
+      - record: model:prevalence_usual_lower_ratio:mean
+        expr: sum without (instance, pod) (prevalence_usual_lower_ratio * instance:prevalence_usual_ratio:share)
+      - record: model:prevalence_usual_upper_ratio:mean
+        expr: sum without (instance, pod) (prevalence_usual_upper_ratio * instance:prevalence_usual_ratio:share)
 
       - record: model:prevalence_departure_ratio:mean
         expr: |
@@ -120,14 +164,93 @@ groups:
           or 0 * model:prevalence_shift_alert:max
           or 0 * model:prevalence_training_prior_ratio:max
 
+      # The same against the usual, for the classes that are unusual.
+      - record: model:prevalence_unusual_departure_ratio:mean
+        expr: |
+          (model:prevalence_recent_ratio:mean or model:prevalence_estimate_ratio:mean)
+            - model:prevalence_usual_ratio:mean
+      - record: model:prevalence_unusual_departure:rank
+        expr: |
+          (
+            model:prevalence_unusual_departure_ratio:mean ^ 2
+              * (1 + model:prevalence_unusual_departure_ratio:mean)
+              / clamp_min(model:prevalence_usual_ratio:mean, 1e-6)
+            or 0 * model:prevalence_unusual_alert:max
+          )
+          and model:prevalence_unusual_alert:max == 1
+      # For the dashboards. No rank reaches 1e7, so the unusual classes come first.
+      - record: model:prevalence_class:rank
+        expr: 1e7 + model:prevalence_unusual_departure:rank or model:prevalence_departure:rank
+
       # One alert for a model or segment, however many classes moved. In the templates, $own
       # selects the alert's own series; %q keeps any name a plain string. The newest rows come
-      # first, since a sudden shift fires while the whole window still looks normal.
-      - alert: PrevalenceShift
-        expr: sum without (class) (model:prevalence_shift_alert:max) > 0
+      # first, since a sudden move fires while the whole window still looks normal. Of two classes
+      # one is shown, as the other mirrors it. A new `since` makes a new alert, which pages again.
+      - alert: PrevalenceUnusual
+        expr: model:prevalence_unusual_since_timestamp_seconds:max + 0  # drops the name from $labels
         labels:
           severity: critical
+          since: '{{ (toTime $value).Format "2006-01-02T15:04:05Z" }}'
         annotations:
+          summary: |-
+            {{- $own := printf "segment=%q" $labels.segment }}
+            {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end -}}
+            Unusual class mix in {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}
+            {{- range printf "topk(1, model:prevalence_unusual_departure:rank{%s})" $own | query }}
+              {{- $class := printf "{%s,class=%q}" $own .Labels.class }}: {{ .Labels.class }}
+              {{- range print "model:prevalence_unusual_departure_ratio:mean" $class | query }} {{ if gt .Value 0.0 }}rose{{ else }}fell{{ end }}{{ end }}
+              {{- if print "model:prevalence_recent_ratio:mean" $class | query }}
+                {{- range print "model:prevalence_recent_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}{{ end }}
+                {{- range print "model:prevalence_recent_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
+                {{- range print "model:prevalence_recent_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
+              {{- else }}
+                {{- range print "model:prevalence_estimate_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}{{ end }}
+                {{- range print "model:prevalence_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
+                {{- range print "model:prevalence_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
+              {{- end }}
+              {{- range print "model:prevalence_usual_ratio:mean" $class | query }}, and is usually {{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_usual_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_usual_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
+              {{- if not (print "model:prevalence_estimate_ratio:mean" $class | query) }} (no current estimate){{ end }}
+            {{- end }}
+          description: |-
+            {{- $own := printf "segment=%q" $labels.segment }}
+            {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end }}
+            {{- $shown := 3 }}
+            {{- if printf "count(model:prevalence_unusual_alert:max{%s}) == 2" $own | query }}{{ $shown = 1 }}{{ end -}}
+            Unusual since {{ (toTime $value).Format "2006-01-02 15:04" }} UTC.
+            {{- range printf "model:prevalence_unusual_from_timestamp_seconds:min{%s}" $own | query }} The change dates from {{ (toTime .Value).Format "2006-01-02 15:04" }} UTC.{{ end }}
+            {{- range printf "count(model:prevalence_unusual_departure:rank{%s}) > 3" $own | query }} Of {{ .Value }} classes, these moved most:{{ end }}
+            {{- range printf "sort_desc(topk(%d, model:prevalence_unusual_departure:rank{%s}))" $shown $own | query }}
+              {{- $class := printf "{%s,class=%q}" $own .Labels.class }}
+            - {{ .Labels.class }}
+              {{- range print "model:prevalence_usual_ratio:mean" $class | query }}: usual for this time {{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_usual_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_usual_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
+              {{- range print "model:prevalence_recent_ratio:mean" $class | query }}, newest rows {{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_recent_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_recent_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
+              {{- range print "model:prevalence_estimate_ratio:mean" $class | query }}, whole-window estimate {{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
+            {{- end }}
+            {{ if not (printf "model:prevalence_estimate_ratio:mean{%s}" $own | query) -}}
+            There is no current estimate. The alert keeps its last value until there is one.
+            {{- else if printf "model:prevalence_misfit_alert:max{%s} == 1" $own | query -}}
+            Doubt these figures: the misfit alert says that more than the class mix has changed.
+            {{- else -}}
+            The misfit alert is not firing.
+            {{- end }}
+          runbook_url: docs/runbook.md#prevalenceunusual
+
+      # It pages only while there is no usual for PrevalenceUnusual to compare with.
+      - alert: PrevalenceShift
+        expr: |
+          sum without (class) (model:prevalence_shift_alert:max) > 0
+            unless ignoring (class) model:prevalence_unusual_alert:max
+        labels:
+          severity: critical
+        annotations: &shift
           summary: |-
             {{- $own := printf "segment=%q" $labels.segment }}
             {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end -}}
@@ -135,21 +258,32 @@ groups:
             {{- range printf "topk(1, model:prevalence_departure:rank{%s} and model:prevalence_shift_alert:max{%[1]s} == 1)" $own | query }}
               {{- $class := printf "{%s,class=%q}" $own .Labels.class }}: {{ .Labels.class }}
               {{- range print "model:prevalence_baseline_ratio:max" $class | query }} moved from its baseline of {{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_recent_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }} in the newest rows{{ end }}
-              {{- with print "model:prevalence_estimate_ratio:mean" $class | query }} (whole-window estimate {{ first . | value | humanizePercentage }})
-              {{- else }} (no current estimate){{ end }}
+              {{- if print "model:prevalence_recent_ratio:mean" $class | query }}
+                {{- range print "model:prevalence_recent_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}{{ end }}
+                {{- range print "model:prevalence_recent_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
+                {{- range print "model:prevalence_recent_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
+              {{- else }}
+                {{- range print "model:prevalence_estimate_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}{{ end }}
+                {{- range print "model:prevalence_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
+                {{- range print "model:prevalence_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
+              {{- end }}
+              {{- if not (print "model:prevalence_estimate_ratio:mean" $class | query) }} (no current estimate){{ end }}
             {{- end }}
           description: |-
             {{- $own := printf "segment=%q" $labels.segment }}
-            {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end -}}
-            {{ $value }} {{ if eq $value 1.0 }}class has{{ else }}classes have{{ end }} left the baseline
-            {{- range printf "model:prevalence_shift_since_timestamp_seconds:min{%s}" $own | query }} since {{ (toTime .Value).Format "2006-01-02 15:04" }} UTC{{ end }}
-            {{- if gt $value 3.0 }}. The three that moved most{{ end }}:
-            {{- range printf "sort_desc(topk(3, model:prevalence_departure:rank{%s} and model:prevalence_shift_alert:max{%[1]s} == 1))" $own | query }}
+            {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end }}
+            {{- $shown := 3 }}
+            {{- if printf "count(model:prevalence_shift_alert:max{%s}) == 2" $own | query }}{{ $shown = 1 }}{{ end -}}
+            The mix has been away from its baseline
+            {{- range printf "model:prevalence_shift_since_timestamp_seconds:min{%s}" $own | query }} since {{ (toTime .Value).Format "2006-01-02 15:04" }} UTC{{ end }}.
+            {{- if gt $value 3.0 }} Of {{ $value }} classes, these moved most:{{ end }}
+            {{- range printf "sort_desc(topk(%d, model:prevalence_departure:rank{%s} and model:prevalence_shift_alert:max{%[2]s} == 1))" $shown $own | query }}
               {{- $class := printf "{%s,class=%q}" $own .Labels.class }}
             - {{ .Labels.class }}
               {{- range print "model:prevalence_baseline_ratio:max" $class | query }}: baseline {{ .Value | humanizePercentage }}{{ end }}
               {{- range print "model:prevalence_recent_ratio:mean" $class | query }}, newest rows {{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_recent_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
+              {{- range print "model:prevalence_recent_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
               {{- range print "model:prevalence_estimate_ratio:mean" $class | query }}, whole-window estimate {{ .Value | humanizePercentage }}{{ end }}
               {{- range print "model:prevalence_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
               {{- range print "model:prevalence_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
@@ -162,18 +296,28 @@ groups:
             The misfit alert is not firing.
             {{- end }}
           runbook_url: docs/runbook.md#prevalenceshift
-
-      - alert: PrevalenceMisfit
-        expr: model:prevalence_misfit_alert:max == 1
+      - alert: PrevalenceShift
+        expr: |
+          sum without (class) (model:prevalence_shift_alert:max) > 0
+            and ignoring (class) model:prevalence_unusual_alert:max
         labels:
           severity: warning
+        annotations: *shift
+
+      # Real traffic can misfit for months, so this is news for an hour only.
+      - alert: PrevalenceMisfit
+        expr: model:prevalence_misfit_since_timestamp_seconds:max > time() - 60 * 60
+        labels:
+          severity: warning
+          since: '{{ (toTime $value).Format "2006-01-02T15:04:05Z" }}'
         annotations:
           summary: >-
-            Doubt the estimate for {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}
+            New or worse misfit in {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}
           description: >-
             More than the class mix has changed: the scores are no mixture of the reference's
             classes, or late labels contradict the estimate. The status page says which.
-            Look for a new model version or a broken feature.
+            Look for a new model version or a broken feature. This alert resolves after an hour,
+            even if the misfit lasts.
           runbook_url: docs/runbook.md#prevalencemisfit
 
       - alert: PrevalenceChangePoint
@@ -201,7 +345,7 @@ groups:
         annotations:
           summary: No scores are arriving for {{ $labels.model }}
           description: >-
-            No replica has fresh rows, so a shift would go unseen. Shift and misfit alerts keep
+            No replica has fresh rows, so a shift would go unseen. The model's other alerts keep
             their last value. Check the model's traffic, then whatever sends its scores.
           runbook_url: docs/runbook.md#prevalencenodata
 

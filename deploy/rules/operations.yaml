@@ -69,6 +69,31 @@ groups:
             . The estimate leaves them out. The status page shows the latest.
           runbook_url: docs/runbook.md#prevalencerowsrejected
 
+      # A series begins at its first count, which increase() would miss.
+      - record: model:prevalence_misaddressed_requests:increase30m
+        expr: |
+          sum without (instance, pod) (
+            prevalence_misaddressed_requests_total
+              unless last_over_time(prevalence_misaddressed_requests_total[1d] offset 30m)
+            or increase(prevalence_misaddressed_requests_total[30m]))
+
+      # One alert for all names, since senders choose them.
+      - alert: PrevalenceRequestsMisaddressed
+        expr: sum without (model) (model:prevalence_misaddressed_requests:increase30m) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Scores or labels are sent to a model that is not configured
+          description: |-
+            {{- $own := "model!=\"\"" }}
+            {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end -}}
+            They are refused. Mend the name in the sender, or add the model. Requests in 30 minutes:
+            {{- range printf "sort_desc(topk(3, model:prevalence_misaddressed_requests:increase30m{%s} > 0))" $own | query }}
+            - about {{ printf "%.0f to %q" .Value .Labels.model }}
+            {{- end }}
+          runbook_url: docs/runbook.md#prevalencerequestsmisaddressed
+
       - alert: PrevalenceSourceDown
         expr: prevalence_source_up == 0
         for: 5m
@@ -109,6 +134,18 @@ groups:
             About {{ $value | humanizePercentage }} of the last six hours' labels match no scored
             row, and the audit cannot use them. Check that scores and labels carry the same ids.
           runbook_url: docs/runbook.md#prevalencefewlabelsjoin
+
+      - alert: PrevalenceNotificationsFailing
+        expr: prevalence_notifications_pending > 0 and increase(prevalence_notification_failures_total[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: prevalence-monitor at {{ $labels.instance }} cannot send its notifications
+          description: >-
+            A URL in its notify list has failed for ten minutes, and the log says which.
+            It keeps trying. Notices that wait: {{ $value }}.
+          runbook_url: docs/runbook.md#prevalencenotificationsfailing
 
       # An average, because a disk that stalls on and off would keep restarting a plain wait.
       - alert: PrevalenceStoreDegraded

@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import yaml
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import GaugeMetricFamily
 
 from tests.support import ROOT, eventually, free_port, program
 
@@ -47,6 +49,46 @@ def serving(command, address, log, **options):
     finally:
         process.kill()
         process.wait()
+
+
+class ScriptedDaemon(ExitStack):
+    """Exports a model that has learnt its usual. The test says when that model's alerts fire."""
+
+    MODEL = "scripted"
+
+    def __init__(self, unusual_since=None):
+        super().__init__()
+        self.unusual_since = unusual_since
+
+    def __enter__(self):
+        registry = CollectorRegistry()
+        registry.register(self)
+        server, _ = start_http_server(0, "127.0.0.1", registry)
+        self.callback(server.server_close)
+        self.callback(server.shutdown)
+        self.settings = {"listen": f"127.0.0.1:{server.server_port}"}
+        return self
+
+    def collect(self):
+        since = self.unusual_since
+        whole = {"window_rows": 900}
+        fraud = {"unusual_alert": bool(since), "shift_alert": 1, "baseline_ratio": 0.01}
+        fraud |= {"usual_ratio": 0.02, "usual_lower_ratio": 0.015, "usual_upper_ratio": 0.03}
+        fraud |= {"estimate_ratio": 0.03, "lower_ratio": 0.025, "upper_ratio": 0.035}
+        if since:
+            whole["unusual_since_timestamp_seconds"] = since
+            whole["unusual_from_timestamp_seconds"] = since - 600
+            fraud |= {"recent_ratio": 0.08, "recent_lower_ratio": 0.06, "recent_upper_ratio": 0.1}
+        groups = [
+            ({}, whole),
+            ({"class": "fraud"}, fraud),
+            ({"prevalence_state": "ok"}, {"state": 1}),
+        ]
+        for labels, values in groups:
+            for name, value in values.items():
+                family = GaugeMetricFamily(f"prevalence_{name}", "", labels=["model", *labels])
+                family.add_metric([self.MODEL, *labels.values()], value)
+                yield family
 
 
 class Monitoring(ExitStack):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from deploy.dashboards.verdict import VERDICTS
-from tests.deploy.servers import DEPLOY, Monitoring
+from tests.deploy.servers import DEPLOY, Monitoring, ScriptedDaemon
 from tests.support import RunningDaemon, draw, eventually, write_table
 
 BOARDS = {
@@ -48,9 +48,22 @@ def test_a_dashboard_is_ready_to_provision(board):
     assert len(cells) == len(set(cells))
 
 
+@pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
+def test_names_in_a_table_stay_text(board):
+    (table,) = (panel for panel in board["panels"] if panel["type"] == "table")
+    shown = table["transformations"][-1]["options"]["includeByName"]
+    as_text = {
+        override["matcher"]["options"]
+        for override in table["fieldConfig"]["overrides"]
+        if {"id": "unit", "value": "string"} in override["properties"]
+    }
+    assert "class" in as_text
+    assert as_text == {name for name in shown if not name.startswith("Value #")}
+
+
 @pytest.fixture(scope="module")
 def monitoring(tmp_path_factory):
-    """Three models. In the first, everything that a dashboard can show has happened."""
+    """Four models. In the first and the scripted one, all that a dashboard shows has happened."""
     folder = tmp_path_factory.mktemp("dashboards")
     rng = np.random.default_rng(0)
     even = np.full(12, 1 / 12)
@@ -67,7 +80,11 @@ def monitoring(tmp_path_factory):
         "sources": [{"type": "file", "path": "scores.jsonl"}],
     }
     models = {MODEL: eventful, "shop-v2": plain, "unused": plain}
-    with RunningDaemon(folder, models) as daemon, Monitoring(folder, [daemon]) as monitoring:
+    with (
+        RunningDaemon(folder, models) as daemon,
+        ScriptedDaemon(unusual_since=time.time()) as scripted,
+        Monitoring(folder, [daemon, scripted]) as monitoring,
+    ):
         daemon.post("shop-v2", {"scores": draw(rng, even, 1000)[0].tolist(), "segment": "eu"})
         daemon.post(MODEL, {"scores": draw(rng, even, 2000)[0].tolist()})
         daemon.report_when(MODEL, lambda report: report["state"] == "ok")
@@ -81,7 +98,8 @@ def monitoring(tmp_path_factory):
         truths = {f"b/{row}": CLASSES[label] for row, label in enumerate(labels)}
         daemon.post(MODEL, {"labels": truths}, "labels")
         for series in (
-            'ALERTS{alertname="PrevalenceShift"}',
+            'ALERTS{alertname="PrevalenceUnusual"}',
+            'ALERTS{alertname="PrevalenceShift", severity="critical"}',
             'ALERTS{alertname="PrevalenceMisfit"}',
             'ALERTS{alertname="PrevalenceChangePoint"}',
             "model:prevalence_accuracy_ratio:mean",
@@ -135,7 +153,8 @@ def test_every_query_returns_data(monitoring, board):
     assert all(reader.options.values())
     targets = [target for panel in reader.board["panels"] for target in panel.get("targets", [])]
     targets += [each["target"] for each in reader.board["annotations"].get("list", [])]
-    assert [target["expr"] for target in targets if not reader.run(target)] == []
+    unusual = Reader(monitoring, board, model=ScriptedDaemon.MODEL)
+    assert [each["expr"] for each in targets if not (reader.run(each) or unusual.run(each))] == []
 
 
 def test_every_rule_runs_on_metrics_that_the_daemon_exports(monitoring):
@@ -144,7 +163,10 @@ def test_every_rule_runs_on_metrics_that_the_daemon_exports(monitoring):
     used = {
         name for rule in rules for name in re.findall(r"[\w:]*prevalence_[\w:]+", rule["query"])
     }
-    assert used - set(monitoring.api("label/__name__/values")) == set()
+    exposition = monitoring.daemons[0].request("/metrics")[1].decode()
+    exported = re.findall(r"^# TYPE (\w+)", exposition, re.MULTILINE)
+    recorded = [rule["name"] for rule in rules if rule["type"] == "recording"]
+    assert used - {*exported, *recorded} == set()
 
 
 def test_the_model_dashboard_opens_on_the_class_that_moved(monitoring):
@@ -177,7 +199,8 @@ def test_the_fleet_gives_each_model_and_segment_its_verdict(monitoring):
         (MODEL, "All"): "Shifted, in doubt",
         (MODEL, SEGMENT): "In doubt",
         (MODEL, "eu"): "In doubt",
-        ("shop-v2", "All"): "At baseline",
-        ("shop-v2", "eu"): "No baseline",
+        (ScriptedDaemon.MODEL, "All"): "Unusual",
+        ("shop-v2", "All"): "Learning, at baseline",
+        ("shop-v2", "eu"): "Learning, no baseline",
         ("unused", "All"): "Too few rows",
     }

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from tests.deploy.servers import Monitoring, output
+from tests.deploy.servers import Monitoring, ScriptedDaemon, output
 from tests.support import RunningDaemon, dataset, draw, eventually, write_table
 
 ROWS = 3000
@@ -57,8 +57,9 @@ def test_a_shift_in_cifar10_pages_once_with_the_right_figures_and_resolves(tmp_p
         report = daemon.report("cifar")
         cat, text = report["classes"]["cat"], alert["annotations"]
         assert text["summary"].startswith("Class mix shifted in cifar: cat moved from ")
-        figures = [0.1, cat["recent"], estimate, cat["lower"], cat["upper"]]
-        assert percentages(text["summary"]) == pytest.approx(figures[:3], abs=1e-3)
+        recent = [cat["recent"], cat["recent_lower"], cat["recent_upper"]]
+        figures = [0.1, *recent, estimate, cat["lower"], cat["upper"]]
+        assert percentages(text["summary"]) == pytest.approx(figures[:4], abs=1e-3)
         headline, first, *_ = text["description"].splitlines()
         since = datetime.fromisoformat(report["shift_since"]).astimezone(UTC)
         assert f"since {since:%Y-%m-%d %H:%M} UTC" in headline
@@ -70,6 +71,27 @@ def test_a_shift_in_cifar10_pages_once_with_the_right_figures_and_resolves(tmp_p
         assert near(0.1)
         assert not monitoring.query(firing)
         assert [each["status"] for each in monitoring.notifications] == ["firing", "resolved"]
+
+
+def test_an_unusual_alert_opens_a_new_incident_each_time_that_it_fires_anew(tmp_path):
+    def incidents(status):
+        """A pager keeps one for each of Alertmanager's groups."""
+        return {
+            each["groupKey"]: (each["commonLabels"]["alertname"], each["commonLabels"]["severity"])
+            for each in list(monitoring.notifications)
+            if each["status"] == status
+        }
+
+    warning, page = ("PrevalenceShift", "warning"), ("PrevalenceUnusual", "critical")
+    with ScriptedDaemon() as daemon, Monitoring(tmp_path, [daemon]) as monitoring:
+        eventually(lambda: incidents("firing"))
+        for pages, since in enumerate((1_800_000_000, 1_800_000_060), 1):
+            daemon.unusual_since = since
+            eventually(lambda pages=pages: len(incidents("firing")) > pages)
+        daemon.unusual_since = None
+        eventually(lambda: len(incidents("resolved")) == 2)
+    assert list(incidents("firing").values()) == [warning, page, page]
+    assert list(incidents("resolved").values()) == [page, page]
 
 
 def percentages(text):

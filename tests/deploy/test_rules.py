@@ -33,9 +33,11 @@ def test_every_alert_links_to_its_runbook_entry():
         assert rule["annotations"]["runbook_url"] == f"docs/runbook.md#{name.lower()}"
 
 
-def test_no_label_changes_while_an_alert_fires():
-    for rule in ALERTS.values():
-        assert rule["labels"] in [{"severity": each} for each in ("critical", "warning", "info")]
+def test_no_label_changes_while_an_alert_fires_unless_it_fires_anew():
+    for rule in (rule for rule in RULES if "alert" in rule):
+        anew = rule["alert"] in ("PrevalenceUnusual", "PrevalenceMisfit")
+        assert rule["labels"].keys() == ({"severity", "since"} if anew else {"severity"})
+        assert rule["labels"]["severity"] in ("critical", "warning", "info")
 
 
 @pytest.mark.parametrize("folder", ["prometheus", "compose"])

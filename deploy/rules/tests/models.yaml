@@ -1,25 +1,34 @@
 rule_files: [../models.yaml]
 
 tests:
-  - name: misfit follows the daemon's verdict
-    interval: 1m
+  - name: a misfit is news for an hour, and again when it gets much worse
+    interval: 10m
     input_series:
-      - {series: 'prevalence_window_rows{instance="a", model="m"}', values: 900x3}
-      - {series: 'prevalence_misfit_alert{instance="a", model="m"}', values: 0 1 0}
+      - {series: 'prevalence_window_rows{instance="a", model="m"}', values: 900x30}
+      - {series: 'prevalence_misfit_alert{instance="a", model="m"}', values: 0 1x18 0}
+      - {series: 'prevalence_misfit_since_timestamp_seconds{instance="a", model="m"}', values: _ 600x16 10800x1 stale}
     alert_rule_test:
       - {alertname: PrevalenceMisfit, eval_time: 0m, exp_alerts: []}
       - alertname: PrevalenceMisfit
-        eval_time: 1m
+        eval_time: 10m
         exp_alerts:
-          - exp_labels: {severity: warning, model: m}
-            exp_annotations:
-              summary: Doubt the estimate for m
+          - exp_labels: {severity: warning, model: m, since: "1970-01-01T00:10:00Z"}
+            exp_annotations: &misfit
+              summary: New or worse misfit in m
               description: >-
                 More than the class mix has changed: the scores are no mixture of the reference's
                 classes, or late labels contradict the estimate. The status page says which. Look
-                for a new model version or a broken feature.
+                for a new model version or a broken feature. This alert resolves after an hour,
+                even if the misfit lasts.
               runbook_url: docs/runbook.md#prevalencemisfit
-      - {alertname: PrevalenceMisfit, eval_time: 2m, exp_alerts: []}
+      - {alertname: PrevalenceMisfit, eval_time: 71m, exp_alerts: []}
+      - {alertname: PrevalenceMisfit, eval_time: 170m, exp_alerts: []}
+      - alertname: PrevalenceMisfit
+        eval_time: 180m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m, since: "1970-01-01T03:00:00Z"}
+            exp_annotations: *misfit
+      - {alertname: PrevalenceMisfit, eval_time: 200m, exp_alerts: []}
 
   - name: a change point is news for 15 minutes
     interval: 1m
@@ -57,14 +66,14 @@ tests:
             exp_annotations:
               summary: No scores are arriving for stopped
               description: >-
-                No replica has fresh rows, so a shift would go unseen. Shift and misfit alerts keep
+                No replica has fresh rows, so a shift would go unseen. The model's other alerts keep
                 their last value. Check the model's traffic, then whatever sends its scores.
               runbook_url: docs/runbook.md#prevalencenodata
           - exp_labels: {severity: warning, model: never}
             exp_annotations:
               summary: No scores are arriving for never
               description: >-
-                No replica has fresh rows, so a shift would go unseen. Shift and misfit alerts keep
+                No replica has fresh rows, so a shift would go unseen. The model's other alerts keep
                 their last value. Check the model's traffic, then whatever sends its scores.
               runbook_url: docs/runbook.md#prevalencenodata
 

@@ -207,3 +207,41 @@ tests:
                 The old settings are still running, but a restart would fail. The log and
                 `prevalence-monitor check` name the fault.
               runbook_url: docs/runbook.md#prevalencereloadfailed
+
+  - name: requests to unknown models are one alert, which sees a single burst and then ends
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_misaddressed_requests_total{job="j", instance="a", model="Fraud\"{{ 1 }}"}', values: _x40 80x60}
+      - {series: 'prevalence_misaddressed_requests_total{job="j", instance="a", model="old"}', values: 7x44 8x55}
+    alert_rule_test:
+      - {alertname: PrevalenceRequestsMisaddressed, eval_time: 39m, exp_alerts: []}
+      - alertname: PrevalenceRequestsMisaddressed
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j}
+            exp_annotations:
+              summary: Scores or labels are sent to a model that is not configured
+              description: |-
+                They are refused. Mend the name in the sender, or add the model. Requests in 30 minutes:
+                - about 80 to "Fraud\"{{ 1 }}"
+                - about 1 to "old"
+              runbook_url: docs/runbook.md#prevalencerequestsmisaddressed
+      - {alertname: PrevalenceRequestsMisaddressed, eval_time: 80m, exp_alerts: []}
+
+  - name: notifications that keep failing alert, and a short outage does not
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_notifications_pending{instance="a"}', values: 0 1 1 0x9 2x20}
+      - {series: 'prevalence_notification_failures_total{instance="a"}', values: 0 6 7 7x9 8+1x20}
+    alert_rule_test:
+      - {alertname: PrevalenceNotificationsFailing, eval_time: 12m, exp_alerts: []}
+      - alertname: PrevalenceNotificationsFailing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: prevalence-monitor at a cannot send its notifications
+              description: >-
+                A URL in its notify list has failed for ten minutes, and the log says which.
+                It keeps trying. Notices that wait: 2.
+              runbook_url: docs/runbook.md#prevalencenotificationsfailing

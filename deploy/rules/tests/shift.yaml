@@ -19,6 +19,12 @@ tests:
       - {series: 'prevalence_recent_ratio{model="shop", class="coats"}', values: _ _ 0.2x1 stale}
       - {series: 'prevalence_recent_ratio{model="shop", class="hats"}', values: _ _ 0.15x1 stale}
       - {series: 'prevalence_recent_ratio{model="shop", class="shoes"}', values: _ _ 0.55x1 stale}
+      - {series: 'prevalence_recent_lower_ratio{model="shop", class="coats"}', values: _ _ 0.16x1 stale}
+      - {series: 'prevalence_recent_upper_ratio{model="shop", class="coats"}', values: _ _ 0.24x1 stale}
+      - {series: 'prevalence_recent_lower_ratio{model="shop", class="hats"}', values: _ _ 0.11x1 stale}
+      - {series: 'prevalence_recent_upper_ratio{model="shop", class="hats"}', values: _ _ 0.19x1 stale}
+      - {series: 'prevalence_recent_lower_ratio{model="shop", class="shoes"}', values: _ _ 0.5x1 stale}
+      - {series: 'prevalence_recent_upper_ratio{model="shop", class="shoes"}', values: _ _ 0.6x1 stale}
       - {series: 'prevalence_estimate_ratio{model="shop", class="shoes"}', values: 0.11x5}
       - {series: 'prevalence_lower_ratio{model="shop", class="shoes"}', values: 0.1x5}
       - {series: 'prevalence_upper_ratio{model="shop", class="shoes"}', values: 0.12x5}
@@ -29,12 +35,12 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, model: shop}
             exp_annotations:
-              summary: "Class mix shifted in shop: shoes moved from its baseline of 10% to 55% in the newest rows (whole-window estimate 11%)"
+              summary: "Class mix shifted in shop: shoes moved from its baseline of 10% to 55% (50% to 60%)"
               description: |-
-                4 classes have left the baseline since 1970-01-01 00:02 UTC. The three that moved most:
-                - shoes: baseline 10%, newest rows 55%, whole-window estimate 11% (10% to 12%)
-                - coats: baseline 40%, newest rows 20%
-                - hats: baseline 30%, newest rows 15%
+                The mix has been away from its baseline since 1970-01-01 00:02 UTC. Of 4 classes, these moved most:
+                - shoes: baseline 10%, newest rows 55% (50% to 60%), whole-window estimate 11% (10% to 12%)
+                - coats: baseline 40%, newest rows 20% (16% to 24%)
+                - hats: baseline 30%, newest rows 15% (11% to 19%)
                 The misfit alert is not firing.
               runbook_url: &runbook docs/runbook.md#prevalenceshift
       - {alertname: PrevalenceShift, eval_time: 4m, exp_alerts: []}
@@ -59,17 +65,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, model: m}
             exp_annotations:
-              summary: 'Class mix shifted in m: a\.*"{{ 1 }}%s moved from its baseline of 10% (whole-window estimate 20%)'
+              summary: 'Class mix shifted in m: a\.*"{{ 1 }}%s moved from its baseline of 10% to 20%'
               description: |-
-                1 class has left the baseline:
+                The mix has been away from its baseline.
                 - a\.*"{{ 1 }}%s: baseline 10%, whole-window estimate 20%
                 The misfit alert is not firing.
               runbook_url: *runbook
           - exp_labels: {severity: critical, model: m, segment: '<b>"|%d'}
             exp_annotations:
-              summary: 'Class mix shifted in m, segment <b>"|%d: a\.*"{{ 1 }}%s moved from its baseline of 50% (whole-window estimate 70%)'
+              summary: 'Class mix shifted in m, segment <b>"|%d: a\.*"{{ 1 }}%s moved from its baseline of 50% to 70%'
               description: |-
-                1 class has left the baseline:
+                The mix has been away from its baseline.
                 - a\.*"{{ 1 }}%s: baseline 50%, whole-window estimate 70%
                 Doubt these figures: the misfit alert says that more than the class mix has changed.
               runbook_url: *runbook
@@ -93,7 +99,7 @@ tests:
             exp_annotations:
               summary: "Class mix shifted in m: fraud moved from its baseline of 2% (no current estimate)"
               description: |-
-                1 class has left the baseline:
+                The mix has been away from its baseline.
                 - fraud: baseline 2%
                 There is no current estimate. The alert keeps its last value until there is one.
               runbook_url: *runbook
@@ -106,6 +112,9 @@ tests:
       - {series: 'prevalence_last_estimate_timestamp_seconds{instance="old", model="m"}', values: 1x30}
       - {series: 'prevalence_shift_alert{instance="old", model="m", class="fraud"}', values: 1x30}
       - {series: 'prevalence_misfit_alert{instance="old", model="m"}', values: 1x30}
+      - {series: 'prevalence_misfit_since_timestamp_seconds{instance="old", model="m"}', values: 1x30}
+      - {series: 'prevalence_unusual_alert{instance="old", model="m", class="fraud"}', values: 1x30}
+      - {series: 'prevalence_unusual_since_timestamp_seconds{instance="old", model="m"}', values: 1x30}
       - {series: 'prevalence_window_rows{instance="new", model="m"}', values: 900x30}
       - {series: 'prevalence_state{instance="new", model="m", prevalence_state="ok"}', values: 1x5 0x24}
       - {series: 'prevalence_last_estimate_timestamp_seconds{instance="new", model="m"}', values: 2x30}
@@ -115,3 +124,39 @@ tests:
       - {alertname: PrevalenceShift, eval_time: 5m, exp_alerts: []}
       - {alertname: PrevalenceShift, eval_time: 30m, exp_alerts: []}
       - {alertname: PrevalenceMisfit, eval_time: 30m, exp_alerts: []}
+      - {alertname: PrevalenceUnusual, eval_time: 30m, exp_alerts: []}
+
+  - name: of two classes one is named, and it stops paging once its own usual is learnt
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_window_rows{model="m"}', values: 900x5}
+      - {series: 'prevalence_state{model="m", prevalence_state="ok"}', values: 1x5}
+      - {series: 'prevalence_window_rows{model="m", segment="eu"}', values: 900x5}
+      - {series: 'prevalence_state{model="m", segment="eu", prevalence_state="ok"}', values: 1x5}
+      - {series: 'prevalence_unusual_alert{model="m", segment="eu", class="fraud"}', values: 0x5}
+      - {series: 'prevalence_unusual_alert{model="m", class="fraud"}', values: _ _ 0x3}
+      - {series: 'prevalence_shift_alert{model="m", class="fraud"}', values: 1x5}
+      - {series: 'prevalence_shift_alert{model="m", class="ok"}', values: 1x5}
+      - {series: 'prevalence_baseline_ratio{model="m", class="fraud"}', values: 0.02x5}
+      - {series: 'prevalence_baseline_ratio{model="m", class="ok"}', values: 0.98x5}
+      - {series: 'prevalence_estimate_ratio{model="m", class="fraud"}', values: 0.06x5}
+      - {series: 'prevalence_lower_ratio{model="m", class="fraud"}', values: 0.05x5}
+      - {series: 'prevalence_upper_ratio{model="m", class="fraud"}', values: 0.07x5}
+      - {series: 'prevalence_estimate_ratio{model="m", class="ok"}', values: 0.94x5}
+    alert_rule_test:
+      - alertname: PrevalenceShift
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m}
+            exp_annotations: &two
+              summary: "Class mix shifted in m: fraud moved from its baseline of 2% to 6% (5% to 7%)"
+              description: |-
+                The mix has been away from its baseline.
+                - fraud: baseline 2%, whole-window estimate 6% (5% to 7%)
+                The misfit alert is not firing.
+              runbook_url: *runbook
+      - alertname: PrevalenceShift
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m}
+            exp_annotations: *two

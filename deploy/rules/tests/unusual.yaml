@@ -1,0 +1,126 @@
+rule_files: [../models.yaml]
+
+tests:
+  - name: it names one of two classes, and is a new alert when the other direction takes over
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_window_rows{model="m"}', values: 900x6}
+      - {series: 'prevalence_state{model="m", prevalence_state="ok"}', values: 1x6}
+      - {series: 'prevalence_unusual_alert{model="m", class="fraud"}', values: _ 0 1 1 1 0}
+      - {series: 'prevalence_unusual_alert{model="m", class="ok"}', values: _ 0 1 1 1 0}
+      - {series: 'prevalence_unusual_since_timestamp_seconds{model="m"}', values: _ _ 120.5 120.5 240 stale}
+      - {series: 'prevalence_unusual_from_timestamp_seconds{model="m"}', values: _ _ 60 60 180 stale}
+      - {series: 'prevalence_usual_ratio{model="m", class="fraud"}', values: _ 0.02x4}
+      - {series: 'prevalence_usual_lower_ratio{model="m", class="fraud"}', values: _ 0.015x4}
+      - {series: 'prevalence_usual_upper_ratio{model="m", class="fraud"}', values: _ 0.03x4}
+      - {series: 'prevalence_usual_ratio{model="m", class="ok"}', values: _ 0.98x4}
+      - {series: 'prevalence_recent_ratio{model="m", class="fraud"}', values: _ _ 0.08x1 0.005 stale}
+      - {series: 'prevalence_recent_lower_ratio{model="m", class="fraud"}', values: _ _ 0.06x1 0.002 stale}
+      - {series: 'prevalence_recent_upper_ratio{model="m", class="fraud"}', values: _ _ 0.1x1 0.009 stale}
+      - {series: 'prevalence_recent_ratio{model="m", class="ok"}', values: _ _ 0.92x1 0.995 stale}
+      - {series: 'prevalence_estimate_ratio{model="m", class="fraud"}', values: 0.03x6}
+      - {series: 'prevalence_lower_ratio{model="m", class="fraud"}', values: 0.025x6}
+      - {series: 'prevalence_upper_ratio{model="m", class="fraud"}', values: 0.035x6}
+    alert_rule_test:
+      - {alertname: PrevalenceUnusual, eval_time: 0m, exp_alerts: []}
+      - {alertname: PrevalenceUnusual, eval_time: 1m, exp_alerts: []}
+      - alertname: PrevalenceUnusual
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m, since: "1970-01-01T00:02:00Z"}
+            exp_annotations:
+              summary: "Unusual class mix in m: fraud rose to 8% (6% to 10%), and is usually 2% (1.5% to 3%)"
+              description: |-
+                Unusual since 1970-01-01 00:02 UTC. The change dates from 1970-01-01 00:01 UTC.
+                - fraud: usual for this time 2% (1.5% to 3%), newest rows 8% (6% to 10%), whole-window estimate 3% (2.5% to 3.5%)
+                The misfit alert is not firing.
+              runbook_url: &runbook docs/runbook.md#prevalenceunusual
+      - alertname: PrevalenceUnusual
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m, since: "1970-01-01T00:04:00Z"}
+            exp_annotations:
+              summary: "Unusual class mix in m: fraud fell to 0.5% (0.2% to 0.9%), and is usually 2% (1.5% to 3%)"
+              description: |-
+                Unusual since 1970-01-01 00:04 UTC. The change dates from 1970-01-01 00:03 UTC.
+                - fraud: usual for this time 2% (1.5% to 3%), newest rows 0.5% (0.2% to 0.9%), whole-window estimate 3% (2.5% to 3.5%)
+                The misfit alert is not firing.
+              runbook_url: *runbook
+      - {alertname: PrevalenceUnusual, eval_time: 5m, exp_alerts: []}
+
+  - name: a segment without a baseline has it, with three of its classes, and names stay text
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_window_rows{model="shop", segment="<b>\"|%d"}', values: 900x1}
+      - {series: 'prevalence_state{model="shop", segment="<b>\"|%d", prevalence_state="ok"}', values: 1x1}
+      - {series: 'prevalence_misfit_alert{model="shop", segment="<b>\"|%d"}', values: 1x1}
+      - {series: 'prevalence_unusual_since_timestamp_seconds{model="shop", segment="<b>\"|%d"}', values: 0x1}
+      - {series: 'prevalence_unusual_alert{model="shop", segment="<b>\"|%d", class="bags"}', values: 1x1}
+      - {series: 'prevalence_usual_ratio{model="shop", segment="<b>\"|%d", class="bags"}', values: 0.2x1}
+      - {series: 'prevalence_estimate_ratio{model="shop", segment="<b>\"|%d", class="bags"}', values: 0.1x1}
+      - {series: 'prevalence_unusual_alert{model="shop", segment="<b>\"|%d", class="coats"}', values: 1x1}
+      - {series: 'prevalence_usual_ratio{model="shop", segment="<b>\"|%d", class="coats"}', values: 0.4x1}
+      - {series: 'prevalence_estimate_ratio{model="shop", segment="<b>\"|%d", class="coats"}', values: 0.2x1}
+      - {series: 'prevalence_unusual_alert{model="shop", segment="<b>\"|%d", class="hats"}', values: 1x1}
+      - {series: 'prevalence_usual_ratio{model="shop", segment="<b>\"|%d", class="hats"}', values: 0.3x1}
+      - {series: 'prevalence_estimate_ratio{model="shop", segment="<b>\"|%d", class="hats"}', values: 0.15x1}
+      - {series: 'prevalence_unusual_alert{model="shop", segment="<b>\"|%d", class="{{ 1 }}\"%s"}', values: 1x1}
+      - {series: 'prevalence_usual_ratio{model="shop", segment="<b>\"|%d", class="{{ 1 }}\"%s"}', values: 0.1x1}
+      - {series: 'prevalence_estimate_ratio{model="shop", segment="<b>\"|%d", class="{{ 1 }}\"%s"}', values: 0.55x1}
+    alert_rule_test:
+      - alertname: PrevalenceUnusual
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: shop, segment: '<b>"|%d', since: "1970-01-01T00:00:00Z"}
+            exp_annotations:
+              summary: 'Unusual class mix in shop, segment <b>"|%d: {{ 1 }}"%s rose to 55%, and is usually 10%'
+              description: |-
+                Unusual since 1970-01-01 00:00 UTC. Of 4 classes, these moved most:
+                - {{ 1 }}"%s: usual for this time 10%, whole-window estimate 55%
+                - coats: usual for this time 40%, whole-window estimate 20%
+                - hats: usual for this time 30%, whole-window estimate 15%
+                Doubt these figures: the misfit alert says that more than the class mix has changed.
+              runbook_url: *runbook
+
+  - name: it stays the same alert while the daemon restarts and while no rows come
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_window_rows{model="m"}', values: 900 stale _x3 0x60}
+      - {series: 'prevalence_state{model="m", prevalence_state="ok"}', values: 1 stale _x3 0x60}
+      - {series: 'prevalence_unusual_alert{model="m", class="fraud"}', values: 1 stale _x3 1x60}
+      - {series: 'prevalence_unusual_since_timestamp_seconds{model="m"}', values: 0 stale _x3 0x60}
+    alert_rule_test:
+      - alertname: PrevalenceUnusual
+        eval_time: 3m
+        exp_alerts: &held
+          - exp_labels: {severity: critical, model: m, since: "1970-01-01T00:00:00Z"}
+            exp_annotations:
+              summary: "Unusual class mix in m: fraud (no current estimate)"
+              description: |-
+                Unusual since 1970-01-01 00:00 UTC.
+                - fraud
+                There is no current estimate. The alert keeps its last value until there is one.
+              runbook_url: *runbook
+      - {alertname: PrevalenceUnusual, eval_time: 1h, exp_alerts: *held}
+
+  - name: a replica that stops firing pages nobody, and one that is still learning has no weight
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_window_rows{instance="a", model="m"}', values: 900x30}
+      - {series: 'prevalence_state{instance="a", model="m", prevalence_state="ok"}', values: 1x30}
+      - {series: 'prevalence_window_rows{instance="b", model="m"}', values: 900x30}
+      - {series: 'prevalence_state{instance="b", model="m", prevalence_state="ok"}', values: 1x30}
+      - {series: 'prevalence_window_rows{instance="c", model="m"}', values: 900x30}
+      - {series: 'prevalence_state{instance="c", model="m", prevalence_state="ok"}', values: 1x30}
+      - {series: 'prevalence_unusual_alert{instance="a", model="m", class="fraud"}', values: 1x30}
+      - {series: 'prevalence_unusual_since_timestamp_seconds{instance="a", model="m"}', values: 0x30}
+      - {series: 'prevalence_usual_ratio{instance="a", model="m", class="fraud"}', values: 0.25x30}
+      - {series: 'prevalence_unusual_alert{instance="b", model="m", class="fraud"}', values: 0 1 1 0x27}
+      - {series: 'prevalence_unusual_since_timestamp_seconds{instance="b", model="m"}', values: _ 60 60 stale}
+      - {series: 'prevalence_usual_ratio{instance="b", model="m", class="fraud"}', values: 0.75x30}
+    promql_expr_test:
+      - expr: group by (since) (count_over_time(ALERTS{alertname="PrevalenceUnusual"}[28m]))
+        eval_time: 30m
+        exp_samples: [{labels: '{since="1970-01-01T00:01:00Z"}', value: 1}]
+      - expr: model:prevalence_usual_ratio:mean + 0
+        exp_samples: [{labels: '{model="m", class="fraud"}', value: 0.5}]
