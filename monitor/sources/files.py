@@ -11,10 +11,11 @@ from pathlib import Path
 from monitor.config.sources import FileConfig
 from monitor.config.values import DAY
 from monitor.formats.message import Message
+from monitor.live.intake import Intake
 from monitor.sources import tail
 from monitor.sources.cursors import MISSING, PRESENT, FilePosition
-from monitor.sources.protocol import SAVE_EVERY, Intake
 from monitor.sources.rotation import MissingFiles, PathAndStat, find_moved, list_files, stat_file
+from monitor.sources.source import SAVE_EVERY
 from monitor.sources.tail import Cursor, ReplacedError, Tail, continues, inode_of, open_log
 
 OPEN_FILES, OPEN_SECONDS = 32, 600.0  # those written lately are held open, and watched closely

@@ -14,8 +14,8 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 from monitor.config.secrets import Secrets
 from monitor.config.sources import FIXED_KAFKA_SETTINGS, KafkaConfig
 from monitor.formats.message import Message
+from monitor.live.intake import Intake
 from monitor.sources.offsets import Commit, Fetched, ModelOffsets
-from monitor.sources.protocol import Intake
 
 log = logging.getLogger(__name__)
 

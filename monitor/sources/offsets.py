@@ -8,7 +8,7 @@ import msgspec
 
 from monitor import limits
 from monitor.formats.message import Message
-from monitor.sources.protocol import Intake
+from monitor.live.intake import Intake
 
 CHECKPOINTS = 24  # per partition; a rebuild reads at most a small part of a window too much
 

@@ -18,8 +18,9 @@ from redis.retry import Retry
 from monitor.config.secrets import Secrets
 from monitor.config.sources import REFERENCE, RedisConfig, RedisUrl
 from monitor.formats.message import Message
+from monitor.live.intake import Intake
 from monitor.sources.entries import entry_body
-from monitor.sources.protocol import LATE_SECONDS, SAVE_EVERY, Intake
+from monitor.sources.source import LATE_SECONDS, SAVE_EVERY
 
 log = logging.getLogger(__name__)
 

@@ -3,16 +3,15 @@
 import logging
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
-from typing import Any
 
 from monitor.config.secrets import Secrets
 from monitor.config.sources import FileConfig, RedisConfig, SourceConfig
 from monitor.errors import ConfigError
-from monitor.formats.message import Message
-from monitor.sources.protocol import Intake, Source
+from monitor.live.intake import Intake
+from monitor.sources.source import Source
 from monitor.status import SourceStatus
 
 log = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ class Runner:
         require_client(config)
         self._config = config
         self._stopping, self._tried = threading.Event(), threading.Event()
-        self._intakes = {model: _StoppableIntake(intake) for model, intake in intakes.items()}
+        self._intakes = intakes
         self._secrets = Secrets()
         self._thread = threading.Thread(target=self._run, name=config.kind, daemon=True)
         self._lags: dict[str, float | None] = {}
@@ -133,29 +132,3 @@ class Runner:
         elif self._error and not error:
             log.info("The %s source %r is back.", kind, target)
         self._error, self._up = error, not error
-
-
-class _StoppableIntake:
-    """An intake that can be stopped, so that a late thread cannot disturb its successor."""
-
-    def __init__(self, intake: Intake) -> None:
-        self._intake, self._lock, self._open = intake, threading.Lock(), True
-
-    def stop(self) -> None:
-        with self._lock:
-            self._open = False
-
-    def position(self) -> Any:
-        return self._intake.position()
-
-    def window_start(self) -> float | None:
-        return self._intake.window_start()
-
-    def take(self, messages: Sequence[Message], position: Any, *, again: bool = False) -> bool:
-        with self._lock:
-            return self._open and self._intake.take(messages, position, again=again)
-
-    def forget(self) -> None:
-        with self._lock:
-            if self._open:
-                self._intake.forget()

@@ -14,7 +14,7 @@ from xxhash import xxh64_hexdigest
 
 from monitor import limits
 from monitor.formats.message import Message
-from monitor.sources.protocol import LATE_SECONDS
+from monitor.sources.source import LATE_SECONDS
 
 CHUNK = 2**19
 SAMPLE = 1024  # bytes compared at the start of a file, and just before the offset

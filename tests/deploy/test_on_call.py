@@ -57,9 +57,9 @@ def test_a_shift_in_cifar10_pages_once_with_the_right_figures_and_resolves(tmp_p
         report = daemon.report("cifar")
         cat, text = report["classes"]["cat"], alert["annotations"]
         assert text["summary"].startswith("Class mix shifted in cifar: cat moved from ")
-        recent = [cat["recent"], cat["recent_lower"], cat["recent_upper"]]
+        recent = [cat[name] for name in ("recent", "recent_lower", "recent_upper") if cat[name]]
         figures = [0.1, *recent, estimate, cat["lower"], cat["upper"]]
-        assert percentages(text["summary"]) == pytest.approx(figures[:4], abs=1e-3)
+        assert percentages(text["summary"]) == pytest.approx([0.1, *recent], abs=1e-3)
         headline, first, *_ = text["description"].splitlines()
         since = datetime.fromisoformat(report["shift_since"]).astimezone(UTC)
         assert f"since {since:%Y-%m-%d %H:%M} UTC" in headline

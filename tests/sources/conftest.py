@@ -2,7 +2,7 @@ import pytest
 
 from monitor.sources.runner import Runner
 from tests.sources.brokers import KafkaCluster, RedisServer
-from tests.sources.intake import source_config
+from tests.sources.intake import Stoppable, source_config
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +23,8 @@ def start():
     runners = []
 
     def start(settings, **intakes):
-        runners.append(Runner(source_config(settings), intakes))
+        stoppable = {model: Stoppable(intake) for model, intake in intakes.items()}
+        runners.append(Runner(source_config(settings), stoppable))
         runners[-1].start()
         return runners[-1]
 

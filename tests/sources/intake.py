@@ -16,6 +16,22 @@ def bodies(numbers):
     return [{"score": 0.5, "id": number} for number in numbers]
 
 
+class Stoppable:
+    """One runner's hold on a fake intake, which the next runner gets too."""
+
+    def __init__(self, intake):
+        self._intake, self._stopped = intake, False
+
+    def __getattr__(self, name):
+        return getattr(self._intake, name)
+
+    def take(self, messages, position, *, again=False):
+        return not self._stopped and self._intake.take(messages, position, again=again)
+
+    def stop(self):
+        self._stopped = True
+
+
 class FakeIntake:
     def __init__(self):
         self.messages, self.stored = [], None

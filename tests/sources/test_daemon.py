@@ -1,6 +1,7 @@
 """Every way in, through the real daemon."""
 
 import json
+import os
 import time
 
 import pytest
@@ -68,6 +69,38 @@ def test_a_backlog_never_counts_as_now(tmp_path, redis_server, kafka_cluster):
         for kind in KINDS:
             check_window(daemon, kind, VALUES)
             assert counted(daemon, kind) == len(VALUES)
+
+
+def test_an_old_untimed_log_that_is_moved_in_is_counted_as_too_old(tmp_path):
+    feed, old = FileFeed(tmp_path), tmp_path / "old"
+    old.write_text('{"score": 0.99}\n' * 1000)
+    os.utime(old, (0, time.time() - 1200))  # inside the window
+    with RunningDaemon(tmp_path, {"m": MODEL | {"sources": [feed.source]}}) as daemon:
+        feed.send(one_by_one(VALUES))
+        old.rename(f"{feed.path}.old")
+        eventually(lambda: daemon.metric("rejected_rows_total", reason="too_old") == 1000)
+        check_window(daemon, "m", VALUES)
+
+
+def test_600_files_count_once_through_a_kill(tmp_path):
+    feed, values = FileFeed(tmp_path), scores(1, 602)
+
+    def append(number, value):
+        with (path := feed.path.with_suffix(f".jsonl.{number}")).open("a") as log:
+            print(json.dumps({"score": value, "timestamp": time.time(), "id": number}), file=log)
+        return path
+
+    paths = [append(number, value) for number, value in enumerate(values[:600].tolist())]
+    with RunningDaemon(tmp_path, {"m": MODEL | {"sources": [feed.source]}}) as daemon:
+        check_window(daemon, "m", values[:600])
+        daemon.kill()
+        for path in paths:
+            os.utime(path)
+        append(0, values[600].item())
+        os.utime(append(600, values[601].item()), (0, time.time() - 86_400))
+        daemon.start()
+        check_window(daemon, "m", values)
+        assert (counted(daemon), daemon.metric("repeated_rows_total")) == (602, 0)
 
 
 def test_a_changed_glob_or_address_reads_nothing_twice(tmp_path, redis_server, kafka_cluster):

@@ -7,7 +7,7 @@ import pytest
 from monitor.errors import ConfigError
 from monitor.sources.runner import CLIENTS, Runner
 from tests.sources.brokers import FileFeed
-from tests.sources.intake import FakeIntake, bodies, source_config
+from tests.sources.intake import FakeIntake, Stoppable, bodies, source_config
 from tests.support import eventually
 
 KAFKA = {"type": "kafka", "brokers": "127.0.0.1:9092", "topic": "scores"}
@@ -106,6 +106,6 @@ def test_stop_does_not_wait_for_a_silent_server(start):
 
 
 def test_stop_is_safe_before_start():
-    runner = Runner(source_config(KAFKA), {"m": FakeIntake()})
+    runner = Runner(source_config(KAFKA), {"m": Stoppable(FakeIntake())})
     runner.stop()
     assert not runner.statuses()[0].up
