@@ -13,6 +13,7 @@ from monitor.config.model import ModelConfig
 from monitor.config.values import Mix
 from monitor.errors import ConfigError
 from monitor.identity import Identity
+from monitor.names import plain_name
 from monitor.quantify.quantifier import Labelled, Quantifier
 from monitor.quantify.reference import class_shares
 from monitor.reference import Reference
@@ -79,7 +80,7 @@ def fit_model(
 
     baselines, parts = _segments(reference) if reference else ({}, {})
     for segment, mix in alert.segment_baselines.items():
-        baselines[segment] = _given(f"alert.segment_baselines.{segment}", mix, classes)
+        baselines[plain_name(segment)] = _given(f"alert.segment_baselines.{segment}", mix, classes)
     if len(baselines) > (most := limits.segments(len(classes))):
         raise ConfigError(f"{len(baselines)} segments have a baseline. The limit is {most}.")
     baselines[""] = _given("alert.baseline", alert.baseline, classes) if alert.baseline else prior
@@ -96,6 +97,9 @@ def fit_model(
         labelled = (reference.scores, reference.labels) if reference else None
         quantifier = _fitted[key] = Quantifier(classes, prior.mix, labelled, config.calibration)
     span = Span.of(config, baselines[""].mix, min_rows)
+    if len(classes) == 2 and reference and np.ptp(reference.labels) == 0 and not alert.baseline:
+        # A reference that lacks a class says nothing of its share, unless the config does.
+        baselines = baselines if config.training_prior else {}
     sample_rows = limits.sample_rows(len(classes))
     return Model(name, config, identity, quantifier, span, min_rows, sample_rows, baselines, parts)
 

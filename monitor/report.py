@@ -38,6 +38,11 @@ class ClassReport(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     precision: float | None = None
     recall: float | None = None
 
+    @property
+    def latest(self) -> float | None:
+        """The share over the stretch that an alert points to, or else over the window."""
+        return self.prevalence if self.recent is None else self.recent
+
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     model: str

@@ -13,6 +13,7 @@ class RecentRejection(msgspec.Struct, frozen=True):
     reason: str
     detail: str
     rows: int
+    labels: bool = False  # they were labels, and not rows
 
 
 class LabelCounts(msgspec.Struct, frozen=True):
@@ -31,7 +32,8 @@ class ModelStatus(msgspec.Struct, frozen=True, kw_only=True):
     rows: dict[str, int]  # accepted, by kind of source
     rejected: dict[str, int]  # by reason
     repeated: int  # rows that had been counted before
-    recent_rejections: tuple[RecentRejection, ...]  # newest first
+    recent_rejections: tuple[RecentRejection, ...]  # the latest of each reason, newest first
+    rejected_in_a_row: int = 0  # since the last row that was accepted
     rows_past_segment_cap: int
     labels: LabelCounts | None  # None while the audit is off
     tick_seconds: float

@@ -14,7 +14,7 @@ from monitor.cli.options import offline_models
 from monitor.config.values import spell_duration
 from monitor.drift.outlook import outlook
 from monitor.export import text
-from monitor.export.verdict import percent
+from monitor.export.verdict import interval, percent
 from monitor.formats.tables.scores import read_scores
 from monitor.loading import Loaded, load_model
 from monitor.model import Model
@@ -56,7 +56,13 @@ def _settings(model: Model) -> Iterator[str]:
 
 
 def _reference(model: Model) -> Iterator[str]:
-    quantifier, baseline = model.quantifier, model.baselines[""]
+    quantifier, baseline = model.quantifier, model.baselines.get("")
+    if baseline is None:
+        yield from _say(
+            "The reference has no row of one class, so there is no baseline and no shift alert. "
+            "Add rows of that class, or set training_prior."
+        )
+        return
     if quantifier.profiles is None or quantifier.reference is None:
         yield from _say(
             "No reference: the scores are taken to be calibrated to training_prior. If they are "
@@ -80,7 +86,7 @@ def _reference(model: Model) -> Iterator[str]:
     rows = [
         [
             *(name, f"{counts[k]:,}", percent(baseline.mix[k])),
-            text.interval(best.lower[k], best.upper[k]),
+            interval(best.lower[k], best.upper[k]),
             _shifts(best.fall[k], best.rise[k]),
             _about(best.rows_for_doubling[k]),
         ]

@@ -24,7 +24,8 @@ def main(arguments: Namespace) -> None:
     timeline = Timeline()
     timeline.add(status.reports)
     output.finish(arguments, tracker, status, timeline)
-    output.show([output.as_json(status.reports[0])] if arguments.json else text.summary(status))
+    whole, *segments = status.reports
+    output.show([output.as_json(whole, segments)] if arguments.json else text.summary(status))
 
 
 def whole_file(loaded: Loaded, path: Path) -> tuple[Tracker, ModelStatus]:

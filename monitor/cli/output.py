@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -15,8 +16,11 @@ from monitor.status import ModelStatus
 from monitor.tracking.tracker import Tracker
 
 
-def as_json(report: Report) -> str:
-    return msgspec.json.encode(report).decode()
+def as_json(report: Report, segments: Iterable[Report] | None = None) -> str:
+    if segments is None:
+        return msgspec.json.encode(report).decode()
+    by_name = {each.segment: each for each in segments}
+    return msgspec.json.encode(msgspec.structs.asdict(report) | {"segments": by_name}).decode()
 
 
 def show(lines: Iterable[str]) -> None:
@@ -38,17 +42,17 @@ def check_report_path(arguments: Namespace) -> None:
         raise ConfigError(f"--report {path}: no such folder. Create it, or name another.")
 
 
-def finish(
-    arguments: Namespace, tracker: Tracker, status: ModelStatus, timeline: Timeline, note: str = ""
-) -> None:
+def finish(arguments: Namespace, tracker: Tracker, status: ModelStatus, timeline: Timeline) -> None:
     for line in text.rejections(status):
         print(line, file=sys.stderr)
     if arguments.report:
-        from monitor.export.html import render_report
+        from monitor.export.html import Origin, render_report
 
-        page = render_report(
-            arguments.scores.name + note, status, timeline, tracker.convergence("")
+        reference, every = tracker.model.config.reference, getattr(arguments, "every", None)
+        origin = Origin(
+            arguments.scores.name, reference.name if reference else None, datetime.now(UTC), every
         )
+        page = render_report(origin, status, timeline, tracker.convergence(""))
         try:
             arguments.report.write_text(page, encoding="utf-8")
         except OSError as error:

@@ -22,6 +22,7 @@ from monitor.tracking import replay
 from monitor.tracking.tracker import Tracker
 
 BATCHES_AHEAD = 32
+REPORT_EVENTS = 100_000
 
 
 def main(arguments: Namespace) -> None:
@@ -37,7 +38,8 @@ def main(arguments: Namespace) -> None:
         batches = _read_ahead(read_scores(path, loaded.schema))
         paced = replay.by_timestamp(batches, config.interval, loaded.model.span.seconds)
 
-    tracker, timeline = Tracker(loaded.model), Timeline()
+    tracker, timeline = Tracker(loaded.model), Timeline(most_events=REPORT_EVENTS)
+    silences = replay.Silences()
     before: Sequence[Report] = ()
     ticks = shifted = misfitting = 0
     total = count_rows(path) if sys.stderr.isatty() else None
@@ -49,7 +51,10 @@ def main(arguments: Namespace) -> None:
             bar.update(rows - bar.n)
             events = changes(before, reports)
             if arguments.report:
-                timeline.add(reports, events)
+                after_gap = silences.ends_one(reports[0].time.timestamp())
+                timeline.add(
+                    reports, events, after_gap=after_gap, row=rows if arguments.every else None
+                )
             if arguments.json:
                 print(output.as_json(reports[0]))
             else:
@@ -64,8 +69,7 @@ def main(arguments: Namespace) -> None:
     output.require_rows(status, path)
     if not ticks:
         raise ScoreError(f"{path} has no rows. Name a file of scores.")
-    note = f", {arguments.every:,} rows per tick on a made-up clock" if arguments.every else ""
-    output.finish(arguments, tracker, status, timeline, note)
+    output.finish(arguments, tracker, status, timeline)
     if not arguments.json:
         totals = (
             f"{ticks:,} ticks: {shifted:,} with a shift alert, {misfitting:,} with misfit. "

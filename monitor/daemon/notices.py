@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from monitor.events import Event, changes
 from monitor.export.notify import Notice, Notifier
-from monitor.export.verdict import alert_text
+from monitor.export.verdict import verdict
 from monitor.report import Report
 from monitor.store.store import DAEMON, Store, record
 
@@ -50,7 +50,7 @@ def _notice(event: Event) -> Notice:
     return Notice(
         key=_key(event),
         title=f"{place}: {event.title}",
-        body=f"{alert_text(report, event.subject)}\n\nAs of {report.time:%Y-%m-%d %H:%M:%S} UTC.",
+        body=f"{verdict(report)}\n\nAs of {report.time:%Y-%m-%d %H:%M:%S} UTC.",
         severity="critical" if event.critical else "warning",
         ended=event.turn == "ended",
         since=since.timestamp() if since else 0,

@@ -9,7 +9,7 @@ import numpy as np
 from monitor.arrays import Floats, Mask
 from monitor.export.timeline import Past
 from monitor.export.trace import SHARES, Points
-from monitor.export.verdict import usual
+from monitor.export.verdict import baseline_of
 from monitor.report import ClassReport
 
 Chart = dict[str, Any]
@@ -21,9 +21,12 @@ def history_chart(past: Past, name: str) -> Chart:
     times = points["end"]
     return {
         "kind": "history",
+        "has_usual": bool(np.isfinite(points["usual_lower"][:, column]).any()),
         "times": times.round(3).tolist(),
         **{field: _numbers(points[field][:, column]) for field in SHARES},
         "shift": _spans(points, points["class_shift"][:, column]),
+        "unusual": _spans(points, points["class_unusual"][:, column]),
+        "rejecting": _spans(points, points["rejecting"]),
         "misfit": _spans(points, points["misfit"]),
         "gap": _spans(points, points["gap"]),
         "changes": times[points["change"]].round(3).tolist(),
@@ -47,7 +50,7 @@ def bar_position(share: ClassReport, value: float) -> str:
 
     The scale is of odds ratios, as the alert's tolerance is, so rare and common classes compare.
     """
-    offset = (_log_odds(value) - _log_odds(usual(share))) / math.log(WIDEST_ODDS)
+    offset = (_log_odds(value) - _log_odds(baseline_of(share))) / math.log(WIDEST_ODDS)
     return f"{50 + 47 * min(max(offset, -1), 1):.1f}%"
 
 

@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import jinja2
 
-from monitor.export import panel
+from monitor.export import badges
 from monitor.export.charts import bar_position
 from monitor.export.panel import Panel
 from monitor.export.timeline import Timeline
-from monitor.export.verdict import clock, percent, verdict
+from monitor.export.verdict import MANY_REJECTED, agreement, clock, grounds, percent, verdict
 from monitor.status import DaemonStatus, ModelStatus
+from monitor.tracking.stretch import MIN_LABELS
 
 STYLES = ("vendor/uplot/uPlot.min.css", "style.css")
 REPORT_SCRIPTS = ("vendor/uplot/LICENSE", "vendor/uplot/uPlot.iife.min.js", "charts.js")
@@ -25,36 +26,47 @@ LIVE_SCRIPTS = (*REPORT_SCRIPTS, "vendor/idiomorph/idiomorph.min.js", "live.js")
 REPORT_CHARTS, REPORT_SEGMENTS = 12, 20
 
 
+class Origin(NamedTuple):
+    """What a report was made from, and when."""
+
+    scores: str
+    reference: str | None
+    made: datetime
+    rows_per_tick: int | None = None  # where the clock is made up
+
+
 def render_report(
-    title: str, status: ModelStatus, timeline: Timeline, convergence: Sequence[Sequence[float]]
+    origin: Origin, status: ModelStatus, timeline: Timeline, convergence: Sequence[Sequence[float]]
 ) -> str:
     """`convergence` is EM's path: the class shares at the start and after each pass."""
-    segments = panel.worst_segments(status)
     return _render(
         "report.html",
         REPORT_SCRIPTS,
-        title=title,
+        origin=origin,
         model=status,
         panel=Panel(status.reports[0], timeline, convergence, most_charts=REPORT_CHARTS),
-        segment_panels={report.segment: Panel(report, timeline) for report in segments},
-        detailed={report.segment for report in segments[:REPORT_SEGMENTS]},
-        now=status.reports[0].time,
+        segments=badges.worst_segments(status, timeline),
+        now=None,  # A report is read on another day, so each time has its date.
         live=False,
     )
 
 
 def render_page(
-    status: DaemonStatus, shown: Panel | None, now: datetime, *, missing: str | None, whole: bool
+    status: DaemonStatus, shown: Panel | None, now: datetime, *, notice: str | None, whole: bool
 ) -> str:
     """The list of models, or the one that is `shown`. Unless `whole`, only what changes."""
     name = shown and shown.report.model
+    model = next((model for model in status.models if model.name == name), None)
     return _render(
         "page.html" if whole else "live.html",
         LIVE_SCRIPTS,
         status=status,
-        model=next((model for model in status.models if model.name == name), None),
+        model=model,
         panel=shown,
-        missing=missing,
+        segments=badges.worst_segments(model, shown.timeline)
+        if model and shown and not shown.report.segment
+        else [],
+        notice=notice,
         now=now,
         live=True,
     )
@@ -112,10 +124,20 @@ def _templates() -> jinja2.Environment:
         number="{:,.0f}".format,
         clock=clock,
         verdict=verdict,
-        badges=panel.badges,
-        alerting=panel.alerting,
-        worst_models=panel.worst_models,
-        worst_segments=panel.worst_segments,
+        grounds=grounds,
+        agreement=agreement,
+        alerting=badges.alerting,
+        is_rejecting=badges.is_rejecting,
+        worst_models=badges.worst_models,
     )
-    templates.globals.update(BADGES=panel.BADGES, bar_position=bar_position, link=_link)
+    templates.globals.update(
+        BADGES=badges.BADGES,
+        MANY_REJECTED=MANY_REJECTED,
+        MIN_LABELS=MIN_LABELS,
+        REPORT_SEGMENTS=REPORT_SEGMENTS,
+        badges_of=badges.badges,
+        model_badges=badges.model_badges,
+        bar_position=bar_position,
+        link=_link,
+    )
     return templates

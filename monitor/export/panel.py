@@ -1,65 +1,31 @@
-"""What a page says about a model or segment, and in which order."""
+"""What a page says about one model or segment: which classes it charts, and over what span."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 
 from monitor.export.charts import Chart, convergence_chart, history_chart
-from monitor.export.timeline import Past, Timeline
-from monitor.export.verdict import leading_classes, usual
+from monitor.export.timeline import Entry, Past, Timeline
+from monitor.export.verdict import leading_classes, surprise
 from monitor.report import Report
-from monitor.status import DaemonStatus, ModelStatus
 
-# Worst first. The keys are also CSS classes.
-BADGES = {
-    "error": "Error",
-    "misfit": "Misfit",
-    "shift": "Shift",
-    "stale": "Stale",
-    "too_few_rows": "Too few rows",
-    "no_baseline": "No baseline",
-    "ok": "No alert",
+SPANS = {
+    "5m": 300,
+    "1h": 3600,
+    "6h": 21_600,
+    "1d": 86_400,
+    "7d": 604_800,
+    "30d": 2_592_000,
+    "all": np.inf,
 }
-SPANS = {"5m": 300, "1h": 3600, "6h": 21_600, "1d": 86_400, "7d": 604_800, "all": np.inf}
 USUAL_TICKS = 500  # a chart opens on the shortest span that holds this many
 FEW_CLASSES = 4  # so few are all charted, and keep their order
-
-
-def badges(report: Report) -> list[str]:
-    found = {
-        report.state: report.state != "ok",
-        "shift": report.shift,
-        "misfit": report.misfit,
-    }
-    calm = "no_baseline" if report.shift is None else "ok"
-    return [badge for badge in BADGES if found.get(badge)] or [calm]
-
-
-def alerting(reports: Iterable[Report]) -> list[Report]:
-    return [report for report in reports if report.shift or report.misfit]
-
-
-def worst_segments(model: ModelStatus) -> list[Report]:
-    def rank(report: Report) -> tuple[bool, int, str]:
-        # A quiet segment is no trouble, so those with an estimate come before it.
-        return not alerting([report]), report.state != "ok", report.segment
-
-    return sorted(model.reports[1:], key=rank)
-
-
-def worst_models(status: DaemonStatus) -> list[ModelStatus]:
-    down = {source.model for source in status.sources if not source.up}
-    order = list(BADGES)
-
-    def rank(model: ModelStatus) -> tuple[float, str]:
-        place: float = order.index(badges(model.reports[0])[0])
-        if model.name in down or alerting(model.reports[1:]):
-            place = min(place, order.index("stale") - 0.5)
-        return place, model.name
-
-    return sorted(status.models, key=rank)
+LIVE_EVENTS, REPORT_EVENTS = 100, 5000
+OTHER_EVENTS = 30  # change points and pauses, in a report
+ALERTS = ("unusual", "shift", "misfit")
 
 
 @dataclass
@@ -90,10 +56,11 @@ class Panel:
     def shown_span(self) -> str:
         if self.span in self.spans:
             return self.span
-        points, since = self._whole_past.points, self.report.shift_since
+        report, points = self.report, self._whole_past.points
+        onset = report.unusual_from or report.unusual_since or report.shift_since
         for name in self.spans[:-1]:
             start = points["end"][-1] - SPANS[name]
-            shows_onset = not (self.report.shift and since) or start < since.timestamp()
+            shows_onset = onset is None or start < onset.timestamp()
             if shows_onset and points["ticks"][points["end"] >= start].sum() >= USUAL_TICKS:
                 return name
         return "all"
@@ -106,39 +73,40 @@ class Panel:
 
     @cached_property
     def ranked(self) -> list[str]:
-        """The classes, those that the verdict names first, then alerts, then the largest moves."""
-        classes = self.report.classes
-        leading = leading_classes(self.report)
+        """The classes: those that the verdict names, then alerts, then the largest real moves."""
+        report, classes = self.report, self.report.classes
+        leading = leading_classes(report)
         if len(classes) == 2:
             return sorted(classes, key=lambda name: name not in leading)
         if len(classes) <= FEW_CLASSES:
             return list(classes)
-        moves = {
-            name: abs(share.prevalence - usual(share))
-            for name, share in classes.items()
-            if share.prevalence is not None
-        }
-        # Peaks over the whole chart hold the order still from one tick to the next.
         names, points = self.past
+        moves: dict[str, float] = {}
         fired: set[str] = set()
-        if names:
-            peaks = np.fmax.reduce(np.abs(points["prevalence"] - points["baseline"]), initial=0)
-            moves |= {name: peak for name, peak in zip(names, peaks.tolist(), strict=True) if peak}
-            fired = {names[index] for index in np.flatnonzero(points["class_shift"].any(axis=0))}
-        first = leading if self.report.shift and self.report.state == "ok" else []
+        if len(points):
+            # Only what lies beyond the interval, and by how long it lasted. The first estimates
+            # are far off by chance.
+            beyond = np.fmax(
+                points["lower"] - points["baseline"], points["baseline"] - points["upper"]
+            )
+            moves = dict(zip(names, (points["ticks"] @ np.fmax(beyond, 0)).tolist(), strict=True))
+            alerted = (points["class_shift"] | points["class_unusual"]).any(axis=0)
+            fired = {names[index] for index in np.flatnonzero(alerted)}
+        first = leading if (report.shift or report.unusual) and report.state == "ok" else []
 
-        def rank(name: str) -> tuple[bool, bool, bool, float]:
-            return name in first, bool(classes[name].shift), name in fired, moves.get(name, 0)
+        def rank(name: str) -> tuple[bool, bool, bool, float, float]:
+            share = classes[name]
+            firing = bool(share.shift or share.unusual)
+            return name in first, firing, name in fired, moves.get(name, 0), surprise(share)
 
         return sorted(classes, key=rank, reverse=True)
 
     @cached_property
     def charted(self) -> list[str]:
         # The second of two classes is the first one upside down.
-        names = self.ranked[: 1 if len(self.ranked) == 2 else self.most_charts]
-        if self.chosen in self.report.classes and self.chosen not in names:
-            return [self.chosen, *names[:-1]]
-        return names
+        most = 1 if len(self.ranked) == 2 else self.most_charts
+        chosen = [self.chosen] if self.chosen in self.report.classes else []
+        return list(dict.fromkeys([*chosen, *self.ranked]))[:most]
 
     @cached_property
     def charts(self) -> dict[str, Chart]:
@@ -155,11 +123,34 @@ class Panel:
             return None
         return convergence_chart(self.path, list(self.report.classes), self.charted[:FEW_CLASSES])
 
-    @property
+    @cached_property
     def cleared(self) -> list[str]:
         """The alerts that were on earlier, but are not now."""
+        points = self.past.points
         return [
-            alert
-            for alert in ("shift", "misfit")
-            if self.past.points[alert].any() and not getattr(self.report, alert)
+            alert for alert in ALERTS if points[alert].any() and not getattr(self.report, alert)
         ]
+
+    def events(self, live: bool) -> tuple[list[Entry], int, bool]:
+        """Those to list, newest first; how many there were; and whether every alert is listed."""
+        entries, total = self.timeline.events()
+        complete = total == len(entries)
+        if self.report.segment:
+            entries = [entry for entry in entries if entry.segment == self.report.segment]
+            total = len(entries)
+        if live:
+            return entries[:LIVE_EVENTS], total, False
+        others = count()
+        entries = [entry for entry in entries if entry.alert or next(others) < OTHER_EVENTS]
+        return entries[:REPORT_EVENTS], total, complete and len(entries) <= REPORT_EVENTS
+
+    @cached_property
+    def movement(self) -> float:
+        """How far the latest interval of any class is from what its past intervals mostly held."""
+        points = self._whole_past.points
+        points = points[~np.isnan(points["prevalence"]).any(axis=1)]
+        if len(points) < 2 or self.report.state != "ok":
+            return 0.0
+        lower, upper = np.median([points["lower"], points["upper"]], axis=1)
+        apart = np.maximum(points["lower"][-1] - upper, lower - points["upper"][-1])
+        return max(float(apart.max()), 0.0)

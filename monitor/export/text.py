@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from monitor.export.verdict import percent, verdict
+from monitor.export.verdict import agreement, grounds, interval, percent, verdict
 from monitor.report import ClassReport, Report
 from monitor.status import ModelStatus
 
@@ -20,14 +20,11 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     return ["   ".join(row).rstrip() for row in zip(*padded, strict=True)]
 
 
-def interval(lower: float | None, upper: float | None) -> str:
-    return "" if lower is None or upper is None else f"{percent(lower)} to {percent(upper)}"
-
-
 def describe(report: Report) -> list[str]:
-    lines = [printable(verdict(report))]
+    sentences = [verdict(report), *grounds(report), *filter(None, [agreement(report)])]
+    lines = list(map(printable, sentences))
     if report.state == "ok" or report.audit_labels:
-        header = ("class", "estimate", "95% interval", "predicted", "baseline")
+        header = ("class", "estimate", "95% interval", "predicted", "baseline", "usual")
         header_of_audit = ("audited", "95% interval", "alert")
         rows = [_class_row(name, share) for name, share in report.classes.items()]
         lines += ["", *table(header + header_of_audit, rows), ""]
@@ -45,8 +42,10 @@ def _class_row(name: str, share: ClassReport) -> list[str]:
 
     return [
         *(name, shown(share.prevalence), interval(share.lower, share.upper)),
-        *(shown(share.predicted), shown(share.baseline), shown(share.audited)),
-        *(interval(share.audited_lower, share.audited_upper), "shift" if share.shift else ""),
+        *(shown(share.predicted), shown(share.baseline)),
+        interval(share.usual_lower, share.usual_upper),
+        *(shown(share.audited), interval(share.audited_lower, share.audited_upper)),
+        ", ".join(["unusual"] * bool(share.unusual) + ["shift"] * bool(share.shift)),
     ]
 
 
@@ -60,13 +59,18 @@ def summary(status: ModelStatus) -> list[str]:
 
 
 def rejections(status: ModelStatus) -> list[str]:
-    details = {each.reason: each.detail for each in status.recent_rejections}
+    details = {each.reason: each.detail for each in status.recent_rejections if not each.labels}
     lines = [
         f"Rejected {rows:,} of the rows ({reason}): {details.get(reason, 'see docs/metrics.md')}"
         for reason, rows in status.rejected.items()
     ]
     if status.labels and (labels := status.labels.rejected):
-        lines.append(f"Rejected {labels:,} of the labels: {details.get('unknown_class', '')}")
+        why = "; ".join(each.detail for each in status.recent_rejections if each.labels)
+        lines.append(f"Rejected {labels:,} of the labels: {why}")
+    if status.repeated:
+        lines.append(
+            f"Counted once: {status.repeated:,} rows that repeat an earlier one and its id."
+        )
     return list(map(printable, lines))
 
 

@@ -27,6 +27,8 @@ class Entry(NamedTuple):
     segment: str
     title: str
     verdict: str
+    alert: bool = False  # whether it tells of an alert
+    row: int | None = None  # how many rows had come, where the clock is made up
 
 
 class Past(NamedTuple):
@@ -37,11 +39,13 @@ class Past(NamedTuple):
 class Timeline:
     """One thread may add while others read."""
 
-    def __init__(self, charts: bytes | None = None, events: bytes | None = None) -> None:
-        """The arguments are what `dump` gave before a restart."""
+    def __init__(
+        self, charts: bytes | None = None, events: bytes | None = None, most_events: int = EVENTS
+    ) -> None:
+        """`charts` and `events` are what `dump` gave before a restart."""
         self._lock = threading.Lock()
         self._traces: dict[str, Trace] = {}
-        self._entries: deque[Entry] = deque(maxlen=EVENTS)
+        self._entries: deque[Entry] = deque(maxlen=most_events)
         self._entry_count = 0
         if charts:
             saved = msgspec.msgpack.decode(charts, type=dict[str, SavedTrace])
@@ -52,7 +56,14 @@ class Timeline:
             )
             self._entries.extend(entries)
 
-    def add(self, reports: Sequence[Report], events: Sequence[Event] = ()) -> None:
+    def add(
+        self,
+        reports: Sequence[Report],
+        events: Sequence[Event] = (),
+        *,
+        after_gap: bool = False,
+        row: int | None = None,
+    ) -> None:
         """Record one tick: the whole model's report, then those of its segments."""
         changed = any(event.subject == "change_point" for event in events)
         with self._lock:
@@ -62,17 +73,23 @@ class Timeline:
                 trace = self._traces.get(report.segment)
                 if trace is None or report.classes.keys() != trace.class_set:
                     trace = self._traces[report.segment] = _new_trace(report)
-                trace.add(report, changed and not report.segment)
+                trace.add(report, changed and not report.segment, after_gap)
             for _, together in groupby(events, key=lambda event: event.report.segment):
                 own = list(together)
-                title, report = ", ".join(event.title for event in own).capitalize(), own[0].report
-                self._entries.append(Entry(report.time, report.segment, title, verdict(report)))
+                title, report = ", ".join(event.title for event in own), own[0].report
+                title, alert = title[0].upper() + title[1:], any(event.is_alert for event in own)
+                entry = Entry(report.time, report.segment, title, verdict(report), alert, row)
+                self._entries.append(entry)
                 self._entry_count += 1
 
     def past(self, segment: str = "") -> Past:
         with self._lock:
             trace = self._traces.get(segment) or Trace((), 0)
             return Past(trace.classes, trace.points())
+
+    def is_timed(self) -> bool:
+        """False for a file that was estimated as a whole."""
+        return len(self.past().points) > 1
 
     def events(self) -> tuple[list[Entry], int]:
         """The latest events, newest first, and how many there have been in all."""

@@ -8,14 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor import limits
+from monitor.export.verdict import many_rejected
 from monitor.report import Report
 
 Points = NDArray[np.void]
 
 LINES = ("prevalence", "predicted", "baseline", "usual_lower", "usual_upper")
 SHARES = (*LINES, "lower", "upper")
-FLAGS = ("unusual", "shift", "misfit", "change", "gap")
+FLAGS = ("unusual", "shift", "misfit", "rejecting", "change", "gap")
 CLASS_FLAGS = ("class_unusual", "class_shift")
+LONG_GAPS = 200  # a gap is long if fewer than this many would fill the whole span
 
 
 class SavedTrace(msgspec.Struct):
@@ -30,7 +32,7 @@ class Trace:
     def __init__(self, classes: tuple[str, ...], capacity: int) -> None:
         self.classes, self.class_set = classes, set(classes)
         self._points: Points = np.empty(capacity, _point_type(len(classes)))
-        self._size = 0
+        self._size, self._resumed = 0, False
 
     def points(self) -> Points:
         """A copy, oldest first. A share that was not known is NaN."""
@@ -38,18 +40,13 @@ class Trace:
 
     @classmethod
     def resumed(cls, saved: SavedTrace) -> "Trace":
-        """As it was saved, and then with a gap for the time in which the daemon did not run."""
+        """As it was saved. The time until its next point is a gap."""
         trace = cls(saved.classes, saved.capacity)
         for name, data in saved.columns.items():
             column = trace._points[name]
             values = np.frombuffer(data, column.dtype).reshape(-1, *column.shape[1:])
             column[: len(values)], trace._size = values, len(values)
-        if trace._size:
-            gap = trace._points[trace._size - 1 : trace._size].copy()
-            gap["start"], gap["ticks"], gap["gap"], gap["change"] = gap["end"], 1, True, False
-            for name in SHARES:
-                gap[name] = np.nan
-            trace._append(gap[0])
+        trace._resumed = True
         return trace
 
     def saved(self) -> SavedTrace:
@@ -57,7 +54,7 @@ class Trace:
         columns = {name: points[name].tobytes() for name in points.dtype.names or ()}
         return SavedTrace(self.classes, len(self._points), columns)
 
-    def add(self, report: Report, changed: bool) -> None:
+    def add(self, report: Report, changed: bool, after_gap: bool) -> None:
         time, held = report.time.timestamp(), self._points[: self._size]
         # Charts need times in order, even if the clock steps back.
         if self._size and (latest := held["end"][-1]) > time:
@@ -67,8 +64,17 @@ class Trace:
                     np.minimum(held[name], time, out=held[name])
             else:
                 time = latest
+        if self._size and (after_gap or self._resumed):
+            gap = held[-1:].copy()  # The alerts keep their last value.
+            gap["start"], gap["end"] = gap["end"], (gap["end"] + time) / 2
+            gap["ticks"], gap["gap"], gap["change"] = 0, True, False
+            for name in SHARES:
+                gap[name] = np.nan
+            self._append(gap[0])
+        self._resumed = False
         shares = [report.classes[name] for name in self.classes]
-        flags = (report.unusual, report.shift, report.misfit, changed, report.state != "ok")
+        alerts = (report.unusual, report.shift, report.misfit, many_rejected(report))
+        flags = (*alerts, changed, report.state != "ok")
         self._append(
             (
                 *(time, time, 1, *map(bool, flags)),
@@ -107,7 +113,14 @@ def _thin(points: Points) -> Points:
     ticks = points["ticks"]
     age = np.minimum(np.cumsum(ticks[::-1])[::-1], ticks.sum() / 5)
     firsts = np.arange(0, len(points) - 2, 2)
-    widths = (ticks[firsts] + ticks[firsts + 1]) / age[firsts + 1]
+    widths = (ticks[firsts] + ticks[firsts + 1]) / np.maximum(age[firsts + 1], 1)
+    # A long gap must stay a point of its own, or the line would be drawn across it.
+    gaps = np.isnan(points["prevalence"]).all(axis=1)
+    lengths = np.diff(points["start"], append=points["end"][-1]) * gaps
+    long_gap = (
+        np.maximum(lengths[firsts], lengths[firsts + 1]) > np.ptp(points["start"]) / LONG_GAPS
+    )
+    widths[long_gap & (gaps[firsts] != gaps[firsts + 1])] = np.inf
     firsts = firsts[np.argsort(widths, kind="stable")[: len(points) // 8]]
 
     merged, later = points[firsts], points[firsts + 1]

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import msgspec
+
 from monitor.events import Event, changes
 from monitor.export.text import headline
 from monitor.export.timeline import Timeline
@@ -17,14 +19,16 @@ from monitor.status import ModelStatus
 from monitor.store.journal import Journal
 from monitor.store.store import Store, record
 from monitor.store.writer import Statement
-from monitor.tracking.arrival import Arrival, prepare, source_kind
+from monitor.tracking.arrival import NO_SAMPLING, Arrival, prepare, source_kind
 from monitor.tracking.change import Change, TrackerState
 from monitor.tracking.inbox import Inbox, Receipt, Stored
+from monitor.tracking.rejections import Rejections
 from monitor.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
 REJECTION_LOG_SECONDS = 60
+MISSED_TICKS = 3  # after which the charts show a gap
 # Charts are stored this often, or more rarely where they are large, and at each event and stop.
 CHART_SECONDS, CHART_BYTES_PER_SECOND = 30, 10_000
 
@@ -38,6 +42,7 @@ class LiveModel:
         self.name, self.loaded, self._tell = loaded.model.name, loaded, tell
         self._work = threading.Lock()  # whoever holds it may use the tracker
         self._tick_seconds = self._next_rejection_log = self._next_charts = 0.0
+        self._told_of_labels = False
         self._failures: dict[str, str] = {}
         self._convergence: dict[str, list[list[float]]] = {}
         self.journal: Journal | None = None
@@ -48,6 +53,9 @@ class LiveModel:
         self.inbox = Inbox(self.journal.append if self.journal else None, doubtful=True)
         if stored:
             self.inbox.restore(stored.changes, stored.state, stored.number)
+        if "rejections" in records:
+            rejections = msgspec.msgpack.decode(records["rejections"], type=Rejections)
+            self.inbox.resume_rejections(rejections)
         self._tracker = Tracker(loaded.model, self.inbox)
         if stored:
             self._restore(stored.changes, stored.state)
@@ -57,6 +65,14 @@ class LiveModel:
         """The messages in pieces, each of which takes little time and memory."""
         model, schema = self.loaded
         for batch in decode_in_pieces(messages, schema):
+            if not (model.config.labels.sampling or self._told_of_labels or batch.truths is None):
+                self._told_of_labels = bool(batch.truths.any())
+                if self._told_of_labels:
+                    log.warning(
+                        "model %r: rows carry labels, which are left aside: %s",
+                        self.name,
+                        NO_SAMPLING,
+                    )
             yield prepare(model, batch, time.time(), source)
 
     def take(
@@ -85,7 +101,11 @@ class LiveModel:
                 reports = self._tracker.standing(time.time(), self._failed("the estimate", error))
             self._tick_seconds = time.perf_counter() - began
             events = changes(self.reports, reports)
-            self.timeline.add(reports, events)
+            paused = bool(self.reports) and (
+                (reports[0].time - self.reports[0].time).total_seconds()
+                > MISSED_TICKS * max(self.loaded.model.config.interval, 1)
+            )
+            self.timeline.add(reports, events, after_gap=paused)
             # Stored before it is shown or told, so that a restart cannot take an alert back.
             if self.journal:
                 due = bool(events) or time.monotonic() > self._next_charts
@@ -135,7 +155,8 @@ class LiveModel:
             return self._convergence[segment]
 
     def status(self) -> ModelStatus:
-        return self._tracker.status(self.reports, self._tick_seconds)
+        status = self._tracker.status(self.reports, self._tick_seconds)
+        return msgspec.structs.replace(status, rejected_in_a_row=self.inbox.rejections().in_a_row)
 
     def _restore(self, stored: Sequence[Change], state: TrackerState) -> None:
         self._tracker.restore(stored, state, time.time())
@@ -154,7 +175,9 @@ class LiveModel:
         charts, events = self.timeline.dump()
         pause = max(CHART_SECONDS, (len(charts) + len(events)) / CHART_BYTES_PER_SECOND)
         self._next_charts = time.monotonic() + pause
-        return [record(self.name, "charts", charts), record(self.name, "events", events)]
+        rejections = msgspec.msgpack.encode(self.inbox.rejections())
+        values = {"charts": charts, "events": events, "rejections": rejections}
+        return [record(self.name, name, value) for name, value in values.items()]
 
     def _failed(self, work: str, error: Exception) -> str:
         """A fault that repeats at every tick gets one traceback."""

@@ -9,22 +9,29 @@ from aiohttp import web
 from monitor.export.html import LIVE_SCRIPTS, content_policy, render_page
 from monitor.export.panel import Panel
 from monitor.live.model import LiveModel
+from monitor.names import plain_name
 from monitor.report import Report
 from monitor.status import DaemonStatus
 
+STARTING = "The daemon is starting. This page follows as soon as it is ready."
+
 
 def page_route(
-    models: Callable[[], Mapping[str, LiveModel]], read_status: Callable[[], DaemonStatus]
+    ready: Callable[[], bool],
+    models: Callable[[], Mapping[str, LiveModel]],
+    read_status: Callable[[], DaemonStatus],
 ) -> web.RouteDef:
     policy = f"{content_policy(LIVE_SCRIPTS)}; frame-ancestors 'self'"
 
     async def page(request: web.Request) -> web.Response:
         status, query = read_status(), request.query
         only = status.models[0].name if len(status.models) == 1 else None
-        model, segment = query.get("model", only), query.get("segment", "")
+        model, segment = query.get("model", only), plain_name(query.get("segment", ""))
         whole = "update" not in query
-        shown = missing = None
-        if model is not None:
+        shown, notice, code = None, None, 200
+        if not ready():
+            notice, code = STARTING, 503
+        elif model is not None:
             try:
                 report = _find(status, model, segment)
                 # EM's path comes with the first update, so that opening the page never waits.
@@ -33,15 +40,16 @@ def page_route(
                 path = await asyncio.to_thread(live.convergence, segment) if traced else []
                 shown = Panel(report, live.timeline, path, query.get("span"), query.get("class"))
             except KeyError:
-                missing = f'model "{model}"' + (f' with a segment "{segment}"' if segment else "")
+                within = f' with a segment "{segment}"' if segment else ""
+                notice, code = f'There is no model "{model}"{within}.', 404
         text = await asyncio.to_thread(
-            render_page, status, shown, datetime.now(UTC), missing=missing, whole=whole
+            render_page, status, shown, datetime.now(UTC), notice=notice, whole=whole
         )
         return web.Response(
             text=text,
             content_type="text/html",
-            # To an open page, a model that a reload removed is news and no failure.
-            status=404 if missing and whole else 200,
+            # To an open page, a start or a model that a reload removed is news and no failure.
+            status=code if whole else 200,
             headers={
                 "Content-Security-Policy": policy,
                 "Cache-Control": "no-store",

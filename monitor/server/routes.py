@@ -15,6 +15,7 @@ from monitor import limits
 from monitor.export import metrics
 from monitor.formats.message import Message
 from monitor.live.model import LiveModel
+from monitor.names import plain_name
 from monitor.server.access import Access
 from monitor.server.group_commit import REASONS_KEPT, GroupCommit, Outcome, Refusals
 from monitor.server.misaddressed import Misaddressed
@@ -53,7 +54,7 @@ class Routes:
             web.get("/metrics", self.metrics),
             web.get("/-/healthy", self.healthy),
             web.get("/-/ready", self.ready),
-            page_route(models, status),
+            page_route(ready.is_set, models, status),
         ]
 
     def runner(self) -> web.AppRunner:
@@ -70,7 +71,7 @@ class Routes:
             if not request.path.startswith("/-/"):
                 if refusal := self._access.refusal(request.method, request.headers):
                     raise _RefusedError(*refusal)
-                if not self._ready.is_set():
+                if not self._ready.is_set() and request.path != "/":
                     raise _RefusedError(503, "the daemon is starting. Try again shortly")
             if request.match_info.http_exception:
                 known = ", ".join(f"{each.method} {each.path}" for each in self._routes)
@@ -104,7 +105,7 @@ class Routes:
         return _answer(request, answer, [outcome.refused_labels, outcome.rejected], [], outcome)
 
     async def report(self, request: web.Request) -> web.Response:
-        model, segment = self._model(request), request.query.get("segment", "")
+        model, segment = self._model(request), plain_name(request.query.get("segment", ""))
         for report in model.reports:
             if report.segment == segment:
                 return _json(report)

@@ -1,11 +1,9 @@
 """Where everything that arrives for one model waits for its tracker. Any thread may use it."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -23,6 +21,7 @@ from monitor.tracking.arrival import Arrival, source_code, source_kind
 from monitor.tracking.change import Change, TrackerState, Version
 from monitor.tracking.labels import WaitingKeys, sample_labels, sample_rows
 from monitor.tracking.places import Places
+from monitor.tracking.rejections import Rejections
 from monitor.tracking.repeats import Repeats, Sent
 
 CROWDED_CHANGES = 5000
@@ -64,7 +63,10 @@ class Inbox:
     """
 
     def __init__(
-        self, store: Callable[[Change], Stored] | None = None, *, doubtful: bool = False
+        self,
+        store: Callable[[Change], Stored] | None = None,
+        *,
+        doubtful: bool = False,
     ) -> None:
         self._store, self._doubtful = store, doubtful
         self._lock = threading.Lock()
@@ -76,7 +78,7 @@ class Inbox:
         self._places, self._repeats, self._held = Places(), Repeats(), Held()
         self._counts: dict[str, int] = {}
         self._positions: dict[str, dict[str, Any]] = {}
-        self._rejections: deque[RecentRejection] = deque(maxlen=20)
+        self._rejections = Rejections()
         self._rng = np.random.default_rng(0)
 
     def restore(self, changes: Iterable[Change], state: TrackerState, number: int) -> None:
@@ -91,6 +93,9 @@ class Inbox:
                 self._repeats.find(sent)
             if change.number > state.number:
                 self._time = change.time
+
+    def resume_rejections(self, rejections: Rejections) -> None:
+        self._rejections = rejections
 
     def open(self, model: Model) -> Version:
         """From here on, rows are this model's."""
@@ -179,9 +184,19 @@ class Inbox:
         with self._lock:
             return self._counts.copy()
 
-    def recent_rejections(self) -> tuple[RecentRejection, ...]:
+    def rejections(self) -> Rejections:
         with self._lock:
-            return tuple(self._rejections)
+            kept = self._rejections
+            return Rejections(kept.latest.copy(), kept.in_a_row, kept.total, kept.marks.copy())
+
+    def recent_rejections(self) -> tuple[RecentRejection, ...]:
+        return tuple(reversed(self.rejections().latest.values()))
+
+    def rejected_share(self, rows: int, start: float | None) -> float:
+        """Of the rows that came over the span of a window that holds `rows` from `start` on."""
+        with self._lock:
+            rejected = self._rejections.since(start or self._time - HOUR)
+        return rejected / max(rows + rejected, 1)
 
     def position(self, source: str) -> dict[str, Any] | None:
         with self._lock:
@@ -226,6 +241,7 @@ class Inbox:
             self._identities = dict(known[-KNOWN_VERSIONS:])
         if change.clock_step:
             self._repeats.shift(-change.clock_step.seconds)
+            self._rejections.shift(-change.clock_step.seconds)
         if change.gaps is not None:
             self._gaps = change.gaps
         if change.behind is not None:
@@ -383,9 +399,12 @@ class Inbox:
 
     def _note_rejections(self, receipts: list[Receipt], now: float, source: str) -> None:
         for receipt in receipts:
-            for _, reason, detail, rows in (receipt.rejections + receipt.refused_labels)[-5:]:
-                time, kind = datetime.fromtimestamp(now, UTC), source_kind(source)
-                self._rejections.appendleft(RecentRejection(time, kind, reason, detail, rows))
+            for rejection in receipt.rejections:
+                self._rejections.note(rejection, now, source_kind(source), labels=False)
+            for rejection in receipt.refused_labels:
+                self._rejections.note(rejection, now, source_kind(source), labels=True)
+            if len(receipt.accepted):
+                self._rejections.in_a_row = 0
 
 
 @dataclass(slots=True)

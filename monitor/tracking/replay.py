@@ -1,5 +1,6 @@
 """Cuts a file's rows into the ticks in which they would have reached the daemon."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
@@ -13,8 +14,10 @@ from monitor.batch import Batch
 from monitor.errors import ScoreError
 from monitor.report import Report
 from monitor.tracking.tracker import Tracker
+from monitor.tracking.traffic import SHORTEST_STALE
 
 UNTIMED_START = 946684800.0  # 2000-01-01, so that such times are plainly made up
+LONG_STEP = 20  # times the median one
 
 # A batch, and for each of its rows the number of its tick and the time once it has come.
 Paced = tuple[Batch, Floats, Floats]
@@ -61,17 +64,42 @@ def _without_strays(times: Floats, slack: float) -> Floats:
     return np.where(stray, np.nan, times)
 
 
+class Silences:
+    """Tells which steps between ticks are far longer than this file's usual one."""
+
+    def __init__(self) -> None:
+        self._times: deque[float] = deque(maxlen=50)
+
+    def ends_one(self, time: float) -> bool:
+        self._times.append(time)
+        if len(self._times) < 3 or (step := time - self._times[-2]) < SHORTEST_STALE:
+            return False
+        return bool(step > LONG_STEP * np.median(np.diff(self._times)[:-1]))
+
+
+def _part(batch: Batch, first: int, end: int) -> Batch:
+    """Some of the rows, with as large a share of the rejections, whose own times are unknown."""
+    shares = (
+        each._replace(rows=each.rows * end // len(batch) - each.rows * first // len(batch))
+        for each in batch.rejections
+    )
+    rejections = tuple(each for each in shares if each.rows)
+    return replace(batch[first:end], rejections=rejections) if rejections else batch[first:end]
+
+
 def play(tracker: Tracker, paced: Iterable[Paced]) -> Iterator[list[Report]]:
     """The reports of each tick that has new rows."""
     current, now = None, UNTIMED_START
     for batch, ticks, clock in paced:
-        tracker.add(batch.keep(slice(0)), now, "file")  # its labels and rejections
+        tracker.add(
+            replace(batch.keep(slice(0)), rejections=()) if len(batch) else batch, now, "file"
+        )
         cuts = np.flatnonzero(np.diff(ticks, prepend=-1, append=np.inf))
         for first, end in pairwise(cuts.tolist()):
             if current is not None and ticks[first] != current:
                 yield tracker.tick(now)
             current, now = ticks[first], float(clock[end - 1])
-            tracker.add(batch[first:end], now, "file")
+            tracker.add(_part(batch, first, end), now, "file")
             if tracker.inbox.crowded:
                 tracker.settle(now)
     if current is not None:

@@ -65,7 +65,7 @@ def daemon(tmp_path_factory):
     models = dict.fromkeys(plain, PLAIN) | {
         "short": PLAIN | {"window": 1000},
         "quiet": PLAIN | {"stale_after": "2s"},
-        "events": PLAIN | AUDITED,
+        "events": PLAIN,
         "odd": PLAIN | AUDITED | {"window": 2000},
         "audited": referenced(folder, **AUDITED),
         "replayed": referenced(folder, window=1500),

@@ -25,8 +25,13 @@ def at(tick):
     return START + timedelta(seconds=10 * tick)
 
 
-def report(mix=USUAL, baseline=USUAL, *, tick=0, firing=(), recent=None, share=None, **fields):
-    """Intervals reach a tenth of the way to 0 or 1. A `mix` of None is no estimate."""
+def report(
+    mix=USUAL, baseline=USUAL, *, tick=0, firing=(), recent=None, share=None, own=None, **fields
+):
+    """Intervals reach a tenth of the way to 0 or 1. A `mix` of None is no estimate.
+
+    `share` has fields for every class, and `own` those for some, by name.
+    """
     classes = {}
     for name, usual in baseline.items():
         known = {"baseline": usual, "shift": name in firing, "recent": (recent or {}).get(name)}
@@ -35,7 +40,9 @@ def report(mix=USUAL, baseline=USUAL, *, tick=0, firing=(), recent=None, share=N
             margin = min(value, 1 - value) / 10
             known |= {"prevalence": value, "lower": value - margin, "upper": value + margin}
             known |= {"emq": value, "predicted": 0.6 * value + 0.4 * usual}
-        classes[name] = ClassReport(training_prior=usual, **known | (share or {}))
+        classes[name] = ClassReport(
+            training_prior=usual, **known | (share or {}) | (own or {}).get(name, {})
+        )
     defaults = {
         "model": "payments",
         "segment": "",
@@ -68,8 +75,8 @@ class Recording(Timeline):
 
     last = ()
 
-    def add(self, reports):
-        super().add(reports, changes(self.last, reports))
+    def add(self, reports, **options):
+        super().add(reports, changes(self.last, reports), **options)
         self.last = reports
 
 
@@ -78,6 +85,7 @@ class Scene:
 
     def __init__(self):
         self.models, self.histories, self.asked = {}, {}, []
+        self.ready = True
         self.health = {
             "sources": (),
             "misaddressed": {},
@@ -123,7 +131,7 @@ def plotted(page, section):
 def serving(scene, port=0):
     """The page's address. It lies under a prefix, as behind a proxy."""
     inner, outer = web.Application(), web.Application()
-    inner.add_routes([page_route(scene.live_models, scene.status)])
+    inner.add_routes([page_route(lambda: scene.ready, scene.live_models, scene.status)])
     outer.add_subapp("/prefix/", inner)
     runner, loop = web.AppRunner(outer, shutdown_timeout=0.1), asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)

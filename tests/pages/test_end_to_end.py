@@ -1,6 +1,8 @@
 """The real commands on generated scores, read in a browser and compared with the true mix."""
 
+import json
 import re
+import time
 
 import numpy as np
 import pytest
@@ -72,4 +74,60 @@ def test_the_report_of_replay(page, tmp_path, rng, reference):
     expect_the_rise(page)
     estimates = plotted(page, "#history")[-1]
     assert (estimates[5], estimates[-1]) == pytest.approx((0.1, 0.3), abs=0.025)
-    expect(page.locator("#events")).to_contain_text("Shift alert fired")
+    expect(page.locator("#events")).to_contain_text(
+        re.compile("Shift alert fired.*row 7,000", re.S)
+    )
+
+
+def test_a_restart_with_the_page_open_keeps_it_all(page, errors, tmp_path, rng, reference):
+    models = {"payments": {"reference": reference, "interval": "200ms"}}
+    with RunningDaemon(tmp_path, models) as daemon:
+        daemon.post(
+            "payments", {"scores": [*draw(rng, RAISED, 5000, prior=PRIOR)[0].tolist(), [3, 4]]}
+        )
+        page.goto(daemon.url)
+        expect_the_rise(page)
+        events, first = (
+            page.locator("#events h3").all_inner_texts(),
+            plotted(page, "#history")[0][0],
+        )
+        daemon.stop()
+        stopped = time.time()
+        expect(page.get_by_role("alert")).to_be_visible()
+        daemon.start()
+        expect(page.get_by_role("alert")).to_be_hidden()
+        expect_the_rise(page)
+        assert page.locator("#events h3").all_inner_texts() == events
+        expect(page.locator("#input")).to_contain_text("Rows rejected as bad_sum")
+        times, *_, estimates = plotted(page, "#history")
+        assert (times[0], estimates[-1] is not None) == (first, True)
+        assert any(
+            share is None and at > stopped - 1 for at, share in zip(times, estimates, strict=True)
+        )
+        page.close()
+    assert daemon.log.read_text().count("Shift since") == 1
+    errors[:] = [error for error in errors if "net::ERR_" not in error]
+
+
+def test_a_report_has_the_audit_the_segments_and_the_files_counts(page, tmp_path, rng, reference):
+    rows, labels = draw(rng, RAISED, 3000, prior=PRIOR)
+    rows[1::4] = rows[2::4] = rows[3::4] = 7
+    cells = {"label": [CLASSES[k] for k in labels], "segment": ["eu", "eu", "eu", "eu", "us"] * 600}
+    scores, report = write_table(tmp_path / "s.csv", CLASSES, rows, **cells), tmp_path / "out.html"
+    options = ["--reference", reference, scores, "--label-sampling", "random", "--report", report]
+    found = json.loads(run_command("estimate", *options, "--json").stdout)
+    assert {name: each["rows"] for name, each in found["segments"].items()} == {
+        "eu": 600,
+        "us": 150,
+    }
+    page.goto(report.as_uri())
+    expect(page.locator("#accuracy")).to_contain_text("Audit of 750 labels: accuracy")
+    expect(page.locator("#accuracy .audit")).to_be_visible()
+
+    config = tmp_path / "config.yaml"
+    model = {"reference": reference.name, "window": 200, "labels": {"sampling": "random"}}
+    config.write_text(yaml.safe_dump({"models": {"m": model}}))
+    run_command("replay", config, scores, "--every", 50, "--report", report).check_returncode()
+    page.goto(report.as_uri())
+    expect(page.locator("#summary")).to_contain_text("75.0% of the file's rows were rejected")
+    expect(page.locator("#accuracy")).to_contain_text("The file has 750 labels")

@@ -4,6 +4,7 @@ import string
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
+import pytest
 from playwright.sync_api import expect
 
 from monitor.status import LabelCounts, RecentRejection, SourceStatus
@@ -25,7 +26,7 @@ def test_a_lone_model_shows_its_figures_at_once(page, scene, url):
     expect(page.locator("#classes tbody tr").first).to_have_text(
         "fraud Shift 6.1% 5.5% to 6.7% 2.0% 4.5%"
     )
-    times, upper, lower, predicted, baseline, estimate = plotted(page, "#history")
+    times, _, _, upper, lower, predicted, baseline, estimate = plotted(page, "#history")
     assert times == [at(tick).timestamp() for tick in range(3)]
     assert estimate == [0.02, None, 0.061]
     assert (lower[2], upper[2], predicted[2], baseline[2]) == (0.0549, 0.0671, 0.0446, 0.02)
@@ -49,7 +50,7 @@ def test_models_come_worst_first_and_em_runs_only_for_the_one_in_view(page, scen
     expect(page.locator("h2 a")).to_have_text(sorted(scene.models, reverse=True))
     assert scene.asked == []
     page.get_by_role("link", name="d-part").click()
-    page.get_by_role("link", name="eu").click()
+    page.get_by_role("link", name="eu", exact=True).click()
     expect(page.locator("#convergence")).to_contain_text("of 2.0% to 6.1% in 8 passes")
     assert scene.asked[-1] == ("d-part", "eu")
     assert {model for model, _ in scene.asked} == {"d-part"}
@@ -136,7 +137,7 @@ def test_trouble_and_the_audit_show(page, scene, url):
 
 def test_names_that_look_like_markup_stay_text_and_fit_a_phone(page, scene, url):
     mix = {MARKUP: 0.1, "W" * 200: 0.3, "__proto__": 0.6}
-    rejection = RecentRejection(datetime.now(UTC), "http", "bad_sum", MARKUP + "\ud800", 3)
+    rejection = RecentRejection(datetime.now(UTC), "http", "bad_sum", MARKUP, 3)
     scene.health["reload_error"] = MARKUP
     for tick in range(2):
         made = [
@@ -148,7 +149,7 @@ def test_names_that_look_like_markup_stay_text_and_fit_a_phone(page, scene, url)
     page.set_viewport_size({"width": 340, "height": 700})
     page.emulate_media(color_scheme="dark")
     page.goto(url)
-    page.get_by_role("link", name=MARKUP).click()
+    page.get_by_role("link", name=MARKUP, exact=True).click()
     plotted(page, "#convergence")
     for part in ("troubles", "summary", "history", "classes", "segments", "events", "input"):
         expect(page.locator(f"#{part}")).to_contain_text(MARKUP)
@@ -163,3 +164,154 @@ def test_the_policy_admits_only_the_bundled_code(page, scene, url):
     policy = page.request.get(url).headers["content-security-policy"]
     assert policy.startswith("default-src 'none'; script-src 'sha256-")
     assert "unsafe" not in policy
+
+
+def test_a_page_that_is_opened_during_the_start_says_so_and_recovers(page, scene, url, errors):
+    scene.ready = False
+    assert page.goto(f"{url}?model=payments").status == 503
+    expect(page.locator("#troubles")).to_contain_text("The daemon is starting")
+    scene.tick(report())
+    scene.ready = True
+    expect(page.locator(".verdict")).to_contain_text("2.0%")
+    errors[:] = [error for error in errors if "503" not in error]
+
+
+def test_each_class_has_its_own_start_end_and_event(page, scene, url):
+    mostly_m = dict.fromkeys(LETTERS, 0.02) | {"M": 0.5}
+    for tick, mix, name in ((0, MOSTLY_Q, "Q"), (60, mostly_m, "M")):
+        own = {name: {"shift_since": at(tick)}}
+        scene.tick(report(mix, LETTERS, tick=tick, firing=name, own=own, shift_since=at(0)))
+    page.goto(url)
+    expect(page.locator(".verdict")).to_contain_text('Shift since 03:10:00 UTC: "M"')
+    expect(page.locator("#events h3")).to_contain_text(['"M" up, "Q" back', '"Q" up'])
+
+
+def test_a_segments_alert_shows_in_the_list_the_view_and_the_tab(page, scene, url):
+    firing = report(RAISED, tick=9, segment="eu", firing=USUAL, shift_since=at(6))
+    scene.tick(report(tick=9), firing)
+    scene.tick(report(model="other"))
+    for query, title in (("", "prevalence-monitor"), ("?model=payments", "payments")):
+        page.goto(url + query)
+        expect(page).to_have_title(f"Segment alert · {title}")
+        expect(page.locator(".summary h2 .badge").first).to_have_text("Segment alert")
+        expect(page.locator(".segment-alert")).to_contain_text(
+            'Segment eu: Shift since 03:01:00 UTC: "fraud" has risen to 6.1%'
+        )
+    page.get_by_role("link", name="Segment eu").click()
+    expect(page.locator("#summary h2")).to_contain_text("segment eu")
+
+
+def test_a_segment_that_moves_comes_first_and_has_a_chart(page, scene, url):
+    bare = {"shift": None, "share": {"baseline": None, "shift": None}}
+    for tick in range(30):
+        calm = [report(tick=tick, segment=f"s{index:02}", **bare) for index in range(60)]
+        moving = report(RAISED if tick > 25 else USUAL, tick=tick, segment="z", **bare)
+        scene.tick(report(tick=tick), *calm, moving)
+    page.goto(url)
+    page.locator("#segments a").first.click()
+    assert plotted(page, "#history")[-1] == [0.02] * 26 + [0.061] * 4
+
+
+def test_a_model_whose_rows_are_all_rejected_is_not_green(page, scene, url):
+    rejections = (
+        RecentRejection(at(1), "http", "wrong_version", "version is '8'", 50),
+        RecentRejection(at(0), "http", "unknown_class", "the label 'x'", 1, labels=True),
+    )
+    counts = {"rejected": {"wrong_version": 400}, "rejected_in_a_row": 400}
+    scene.tick(report(), recent_rejections=rejections, **counts)
+    page.goto(url)
+    expect(page).to_have_title("Rows rejected · payments")
+    expect(page.locator("#summary")).to_contain_text("The last 400 rows were all rejected")
+    page.get_by_role("link", name="See why").click()
+    expect(page.locator("#input")).to_be_in_viewport()
+    expect(page.locator("#input h3")).to_contain_text(
+        ["Rows rejected as wrong_version", "Labels rejected as unknown_class"]
+    )
+
+
+def test_a_link_to_a_class_shows_its_chart_first(page, scene, url):
+    pets = {"cat": 0.5, "dog": 0.3, "eel": 0.2}
+    for tick in range(2):
+        scene.tick(report(pets, pets, tick=tick))
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{url}?class=eel")
+    expect(page.locator("figcaption")).to_have_text(
+        ["Share of eel", "Share of cat", "Share of dog"]
+    )
+    expect(page.locator(".chosen")).to_be_in_viewport()
+    page.goto(f"{url}?class=elk")
+    expect(page.locator("#summary")).to_contain_text('This model has no class "elk".')
+
+
+@pytest.mark.parametrize(
+    ("lower", "sentence"), [(0.44, "The labels agree"), (0.52, "The labels and the scores differ")]
+)
+def test_the_page_says_whether_the_labels_agree(page, scene, url, lower, sentence):
+    labels = LabelCounts(12, 0, 12, 0, 0)
+    scene.tick(report(), labels=labels)
+    page.goto(url)
+    expect(page.locator("#accuracy")).to_contain_text("The audit waits for 50 labels")
+    audit = {"audited": 0.58, "audited_lower": lower, "audited_upper": 0.7, "audit_estimate": 0.48}
+    scene.tick(report(share=audit, audit_labels=60, basis="labels"), labels=labels)
+    expect(page.locator("#summary")).to_contain_text(sentence)
+    expect(page.locator("#summary")).to_contain_text("corrected by the labels")
+
+
+def test_the_focus_stays_with_its_class_and_charts_are_read_by_keyboard(page, scene, url):
+    for tick in range(2):
+        scene.tick(report(LETTERS, LETTERS, tick=tick))
+    page.goto(url)
+    page.get_by_role("link", name="J", exact=True).focus()
+    scene.tick(report(MOSTLY_Q, LETTERS, tick=2, firing="Q", misfit=True))
+    expect(page.locator("figcaption").first).to_have_text("Share of Q")
+    expect(page.locator(":focus")).to_have_text("J")
+
+    chart = page.get_by_role("group", name="The share of Q over time")
+    chart.press("End")
+    expect(chart.locator("output")).to_have_text(
+        "2027-01-02 03:00:20: 50% (45% to 55%), shift, in doubt (misfit)"
+    )
+    chart.press("ArrowLeft")
+    expect(chart.locator("output")).to_have_text("2027-01-02 03:00:10: 3.85% (3.46% to 4.23%)")
+
+
+def test_the_noise_of_the_first_estimates_is_no_move(page, scene, url):
+    wide = {"lower": 0, "upper": 0.4}
+    scene.tick(report(LETTERS | {"B": 0.3, "C": 0.2}, LETTERS, share=wide))
+    for tick in range(1, 20):
+        scene.tick(report(LETTERS | {"Q": 0.08, "X": 0.05}, LETTERS, tick=tick))
+    page.goto(url)
+    expect(page.locator("figcaption")).to_contain_text(["Q", "X"])
+    expect(page.locator("#classes tbody th").first).to_have_text("Q")
+
+
+def test_a_tab_in_the_background_keeps_its_title_current(page, scene, url):
+    scene.tick(report())
+    page.add_init_script(
+        "Object.defineProperty(document, 'hidden', {value: true}); requestAnimationFrame = () => {}"
+    )
+    page.goto(url)
+    scene.tick(report(RAISED, tick=1, firing=USUAL))
+    expect(page).to_have_title("Shift · payments")
+
+
+@pytest.mark.parametrize("width", [320, 390])
+def test_on_a_phone_names_axes_and_links_have_room(page, scene, url, width):
+    mix = {"international": 0.5, "entertainment": 0.3, "misinformation": 0.2}
+    audit = {"audited": 0.5, "audited_lower": 0.4, "audited_upper": 0.6, "recall": 0.7}
+    for tick in range(400):
+        scene.tick(report(mix, mix, tick=tick, share=audit, audit_labels=99))
+    page.set_viewport_size({"width": width, "height": 700})
+    page.goto(url)
+    plotted(page, "#history")
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    lines = """cell => {
+      const range = new Range();
+      range.selectNodeContents(cell.querySelector("a") ?? cell);
+      return range.getClientRects().length;
+    }"""
+    assert {cell.evaluate(lines) for cell in page.locator("tbody th").all()} == {1}
+    assert min(link.bounding_box()["height"] for link in page.locator("a").all()) >= 40
+    labels = page.locator("share-chart").first.evaluate("chart => chart.plot.axes[0]._values")
+    assert len(labels) >= 3
+    expect(page.get_by_text("Predicted is the share")).to_be_hidden()

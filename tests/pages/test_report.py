@@ -1,16 +1,21 @@
 """The HTML report in a browser, on made-up reports."""
 
+import re
+import subprocess
+from datetime import timedelta
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from monitor.export.html import render_report
+from monitor.export.html import Origin, render_report
 from monitor.status import RecentRejection
-from tests.pages.scenes import MARKUP, RAISED, START, USUAL, path, plotted, report
+from tests.pages.scenes import MARKUP, RAISED, START, USUAL, Recording, at, path, plotted, report
+from tests.support import program
 
 REDDISH_COLUMNS = """canvas => {
   const { data } = canvas.getContext("2d").getImageData(0, 40, canvas.width, 1);
-  return data.filter((red, index) => index % 4 == 0 && red > data[index + 2] + 40).length;
+  return data.filter((red, index) => index % 4 == 0 && red > data[index + 2] + 20).length;
 }"""
 
 
@@ -20,7 +25,12 @@ def open_report(page, scene, tmp_path):
         status, file = scene.models["payments"], tmp_path / "report.html"
         whole = status.reports[0]
         steps = path(whole) if whole.state == "ok" else []
-        file.write_text(render_report(title, status, scene.histories["payments"], steps), "utf-8")
+        file.write_text(
+            render_report(
+                Origin(title, "holdout.csv", START), status, scene.histories["payments"], steps
+            ),
+            "utf-8",
+        )
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto(file.as_uri())
@@ -41,7 +51,7 @@ def test_one_estimate_is_drawn_against_its_baseline(page, scene, open_report):
     expect(page).to_have_title(MARKUP)
     expect(page.locator("#history")).to_have_count(0)
     expect(page.locator("main")).not_to_contain_text("UTC")
-    expect(page.locator("#input")).to_contain_text(f"3 rejected as bad_sum {MARKUP}")
+    expect(page.locator("#input")).to_contain_text(f"Rows rejected as bad_sum {MARKUP}")
     fraud, ok = (
         float(dot.get_attribute("cx")[:-1]) for dot in page.locator("#classes circle").all()
     )
@@ -58,9 +68,12 @@ def test_a_replay_that_ends_calm_still_tells_of_its_alert(page, scene, open_repo
     expect(page.locator("#summary")).to_contain_text("The shift alert was on earlier.")
     expect(page.locator("#segments")).to_contain_text("The misfit alert was on earlier.")
     expect(page.locator("#events h3")).to_contain_text(
-        ["Shift alert cleared 03:10:10 UTC", "Shift alert fired 03:10:00 UTC"]
+        [
+            'Shift alert cleared ("ok" and "fraud" back) 2027-01-02 03:10 UTC',
+            'Shift alert fired ("fraud" up, "ok" down) 2027-01-02 03:10 UTC',
+        ]
     )
-    assert max(plotted(page, "#history")[1]) == 0.0671
+    assert max(plotted(page, "#history")[3]) == 0.0671
     assert page.locator("#history canvas").evaluate(REDDISH_COLUMNS) in range(3, 12)
     page.get_by_text("Details").click()
     assert set(plotted(page, "#segments")[-1]) == {0.02}
@@ -82,5 +95,65 @@ def test_the_size_is_bounded(scene, classes, segments, ticks):
         mix = dict(zip(names, rng.dirichlet(np.ones(classes)).tolist(), strict=True))
         flags = {"tick": tick, "firing": set(names[tick % 2 :: 2]), "misfit": tick % 2 == 0}
         scene.tick(*(report(mix, mix, segment=str(s or ""), **flags) for s in range(segments + 1)))
-    text = render_report("big", scene.models["payments"], scene.histories["payments"], [])
+    text = render_report(
+        Origin("big", None, START), scene.models["payments"], scene.histories["payments"], []
+    )
     assert len(text.encode()) < 3e6
+
+
+def test_a_report_names_its_model_reference_and_date(page, scene, open_report):
+    scene.tick(report())
+    open_report()
+    expect(page.locator("#origin")).to_have_text(
+        "Model payments, with the reference holdout.csv. Made on 2027-01-02."
+    )
+
+
+def test_sixty_days_of_alerts_are_all_there_with_their_dates(page, scene, open_report):
+    for hour in range(60 * 24):
+        state = {"mix": RAISED, "firing": USUAL} if hour % 24 == 5 else {}
+        scene.tick(report(tick=360 * hour, misfit=hour == 50, change_points=hour // 2, **state))
+    open_report()
+    titles = " ".join(page.locator("#events h3").all_text_contents())
+    for turn, hour in (("fired", 8), ("cleared", 9)):
+        days = re.findall(rf"Shift alert {turn}[^U]*?(\d+-\d+-\d+) 0{hour}:00 UTC", titles)
+        assert days[::-1] == [str(START.date() + timedelta(day)) for day in range(60)]
+    assert ("Misfit alert fired" in titles, "Misfit alert cleared" in titles) == (True, True)
+    expect(page.locator("#events")).to_contain_text("Every alert is here")
+
+
+def test_a_silence_breaks_the_line_however_old_it_is(page, scene, open_report):
+    scene.tick(report())
+    scene.histories["payments"] = timeline = Recording()
+    for tick in range(3000):
+        timeline.add([report(tick=tick + 17_280 * (tick >= 100))], after_gap=tick == 100)
+    open_report()
+    times, *_, estimate = plotted(page, "#history")
+    ((broken, _),) = [point for point in zip(times, estimate, strict=True) if point[1] is None]
+    assert at(99).timestamp() < broken < at(17_380).timestamp()
+
+
+def test_a_segment_that_alerted_earlier_is_named_at_the_top(page, scene, open_report):
+    for tick in range(20):
+        calm = [report(tick=tick, segment=name) for name in ["", *"abcdefghijkl"]]
+        scene.tick(*calm, report(tick=tick, segment="z", firing=USUAL if tick == 5 else ()))
+    open_report()
+    expect(page.locator("#summary")).to_contain_text("Alerts were on earlier in the segment z.")
+    expect(page.locator("#segments h3").first).to_contain_text("z")
+
+
+def test_a_printed_report_has_every_class_segment_and_event(page, scene, open_report, tmp_path):
+    mix = {f"class{index:02}x": 1 / 40 for index in range(40)}
+    for tick in range(40):
+        flags = {"tick": 6 * tick, "firing": [f"class{tick:02}x"]}
+        segments = (report(mix, mix, tick=6 * tick, segment=f"segment{n:02}x") for n in range(12))
+        scene.tick(report(mix, mix, **flags), *segments)
+    page.emulate_media(color_scheme="dark")
+    open_report()
+    page.pdf(path=tmp_path / "report.pdf", format="A4")
+    text = subprocess.check_output([program("pdftotext"), tmp_path / "report.pdf", "-"], text=True)
+    text = " ".join(text.split())
+    assert all(text.count(name) >= 13 for name in mix)
+    assert all(f"segment{index:02}x" in text for index in range(12))
+    assert all(f'"class{tick:02}x" down' in text for tick in range(40))
+    expect(page.locator("details[open]")).to_have_count(0)

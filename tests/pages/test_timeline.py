@@ -77,8 +77,8 @@ def test_every_segment_keeps_its_alerts_until_it_is_gone():
         history.add([*calm, report(segment="last")])
     assert history.past("last").points["shift"].sum() == 1
     assert [(event.segment, event.title) for event in history.events()[0]] == [
-        ("last", "Shift alert cleared"),
-        ("last", "Shift alert fired"),
+        ("last", 'Shift alert cleared ("ok" and "fraud" back)'),
+        ("last", 'Shift alert fired ("fraud" up, "ok" down)'),
         ("", "Estimates began"),
     ]
     history.add(calm)

@@ -9,6 +9,8 @@ from monitor.export.verdict import percent, verdict
 from tests.pages.scenes import RAISED, USUAL, at, report
 
 FIRING = {"tick": 60, "firing": USUAL, "shift_since": at(30)}
+SPIKE = {"recent": 0.3, "recent_lower": 0.25, "recent_upper": 0.36, "recent_start": at(24)}
+BAND = {"usual": 0.02, "usual_lower": 0.01, "usual_upper": 0.04}
 LETTERS = dict.fromkeys(string.ascii_uppercase, 1 / 26)
 
 
@@ -21,25 +23,56 @@ LETTERS = dict.fromkeys(string.ascii_uppercase, 1 / 26)
         ),
         (
             report(RAISED, **FIRING),
-            'Shift since 03:05:00 UTC: "fraud" has risen to 6.1% (likely 5.5% to 6.7%) '
-            "from a baseline of 2.0%.",
+            'Shift since 03:05:00 UTC: "fraud" has risen to 6.1% (likely 5.5% to 6.7%), '
+            "against a baseline of 2.0%.",
         ),
         (
             report(USUAL, RAISED, **FIRING | {"tick": 9000}),
-            'Shift since 2027-01-02 03:05 UTC: "fraud" has fallen to 2.0% (likely 1.8% to 2.2%) '
-            "from a baseline of 6.1%.",
+            'Shift since 2027-01-02 03:05 UTC: "fraud" has fallen to 2.0% (likely 1.8% to 2.2%), '
+            "against a baseline of 6.1%.",
         ),
         (
-            report({"ok": 0.981, "fraud": 0.019}, recent={"ok": 0.7, "fraud": 0.3}, **FIRING),
-            'Shift since 03:05:00 UTC: "fraud" has risen to about 30.0% in the newest rows '
-            "(1.9% over the whole window) from a baseline of 2.0%.",
+            report(own={"fraud": SPIKE}, **FIRING),
+            'Shift since 03:05:00 UTC: "fraud" has risen to 30.0% (likely 25.0% to 36.0%) in the '
+            "rows since 03:04:00 UTC, and is at 2.0% (likely 1.8% to 2.2%) over the window, "
+            "against a baseline of 2.0%.",
+        ),
+        (
+            report(own={"fraud": SPIKE | {"recent_end": at(42)}}, **FIRING),
+            'Shift since 03:05:00 UTC: "fraud" rose to 30.0% (likely 25.0% to 36.0%) in the rows '
+            "from 03:04:00 UTC to 03:07:00 UTC, and is at 2.0% (likely 1.8% to 2.2%) over the "
+            "window, against a baseline of 2.0%, but that is over: the newest rows are back to "
+            "normal.",
+        ),
+        (
+            report(
+                RAISED,
+                own={"fraud": BAND | {"unusual": True}},
+                unusual=True,
+                unusual_since=at(50),
+                unusual_reason='the segment "eu" accounts for it',
+                **FIRING,
+            ),
+            'Unusual since 03:08:20 UTC: "fraud" has risen to 6.1% (likely 5.5% to 6.7%), where '
+            '1.0% to 4.0% is usual; the segment "eu" accounts for it; the shift alert from '
+            "03:05:00 UTC is on too.",
+        ),
+        (
+            report(own={"fraud": BAND}, unusual=False),
+            'No alert: "fraud" is at 2.0% (likely 1.8% to 2.2%), where 1.0% to 4.0% is usual.',
+        ),
+        (
+            report(rejected_share=0.5),
+            '50.0% of the rows were rejected, so "fraud" could be anywhere from 0.9% to 51.1%; '
+            'among the rest, no shift alert: "fraud" is at 2.0% (likely 1.8% to 2.2%) against a '
+            "baseline of 2.0%.",
         ),
         (
             report(
                 RAISED, misfit=True, misfit_reason="labels disagree", window_start=None, **FIRING
             ),
-            'Do not trust this estimate: labels disagree; it shows a shift: "fraud" has risen to '
-            "6.1% from a baseline of 2.0%.",
+            'The estimate is in doubt: labels disagree; shift: "fraud" has risen to '
+            "6.1% (likely 5.5% to 6.7%), against a baseline of 2.0%.",
         ),
         (
             report(None, reason="no scores for 20m", **FIRING),
@@ -48,7 +81,7 @@ LETTERS = dict.fromkeys(string.ascii_uppercase, 1 / 26)
         ),
         (
             report(None, misfit=True, misfit_reason="labels disagree", state="too_few_rows"),
-            "No estimate: too few rows; the last estimate was not to be trusted: labels disagree.",
+            "No estimate: too few rows; the last estimate was in doubt: labels disagree.",
         ),
         (
             report(RAISED, shift=None, share={"baseline": None, "shift": None}),

@@ -13,7 +13,7 @@ const axis = (more) => ({
   ticks: { show: false },
   ...more,
 });
-const shareAxis = axis({ size: 62, values: (_, shares) => shares.map(tickPercent) });
+const shareAxis = axis({ size: 52, values: (_, shares) => shares.map(tickPercent) });
 const passAxis = axis({
   size: 28,
   space: 70,
@@ -49,6 +49,8 @@ function drawMarks(plot, spec) {
   ctx.save();
   ctx.fillStyle = colour("shift-tint")();
   ctx.fill(boxes(spec.shift));
+  ctx.fillStyle = colour("unusual-tint")();
+  ctx.fill(boxes(spec.unusual));
   ctx.fillStyle = colour("gap-tint")();
   ctx.fill(boxes(spec.gap, 10 * pixel)); // an alert that stays on shows above it
   ctx.fillStyle = colour("text")();
@@ -68,29 +70,46 @@ function drawMarks(plot, spec) {
   ctx.restore();
 }
 
+const NOTES = {
+  unusual: "unusual",
+  shift: "shift",
+  misfit: "in doubt (misfit)",
+  rejecting: "in doubt (rows rejected)",
+};
+
 const KINDS = {
   history: {
-    data: (spec) => [spec.times, spec.upper, spec.lower, spec.predicted, spec.baseline, spec.prevalence],
+    data: (spec) =>
+      ["times", "usual_upper", "usual_lower", "upper", "lower", "predicted", "baseline", "prevalence"].map(
+        (name) => spec[name],
+      ),
     options: (chart) => ({
       tzDate: (time) => uPlot.tzDate(new Date(time * 1000), "Etc/UTC"),
       scales: { y: shareScale },
-      axes: [axis({ values: TIME_TICKS, space: 80, size: 44 }), shareAxis],
+      axes: [axis({ values: TIME_TICKS, space: chart.clientWidth < 420 ? 46 : 80, size: 44 }), shareAxis],
       series: [
         {},
+        line("usual", 1),
+        line("usual", 1),
         line("band", 0),
         line("band", 0),
         line("predicted", 1.25),
         line("text", 1.25, { dash: [6, 5] }),
         line("line-0", 2),
       ],
-      bands: [{ series: [1, 2], fill: colour("band") }],
+      bands: [
+        { series: [1, 2], fill: colour("usual-band") },
+        { series: [3, 4], fill: colour("band") },
+      ],
       hooks: { drawAxes: [(plot) => drawMarks(plot, chart.spec)] },
     }),
     describe(spec, at) {
       const time = new Date(spec.times[at] * 1000).toISOString().slice(0, 19).replace("T", " ");
       if (spec.prevalence[at] == null) return `${time}: no estimate`;
       const range = `${percent(spec.lower[at])} to ${percent(spec.upper[at])}`;
-      return `${time}: ${percent(spec.prevalence[at])} (${range})`;
+      const during = (spans) => spans.some(([start, end]) => start <= spec.times[at] && (spec.times[at] < end || end === spec.times.at(-1)));
+      const notes = Object.entries(NOTES).filter(([mark]) => during(spec[mark]));
+      return [`${time}: ${percent(spec.prevalence[at])} (${range})`, ...notes.map(([, text]) => text)].join(", ");
     },
   },
   convergence: {
@@ -110,6 +129,8 @@ class ShareChart extends HTMLElement {
 
   connectedCallback() {
     this.resizing.observe(this);
+    this.onkeydown = (event) => this.step(event);
+    this.onblur = () => this.plot?.setCursor({ left: -10, top: -10 });
   }
 
   disconnectedCallback() {
@@ -121,6 +142,24 @@ class ShareChart extends HTMLElement {
   attributeChangedCallback() {
     this.spec = JSON.parse(this.dataset.spec);
     if (this.plot) this.draw();
+  }
+
+  // The arrow keys move the readout from point to point.
+  step(event) {
+    const times = this.plot?.data[0];
+    if (!times) return;
+    const last = times.length - 1;
+    const at = this.plot.cursor.idx;
+    const to = { ArrowLeft: at == null ? last : at - 1, ArrowRight: at == null ? 0 : at + 1, Home: 0, End: last }[event.key];
+    if (to === undefined) return;
+    event.preventDefault();
+    this.plot.setCursor({ left: this.plot.valToPos(times[Math.min(Math.max(to, 0), last)], "x"), top: 0 });
+  }
+
+  // uPlot draws in a later microtask, and a printed page may be laid out before that.
+  drawNow() {
+    this.draw();
+    this.plot?.batch(() => this.plot.redraw());
   }
 
   draw() {
@@ -152,6 +191,21 @@ class ShareChart extends HTMLElement {
 }
 
 customElements.define("share-chart", ShareChart);
+const charts = () => document.querySelectorAll("share-chart");
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
-  for (const chart of document.querySelectorAll("share-chart")) chart.plot?.redraw();
+  for (const chart of charts()) chart.plot?.redraw();
+});
+
+// Paper cannot be unfolded.
+let folded = [];
+addEventListener("beforeprint", () => {
+  folded = [...document.querySelectorAll("details:not([open])")];
+  for (const details of folded) details.open = true;
+  document.documentElement.classList.add("paper");
+  for (const chart of charts()) chart.drawNow();
+});
+addEventListener("afterprint", () => {
+  for (const details of folded) details.open = false;
+  document.documentElement.classList.remove("paper");
+  for (const chart of charts()) chart.drawNow();
 });

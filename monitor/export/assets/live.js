@@ -1,11 +1,13 @@
 // Keeps the status page current: fetch it again, and change only what differs.
 
 const PAUSE_MS = 1000;
+const HIDDEN_PAUSE_MS = 5000;
 const TIMEOUT_MS = 10000;
 const HOLD_SELECTION_MS = 15000;
 
 const banner = document.getElementById("lost");
 const live = () => document.getElementById("live");
+let next;
 let selectedAt = 0;
 document.addEventListener("selectionchange", () => (selectedAt = Date.now()));
 
@@ -20,11 +22,25 @@ const callbacks = {
   beforeNodeMorphed(node, fresh) {
     if (node.localName !== "share-chart") return !isHeld(node);
     if (node.dataset.spec !== fresh.dataset.spec) node.dataset.spec = fresh.dataset.spec;
+    node.ariaLabel = fresh.ariaLabel;
     return false;
   },
   // What the reader has unfolded stays so.
   beforeAttributeUpdated: (name) => name !== "open",
 };
+
+// Rows change places, so the focus follows what it was on and not where that stood.
+function morph(page) {
+  const focused = document.activeElement;
+  const holder = focused.closest("[id]")?.id;
+  Idiomorph.morph(live(), page, { callbacks });
+  const same = document.getElementById(holder);
+  const target = focused.localName === "share-chart" ? same?.querySelector("share-chart") : focused.id && same;
+  if (!target) return;
+  const fold = target.closest("details");
+  if (fold) fold.open = true;
+  target.focus({ preventScroll: true });
+}
 
 async function fetchPage() {
   // Built from its parts, since fetch refuses an address that holds a password.
@@ -40,9 +56,11 @@ async function update() {
   const { page, status } = await fetchPage().catch(() => ({}));
   // A large model, or a busy daemon, is asked less often.
   const pause = page ? Math.max(PAUSE_MS, 5 * (performance.now() - started)) : PAUSE_MS;
-  setTimeout(whenVisible, Math.min(pause, TIMEOUT_MS));
+  // A tab that nobody sees asks only for the sake of its title.
+  clearTimeout(next);
+  next = setTimeout(update, document.hidden ? HIDDEN_PAUSE_MS : Math.min(pause, TIMEOUT_MS));
 
-  if (page) Idiomorph.morph(live(), page, { callbacks });
+  if (page) morph(page);
   banner.hidden = Boolean(page);
   const cause = status ? `The daemon's address answers with HTTP ${status}` : "No answer from the daemon";
   const warning = `${cause}. What you see is from ${live().dataset.time}. Still trying.`;
@@ -50,8 +68,7 @@ async function update() {
   document.title = page ? live().dataset.title : "No answer · prevalence-monitor";
 }
 
-// A tab that nobody sees costs the daemon nothing.
-const whenVisible = () => requestAnimationFrame(update);
+document.addEventListener("visibilitychange", () => document.hidden || update());
 
 document.title = live().dataset.title;
-whenVisible();
+update();
