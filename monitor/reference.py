@@ -1,9 +1,21 @@
-"""A model's labelled scores on held-out data, in memory."""
+"""A model's labelled scores on held-out data, in memory, and whether they can be right."""
 
 from dataclasses import dataclass
 
-from monitor.arrays import Floats, Integers, Texts
+import numpy as np
+
+from monitor.arrays import Floats, Integers, Mask, Texts
 from monitor.batch import Rejection
+from monitor.errors import ConfigError
+
+# With fewer rows, any of the patterns below may be an accident.
+_FEWEST_ROWS, _FEWEST_OF_A_CLASS = 20, 5
+# Scores that say nothing fall this many standard errors to one side once in 4,000 references.
+_CLEAR = 3.5
+# A class's mean score is this much above its share only if the scores mean something else.
+_FAR_ABOVE = 0.2
+# Confidence in the predicted class starts right at a half. A probability seldom happens to.
+_NEAR_HALF = 0.52
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,3 +26,93 @@ class Reference:
     segments: Texts | None = None  # "" for none
     skipped: tuple[Rejection, ...] = ()
     entities: Texts | None = None  # "" for none
+
+    @property
+    def is_hard(self) -> bool:
+        """Whether the scores are predicted classes: all 0 or 1."""
+        if len(self.labels) < _FEWEST_ROWS or not np.isin(self.scores[:_FEWEST_ROWS], (0, 1)).all():
+            return False
+        return bool(np.isin(self.scores, (0, 1)).all())
+
+
+def check_reference(reference: Reference, single: str | None = None) -> list[str]:
+    """Raises ConfigError if the reference cannot be right, and lists what may be wrong.
+
+    `single` is the class that a lone column of scores was taken to be of.
+    """
+    classes, labels = reference.classes, reference.labels
+    counts = np.bincount(labels, minlength=len(classes))
+    doubts = []
+    if len(classes) == 2 and not counts.all():
+        doubts.append(
+            f"no row has the label {classes[counts.argmin()]!r}, so nothing shows how that class "
+            "scores, or how common it is. Add rows of it."
+        )
+    if np.count_nonzero(counts) < 2:
+        return doubts
+    if len(classes) == 2 and len(labels) >= _FEWEST_ROWS:
+        doubts += _check_confidence(reference, single)
+    _check_order(reference, counts)
+    if reference.is_hard:
+        doubts.append(
+            "every score is 0 or 1, so these are predicted classes, and live rows must be too. "
+            "Probabilities give a far better estimate."
+        )
+    if len(labels) >= _FEWEST_ROWS and (reference.scores.argmax(axis=1) == labels).all():
+        doubts.append(
+            "every label equals the top score, so it may be the prediction. If another column has "
+            "the true class, name it with --label-column (input.label in a config)."
+        )
+    return doubts
+
+
+def _check_confidence(reference: Reference, single: str | None) -> list[str]:
+    """Scores of one class that are never under a half may be the winner's confidence."""
+    for index, name in enumerate(reference.classes):
+        scores, own = reference.scores[:, index], reference.labels == index
+        if scores.min() < 0.5 or scores.max() < 0.9:
+            continue
+        finding = f"no score of {name!r} is under 0.5, so it"
+        cause = "the confidence in the predicted class. Save every class's probability."
+        # A model of a rare class also never puts the common one under a half, but it ranks well.
+        if scores.mean() > own.mean() + _FAR_ABOVE and (
+            name == single or abs(_standard_errors(scores, own)) < _CLEAR
+        ):
+            raise ConfigError(f"{finding} is not that class's probability, but {cause}")
+        if name == single and scores.min() < _NEAR_HALF:
+            return [f"{finding} may be {cause}"]
+    return []
+
+
+def _check_order(reference: Reference, counts: Integers) -> None:
+    classes, scores, labels = reference.classes, reference.scores, reference.labels
+    remedy = "Check the order of the columns, positive_class (--positive-class) and the labels."
+    if len(classes) == 2:
+        backwards = _standard_errors(scores[:, 1], labels == 1) < -_CLEAR
+        if backwards and counts.min() >= _FEWEST_OF_A_CLASS:
+            raise ConfigError(
+                f"the scores rank the labels backwards: rows of {classes[1]!r} score less for it "
+                f"than the others do. The two classes are probably swapped. {remedy}"
+            )
+        return
+    means = np.column_stack([np.bincount(labels, each, len(classes)) for each in scores.T])
+    # A rare class may go to a common one, but only mixed-up columns make classes trade places.
+    goes_to = {
+        own: int(row.argmax())
+        for own, row in enumerate(means)
+        if counts[own] >= _FEWEST_ROWS and row.max() > 2 * row[own]
+    }
+    while (traded := {a: b for a, b in goes_to.items() if b in goes_to}) != goes_to:
+        goes_to = traded
+    for own, other in goes_to.items():
+        raise ConfigError(
+            f"rows of {classes[own]!r} score highest for {classes[other]!r}, and those of "
+            f"{classes[other]!r} for {classes[goes_to[other]]!r}. The classes are probably "
+            f"swapped. {remedy}"
+        )
+
+
+def _standard_errors(scores: Floats, own: Mask) -> float:
+    """How far a class's own rows score above the others, against labels that are shuffled."""
+    spread = scores.std() * np.sqrt(own.sum() * (1 - own.mean()))
+    return float((scores[own] - scores.mean()).sum() / spread) if spread > 1e-9 else 0.0

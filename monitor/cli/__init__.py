@@ -1,5 +1,6 @@
 """The command. Each subcommand's module loads only when it is run, so `--help` is instant."""
 
+import io
 import logging
 import os
 import sys
@@ -11,12 +12,30 @@ from monitor.cli.arguments import parser
 from monitor.errors import ConfigError, ScoreError
 from monitor.export.text import printable
 
+TABLES_LOGGER = "monitor.formats.tables"  # says how each file's columns were read
+
 
 class _OneLine(logging.Formatter):
     converter = staticmethod(time.gmtime)
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802 (the base's name)
         return printable(super().formatMessage(record))
+
+
+class _OncePerFile(logging.Filter):
+    """A command may read a file twice. Each message about one starts with its path."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[object] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.name != TABLES_LOGGER or record.levelno > logging.INFO:
+            return True
+        key = record.getMessage().partition(": read ")[0]
+        new = key not in self._seen
+        self._seen.add(key)
+        return new
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,6 +47,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     layout = "%(asctime)s %(levelname)s %(message)s" if serving else "%(message)s"
     handler.setFormatter(_OneLine(layout, "%Y-%m-%dT%H:%M:%SZ"))
     logging.basicConfig(level=logging.INFO if serving else logging.WARNING, handlers=[handler])
+    if not serving and arguments.command != "demo":
+        logging.getLogger(TABLES_LOGGER).setLevel(logging.INFO)
+        handler.addFilter(_OncePerFile())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # JSON is UTF-8 in any locale. Other text escapes what the locale cannot show.
+        encoding = "utf-8" if getattr(arguments, "json", False) else None
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         import_module(f"monitor.cli.{arguments.command}").main(arguments)
     except (ConfigError, ScoreError) as error:

@@ -2,6 +2,22 @@
 
 from argparse import ArgumentParser
 from pathlib import Path
+from typing import Any
+
+
+class _Command(ArgumentParser):
+    """Lets options stand between CONFIG and SCORES, although the first may be left out."""
+
+    _mixing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._mixing:  # The intermixed parser calls this method.
+            return super().parse_known_args(args, namespace)
+        self._mixing = True
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._mixing = False
 
 
 def parser() -> ArgumentParser:
@@ -10,7 +26,9 @@ def parser() -> ArgumentParser:
         description="Estimates the true class mix behind a classifier's scores, and alerts when "
         "it moves.",
     )
-    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = top.add_subparsers(
+        dest="command", required=True, metavar="COMMAND", parser_class=_Command
+    )
 
     def command(name: str, text: str) -> ArgumentParser:
         return commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
@@ -20,23 +38,27 @@ def parser() -> ArgumentParser:
 
     run = command("run", "run the daemon, from a config or from one reference")
     run.add_argument("config", nargs="?", type=Path, metavar="CONFIG")
-    _reference(run, required=False)
+    _reference(run)
     run.add_argument("--model", metavar="NAME", help="the model's name (default: default)")
     _listening(run)
 
     check = command("check", "validate a config, and say what its references can do")
-    check.add_argument("config", type=Path, metavar="CONFIG")
+    check.add_argument("config", nargs="?", type=Path, metavar="CONFIG")
+    _reference(check)
     check.add_argument("--sample", type=Path, metavar="FILE", help="live scores to try")
     check.add_argument("--model", metavar="NAME", help="only this model")
 
     estimate = command("estimate", "estimate the class mix of one file of scores")
     estimate.add_argument("scores", type=Path, metavar="SCORES")
-    _reference(estimate, required=True)
+    estimate.add_argument("--config", type=Path, metavar="CONFIG", help="in place of --reference")
+    estimate.add_argument("--model", metavar="NAME", help="needed if the config has several")
+    _reference(estimate)
     _output(estimate)
 
     replay = command("replay", "show what the daemon would have reported over a file of scores")
-    replay.add_argument("config", type=Path, metavar="CONFIG")
+    replay.add_argument("config", nargs="?", type=Path, metavar="CONFIG")
     replay.add_argument("scores", type=Path, metavar="SCORES")
+    _reference(replay)
     replay.add_argument("--model", metavar="NAME", help="needed if the config has several")
     replay.add_argument(
         "--every", type=int, metavar="ROWS", help="rows per interval (default: follow timestamps)"
@@ -49,9 +71,9 @@ def parser() -> ArgumentParser:
     return top
 
 
-def _reference(command: ArgumentParser, *, required: bool) -> None:
-    add = command.add_argument
-    add("--reference", required=required, metavar="FILE", help="labelled scores on held-out data")
+def _reference(command: ArgumentParser) -> None:
+    add = command.add_argument_group("in place of a config").add_argument
+    add("--reference", metavar="FILE", help="labelled scores on held-out data")
     add("--training-prior", metavar="A=0.98,B=0.02", help="default: the reference's label shares")
     add("--positive-class", metavar="NAME", help="the class of a single score")
     add(
@@ -59,6 +81,17 @@ def _reference(command: ArgumentParser, *, required: bool) -> None:
         choices=["random", "by_score"],
         help="how late labels were chosen; turns the audit on",
     )
+    add("--classes", metavar="A,B", help="the order of scores that come without names")
+    add("--class-columns", metavar="A=COLUMN,B=COLUMN", help="the column of each class's score")
+    add("--score-column", metavar="NAME", help="holds the single score, or a whole row")
+    add("--label-column", metavar="NAME", help="holds the true class")
+    add("--timestamp-column", metavar="NAME")
+    add("--segment-column", metavar="NAME")
+    add("--id-column", metavar="NAME")
+    add("--entity-column", metavar="NAME")
+    add("--logits", action="store_true", help="the scores are logits")
+    add("--positive-only", action="store_true", help="every bare number is one row's score")
+    add("--timezone", metavar="ZONE", help="of timestamps that name none (default: UTC)")
 
 
 def _listening(command: ArgumentParser) -> None:

@@ -1,5 +1,6 @@
 """What several commands make of their options."""
 
+import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -9,24 +10,52 @@ from monitor.config.load import build_config, load_config
 from monitor.config.model import ModelConfig
 from monitor.errors import ConfigError
 
+# The key under `input` that each option sets.
+_INPUT_OPTIONS = {
+    "scores": "score_column",
+    "label": "label_column",
+    "timestamp": "timestamp_column",
+    "segment": "segment_column",
+    "id": "id_column",
+    "entity_id": "entity_column",
+    "logits": "logits",
+    "positive_only": "positive_only",
+}
+_MODEL_OPTIONS = (
+    *("reference", "training_prior", "positive_class", "label_sampling", "classes", "timezone"),
+    *("class_columns", *_INPUT_OPTIONS.values()),
+)
+
 
 def reference_settings(arguments: Namespace) -> dict[str, Any]:
     """One model's settings, from `--reference` and the options beside it."""
-    prior = None
-    if arguments.training_prior is not None:
-        pairs = [pair.rpartition("=") for pair in arguments.training_prior.split(",")]
-        prior = {name.strip(): share.strip() for name, _, share in pairs}
-        if "" in prior or len(prior) < len(pairs):
-            raise ConfigError(
-                f"--training-prior is {arguments.training_prior!r}. "
-                "Name each class once, as in ok=0.98,fraud=0.02."
-            )
+    settings = {key: getattr(arguments, option) for key, option in _INPUT_OPTIONS.items()}
+    names = _by_class("--class-columns", arguments.class_columns, "ok=prob_0,fraud=prob_1")
+    classes = arguments.classes and [name.strip() for name in arguments.classes.split(",")]
     return {
         "reference": arguments.reference,
-        "training_prior": prior,
+        "training_prior": _by_class(
+            "--training-prior", arguments.training_prior, "ok=0.98,fraud=0.02"
+        ),
         "positive_class": arguments.positive_class,
+        "classes": classes,
+        "timezone": arguments.timezone or "UTC",
         "labels": {"sampling": arguments.label_sampling},
+        "input": settings | {"names": names or {}},
     }
+
+
+def _by_class(option: str, text: str | None, example: str) -> dict[str, str] | None:
+    if text is None:
+        return None
+    # A class such as <=50K may hold the sign, and so may a column such as P (kind=a).
+    pairs = [re.split(r"(?<![<>])=", pair, maxsplit=1) for pair in text.split(",")]
+    if option == "--training-prior":
+        pairs = [pair.rsplit("=", 1) for pair in text.split(",")]
+    found = {pair[0].strip(): pair[1].strip() for pair in pairs if len(pair) == 2}
+    if "" in found or len(found) < len(pairs):
+        raise ConfigError(f"{option} is {text!r}. Name each class once, as in {example}.")
+    return found
 
 
 def single_model_config(
@@ -49,6 +78,16 @@ def chosen_models(config: Config, name: str | None, *, one: bool) -> dict[str, M
 
 def offline_models(arguments: Namespace, *, one: bool) -> dict[str, ModelConfig]:
     """The models that `check`, `estimate` or `replay` is to work on."""
-    if config := getattr(arguments, "config", None):
+    if config := arguments.config:
+        for option in _MODEL_OPTIONS:
+            if getattr(arguments, option):
+                flag = option.replace("_", "-")
+                raise ConfigError(
+                    f"--{flag} is for running without a config. Set it in the config."
+                )
         return chosen_models(load_config(config), arguments.model, one=one)
-    return single_model_config("default", reference_settings(arguments), arguments).models
+    if arguments.reference is None:
+        config = "--config CONFIG" if arguments.command == "estimate" else "a CONFIG"
+        raise ConfigError(f"{arguments.command} needs {config}, or --reference FILE.")
+    name = arguments.model or "default"
+    return single_model_config(name, reference_settings(arguments), arguments).models

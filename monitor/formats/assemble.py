@@ -14,6 +14,11 @@ from monitor.formats.refusal import RefusedError, show
 from monitor.formats.schema import MISSING, Schema, loose
 from monitor.quantify.scores import diagnose, unusable
 
+HARD_REFERENCE = (
+    "the reference's scores are all 0 or 1, but these are probabilities. "
+    "Save the reference with probabilities too"
+)
+
 
 class Column(NamedTuple):
     cells: list[Any]
@@ -43,6 +48,9 @@ def assemble(
     if schema.input.logits:
         scores = _softmax(scores)
     faulty = unusable(scores)
+    if schema.hard:
+        soft = np.flatnonzero(((scores > 0) & (scores < 1)).any(axis=1)).tolist()
+        faults |= dict.fromkeys(soft, RefusedError("malformed", HARD_REFERENCE))
     if sound := not faulty.any():
         narrow = scores if schema.reference else scores.astype(np.float32)
     else:

@@ -10,6 +10,7 @@ from monitor.formats.documents import parse_plain
 
 _LONGEST = limits.CLASSES * 100
 _NUMPY_SCALAR = re.compile(r"\b(?:np|numpy)\.\w+\(([^()]*)\)")
+_NO_COMMA = re.compile(r"(['}])\s+(?=['{])")  # as NumPy prints texts and mappings
 _NUMBERS = re.compile(r"[\w.]*+[\[({\s]++([-+.\deE,;\s]++)[\])}]++(?:,? ?\w+=.*)?", re.DOTALL)
 
 
@@ -31,7 +32,7 @@ def read_printed(text: str) -> Any:
     if found := _NUMBERS.fullmatch(plain):
         return found[1].replace(",", " ").replace(";", " ").split()
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        row = ast.literal_eval(plain.replace("}\n {", "}, {"))  # NumPy prints no commas.
+        row = ast.literal_eval(_NO_COMMA.sub(r"\1, ", plain))
         if type(row) in (list, tuple, dict):
             return row if type(row) is dict else list(row)
     return text

@@ -34,11 +34,14 @@ class Schema:
     fields: tuple[str, ...] = FIELDS  # those that are read beside the scores
     reference: bool = False  # then each row needs a class as its label, and scores stay float64
     table: bool = False  # then a `label` beside a `score` is the true class, as a column is
+    hard: bool = False  # then the reference has only predicted classes, and so must every row
     joins_labels: bool = True  # If not, a bad id is as good as none, and spoils no row.
 
     @classmethod
     def of(cls, config: ModelConfig, reference: Reference | None) -> "Schema":
-        return cls.with_classes(config, reference.classes if reference else config.classes or ())
+        if reference is None:
+            return cls.with_classes(config, config.classes or ())
+        return replace(cls.with_classes(config, reference.classes), hard=reference.is_hard)
 
     @classmethod
     def with_classes(cls, config: ModelConfig, classes: tuple[str, ...]) -> "Schema":
@@ -75,8 +78,8 @@ class Schema:
         if self.positive is None:
             raise RefusedError(
                 "wrong_width",
-                f"one number per row, but of which of {show([*self.classes])}? Set positive_class. "
-                "If these are predicted labels, send probabilities",
+                f"one number per row, but of which of {show([*self.classes])}? Set positive_class "
+                "(--positive-class). If these are predicted labels, send probabilities",
             )
         return self.classes.index(self.positive)
 

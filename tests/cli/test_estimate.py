@@ -59,12 +59,12 @@ def test_a_name_cannot_steer_the_terminal(cli, scores_file):
     assert "a\\x1b[2Jb" in out
 
 
-def test_swapped_columns_are_named(cli, scores_file, tmp_path, caplog):
+def test_swapped_columns_are_named(cli, scores_file, tmp_path):
     scores_file((0.2, 500))
     scores, labels = draw(np.random.default_rng(0), [0.5, 0.5], 1000)
     write_table(tmp_path / "ref.csv", ["ok", "fraud"], scores, 1 - labels)
-    assert cli(ESTIMATE)[0] == 0
-    assert "not swapped" in caplog.text
+    status, _, err = cli(ESTIMATE)
+    assert (status, "swapped" in err) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Files of scores."""
 
+import gzip
 import tracemalloc
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -8,9 +9,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
+from monitor import limits
 from monitor.config.inputs import InputConfig
 from monitor.errors import ScoreError
-from monitor.formats.tables import delimited
+from monitor.formats.tables import files
 from monitor.formats.tables.scores import count_rows, read_scores
 from tests.formats.senders import SUFFIXES, capture, lines, write_file
 from tests.formats.test_decode import SCHEMA, SIX
@@ -118,7 +120,7 @@ def test_a_broken_line_spoils_only_itself(tmp_path):
 
 @pytest.mark.parametrize("shift", range(4))
 def test_a_quoted_cell_may_span_two_chunks(tmp_path, monkeypatch, shift):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(files, "BLOCK_BYTES", 8000)
     text = f"score,note\n0.25,{'x' * 5 * shift}\n" + '0.25,"a\n0.9,b\n0.9,c"\n' * 2000 + "bad,\n"
     batches = read_text(tmp_path, text)
     assert len(batches) > 2
@@ -160,7 +162,7 @@ def test_columns_mapped_in_the_config(tmp_path):
 )
 def test_parquet_types(tmp_path, zone, stamp):
     columns = {"scores": [[0.75, 0.25], [1, 0]], "timestamp": [stamp, None], "label": [None, 1.0]}
-    schema = replace(SCHEMA, classes=("0", "1"), timezone=zone)
+    schema = replace(SCHEMA, classes=("0", "1"), positive="1", timezone=zone)
     (batch,) = read_scores(write_file(tmp_path / "a.parquet", columns), schema)
     assert (batch.scores.tolist(), batch.truths.tolist()) == ([[0.75, 0.25], [1, 0]], ["", "1"])
     np.testing.assert_array_equal(batch.times, [SIX, np.nan])
@@ -171,7 +173,7 @@ def test_parquet_types(tmp_path, zone, stamp):
     [
         (b"", "empty"),
         (b"p_ok,other\n1,2\n", "no column 'p_fraud' among"),
-        (b"0.9,0.1\n", "no column"),
+        (b"0.7,0.2,0.1\n", "no header"),
         (b"score,score\n0.1,0.2\n", "two columns are named 'score'"),
         ("score\n0.5\n".encode("utf-16"), "UTF-8"),
         (b"PK\x03\x04", "workbook"),
@@ -195,3 +197,21 @@ def test_a_field_can_be_left_unread(tmp_path):
     text = "score,timestamp\n0.5,01/02/2027\n"
     assert faults(read_text(tmp_path, text))[0][1] == "bad_timestamp"
     assert joined(read_text(tmp_path, text, SCHEMA.without("timestamp")), "scores") == [[0.5, 0.5]]
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "scores.csv.gz", "scores.jsonl.gz"])
+def test_a_line_over_the_limit_is_refused_without_being_read(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(limits, "BODY_BYTES", 2 * 2**20)
+    start = b"score\n0.5\n" if "csv" in name else b'{"score": 0.5}\n' * 2
+    if name.endswith(".gz"):  # a gigabyte
+        content = gzip.compress(start) + gzip.compress(b"7" * 2**20) * 1024
+    else:
+        content = start + b"7" * 40 * 2**20
+    (tmp_path / name).write_bytes(content)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ScoreError, match="line 3 is over 2 MB"):
+            list(read_scores(tmp_path / name, SCHEMA))
+        assert tracemalloc.get_traced_memory()[1] < 10 * 2**20
+    finally:
+        tracemalloc.stop()

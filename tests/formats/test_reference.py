@@ -140,7 +140,7 @@ def test_logits_in_bodies_do_not_make_the_reference_logits(load):
         ("label,p_a,p_b\n0,.5,.5\n1,.5,.5", {}, "line 2: the label '0'"),
         ("label,p_a,p_b\na,90,10\nb,20,80", {}, "line 2: .*percentages.*2 of 2 rows"),
         ("label,p_a,p_b\n" + "a,.5,.5\n,.5,.5\n" * 9, {}, "line 3: the label is empty"),
-        ("label,p_a,p_b\na,.5,.5", {"classes": ("a", "c")}, "no column 'p_c'"),
+        ("label,p_a,p_b\na,.5,.5", {"classes": ("a", "c")}, "'p_b' holds the scores"),
         ("label,p_a,p_b\na,.5,.5", {"positive_class": "c"}, "positive_class has 'c'"),
         ("label,p_a,p_b,p_b\na,.5,.5,0", {}, "two columns"),
         ("label,x,y\na,.5,.5\nb,.5,.5", {}, "p_<class>"),

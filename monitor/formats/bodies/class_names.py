@@ -12,7 +12,7 @@ from monitor.formats.schema import FIELDS, Schema
 
 # A list under one of these keys names the scores even if the model lacks those classes.
 # Under any other key, it must hold exactly the model's classes.
-_NAME_KEYS = ("classes", "displayNames", "display_names", "class_names", "classNames", "labels")
+NAME_KEYS = ("classes", "displayNames", "display_names", "class_names", "classNames", "labels")
 _PER_ROW_KEYS = frozenset(FIELDS) - {"label"}
 
 
@@ -33,12 +33,12 @@ def name_rows(
             continue
         exact = _are_the_classes(first, schema)
         if by_row:
-            if len(names) == len(rows) and (key in _NAME_KEYS or exact):
+            if len(names) == len(rows) and (key in NAME_KEYS or exact):
                 return _named(rows, names, by_row=True)
-        elif len(names) != len(rows) or (key in _NAME_KEYS[:-1] and not columnar):
+        elif len(names) != len(rows) or (key in NAME_KEYS[:-1] and not columnar):
             if exact and list(map(schema.position, names)) == list(range(len(names))):
                 return rows
-            if exact or key in _NAME_KEYS:
+            if exact or key in NAME_KEYS:
                 return _named(rows, names, by_row=False)
         elif exact and list(map(schema.position, names)) != list(range(len(names))):
             raise RefusedError(
@@ -55,7 +55,7 @@ def _candidates(owner: dict[Any, Any]) -> list[Any]:
     keys: list[Any] = []
     for key, value in owner.items():
         if type(value) in LISTS and len(value) and key not in _PER_ROW_KEYS:
-            if key in _NAME_KEYS:
+            if key in NAME_KEYS:
                 keys.insert(0, key)
             elif type(first := value[0]) is str or (
                 type(first) is list and first and type(first[0]) is str
@@ -78,7 +78,7 @@ def _named(rows: FoundScores, names: Any, *, by_row: bool) -> FoundScores:
         if type(some) is not list:
             return some
         each = names[start : start + len(some)] if by_row else [names] * len(some)
-        return list(map(_row, each, some))
+        return list(map(named_row, each, some))
 
     if isinstance(rows, SlicedScores):
         return rows.then(attach)
@@ -86,7 +86,7 @@ def _named(rows: FoundScores, names: Any, *, by_row: bool) -> FoundScores:
     return named
 
 
-def _row(names: Any, row: Any) -> Any:
-    if type(row) is type(names) is list and len(row) == len(names) and type(row[0]) is not dict:
+def named_row(names: Any, row: Any) -> Any:
+    if type(row) is type(names) is list and len(row) == len(names) > 0 and type(row[0]) is not dict:
         return NamedRow(names, row)
     return row

@@ -62,6 +62,16 @@ def decode_in_pieces(messages: Sequence[Message], schema: Schema) -> Iterator[Ba
     yield reader.collector.batch()
 
 
+def is_body(record: dict[str, Any], schema: Schema) -> bool:
+    """Whether a record has a body's keys, even if its rows are then refused."""
+    if "captureData" in record or "specversion" in record or type(record.get("labels")) is dict:
+        return True
+    try:
+        return find_rows(record, schema) is not None
+    except _MISSHAPEN:
+        return True
+
+
 class _Reader:
     """Hands the rows and labels of documents to a collector, and their faults too."""
 

@@ -300,10 +300,12 @@ def _predictions(items: Any, schema: Schema) -> FoundScores:
     if worded and (not is_number(first) or schema.position(first) is not None):
         detail = f"{show(first)} is a predicted label. Set the server to give probabilities"
         raise RefusedError("not_a_number", detail, len(items))
-    return in_slices(
-        items,
-        lambda some: _rows([_instance(i, schema) if type(i) is dict else i for i in some]),
-    )
+    return in_slices(items, lambda some: cell_rows(some, schema))
+
+
+def cell_rows(items: list[Any], schema: Schema) -> SentScores:
+    """Exactly one row for each item."""
+    return _rows([_instance(item, schema) if type(item) is dict else item for item in items])
 
 
 def _named_in_order(outputs: dict[str, Any], scores: list[Any], schema: Schema) -> bool:

@@ -1,101 +1,220 @@
-"""Learn a model's classes, and their order, from its reference."""
+"""Learn from a reference which column has its labels, and the model's classes in their order."""
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from monitor import limits
 from monitor.config.model import ModelConfig
 from monitor.errors import ScoreError
-from monitor.formats.cells import text, written_numbers
+from monitor.formats.bodies.class_names import NAME_KEYS
+from monitor.formats.cells import text
+from monitor.formats.documents import lookup
+from monitor.formats.ordering import vector_values
 from monitor.formats.refusal import RefusedError, show
-from monitor.formats.schema import NO_CLASSES, loose, natural_positive
-from monitor.formats.tables.files import Chunk, Table, find_column
+from monitor.formats.schema import MISSING, NO_CLASSES, loose, natural_positive
+from monitor.formats.tables.columns import names_column
+from monitor.formats.tables.sample import MOST, Sample, flag, listed
+from monitor.formats.tables.table import find_column
+from monitor.formats.tables.words import (
+    Pattern,
+    class_key,
+    means_prediction,
+    means_score,
+    mentions_score,
+    patterns,
+    truth_rank,
+    words,
+)
 from monitor.quantify.scores import sum_tolerance
 
-Rewind = Callable[[], Table]  # gives the table from its first row
-
 _PAIRS = (("0", "1"), ("false", "true"), ("False", "True"), ("FALSE", "TRUE"))
+_MOST_CANDIDATES = 200  # columns that are tried as the label
+
+Labels = dict[str, str]  # each class's spelling by its loose one, the commonest first
+
+
+def find_label(sample: Sample, config: ModelConfig) -> str:
+    wanted = config.input.label or "label"
+    if column := find_column(sample.names, wanted):
+        return column
+    likely = _likely_labels(sample)
+    if not config.input.label and len(certain := _certain_labels(sample, likely)) == 1:
+        return certain[0]
+    remedy = "A reference needs each row's true class: add it"
+    if likely:
+        remedy = f"If {show(likely[0])} is the true class, use "
+        remedy += flag("--label-column", likely[0], "input.label")
+    among = listed(sample.names, [*likely[:4], *sample.likely_scores()])
+    raise ScoreError(f"no column {wanted!r} among {among}. {remedy}")
+
+
+def _likely_labels(sample: Sample) -> list[str]:
+    """The columns of a few distinct values that are no prediction, the likeliest first."""
+    kinds = {
+        name: len(set(sample.labels(name)) - {""})
+        for name in sample.names
+        if not (sample.has_fractions(name) or means_prediction(name) or sample.nested(name))
+        if name not in NO_CLASSES or name == "label"
+    }
+    rows = len(sample.cells(sample.names[0])) if kinds else 0
+    found = [
+        name for name in kinds if kinds[name] and (truth_rank(name) or kinds[name] < max(rows, 3))
+    ]
+    return sorted(found, key=lambda name: (-truth_rank(name), kinds[name] < 2, kinds[name]))
+
+
+def _certain_labels(sample: Sample, likely: list[str]) -> list[str]:
+    """Those whose name says so or, failing that, whose values are the classes of the scores."""
+    if not sample.headed:
+        return [name for name in likely if name in (sample.names[0], sample.names[-1])]
+    if likely and (best := truth_rank(likely[0])):
+        return [name for name in likely if truth_rank(name) == best]
+    scores = [name for name in sample.names if sample.holds_probabilities(name)]
+    rows = [name for name in filter(mentions_score, sample.names) if sample.nested(name)]
+    keyed = {name: {*map(loose, _row_classes(sample, name, "")[0])} for name in rows}
+    found = {}
+    for name in likely[:_MOST_CANDIDATES]:
+        labels = set(sample.labels(name)) - {""}
+        sets = [each for each in patterns(scores, labels).values() if len(each) == len(labels)]
+        columns = [column for each in sets for column in each.values()]
+        columns += [column for column, classes in keyed.items() if labels <= classes]
+        if columns and len(labels) > 1:
+            found[name] = columns[0]
+    # KNIME and BigQuery ML put the label's name into that of the scores.
+    return [name for name in found if {*words(name)} <= {*words(found[name])}] or list(found)
 
 
 def find_classes(
-    names: list[str], label: str, table: Rewind, config: ModelConfig
+    sample: Sample, label: str, all_labels: Callable[[], Iterator[list[Any]]], config: ModelConfig
 ) -> tuple[str, ...]:
-    """`names` are the columns, and `label` the one with the labels."""
+    """`all_labels` reads the label column through, which is done only if the names leave doubt."""
     ours = {theirs: name for name, theirs in config.input.names.items()}
-    names = [name for name in names if name and name != label]
+    names = [name for name in sample.names if name != label]
     marked = {
         name: ours.get(name) or ours.get(name[2:], name[2:])
         for name in names
         if name in ours or (name[:2] in ("p_", "P_", "P ") and name[2:])
     }
-    single = find_column(names, config.input.scores or "score") is not None
-    labels = _labels(islice(table().chunks([], [label]), 1), label, ours, config)
+    labels = _labels(iter([sample.cells(label)]), ours, config)
     if len(marked) > 1 and not labels.keys().isdisjoint(map(loose, marked.values())):
-        return _checked(_fitting(marked, labels, table, config, marked=True))
-    labels = _labels(table().chunks([], [label]), label, ours, config)
+        return _checked(_fitting(marked, labels, sample, marked=True))
+    labels = _labels(all_labels(), ours, config)
     if not labels:
         raise ScoreError("no row has a label. A reference needs scores with their true classes")
-    bare = {name: name for name in names if loose(name) in labels or loose(name) not in NO_CLASSES}
-    labelled = [name for name in bare if loose(name) in labels]
-    if len(labelled) > 1 or (labelled and not single):
-        found = _fitting(bare, labels, table, config, marked=False)
-        if len(found) > 1:
-            return _checked(found)
-    if single:
-        return _checked(_negative_and_positive(list(labels.values()), config))
+    if not sample.headed:
+        return _checked(_by_position(len(names), labels, config))
+    named = config.input.scores or "scores"
+    column, path = find_column(names, named), ""
+    if column is None and "." in named:
+        start, _, path = named.partition(".")
+        column = find_column(names, start)
+    if column is None:
+        column, path = find_column(names, "score") or find_column(names, "scores"), ""
+    chosen = column is not None and (bool(path) or column == config.input.scores)
+    if not chosen and len(found := _by_pattern(sample, names, labels, config)) > 1:
+        return _checked(found)
+    nested = [column] if column else [name for name in names if mentions_score(name)]
+    for name in filter(sample.nested, nested):
+        keys, width = _row_classes(sample, name, path)
+        classes = [ours.get(key) or labels.get(loose(key), key) for key in keys]
+        if classes and not labels.keys().isdisjoint(map(loose, classes)):
+            return _checked(classes)
+        if width and (column or width >= len(labels)):
+            return _checked(_by_position(width, labels, config))
+    likely = [column] if column else [name for name in sample.likely_scores() if name != label]
+    if column or (likely and len(labels) <= 2 and len(marked) < 2):
+        return _checked(_of_single(likely, labels, config))
     if len(marked) > 1:
         return _checked(list(marked.values()))
+    spelled = sorted(labels.values())
+    remedy = "Name a column p_<class> for each class, or have one `score` column for two"
+    if len(likely) >= len(spelled):
+        remedy = (
+            f"Name a column p_<class> for each class, or add {_mapping(spelled, likely, sample)}"
+        )
     raise ScoreError(
-        f"the columns {show(names)} do not give the scores of the labels "
-        f"{show([*labels.values()])}. Name a column p_<class> for each class, or have one `score` "
-        "column for the positive class. Else set classes, and input.names or input.scores"
+        f"the columns {listed(names, likely)} do not give the scores of the labels "
+        f"{show(spelled)}. {remedy}"
     )
 
 
-def _labels(
-    chunks: Iterator[Chunk], column: str, ours: dict[str, str], config: ModelConfig
-) -> dict[str, str]:
-    """Each known class's spelling by its loose one: the config's, then the commonest labels'."""
+def _mapping(classes: list[str], likely: list[str], sample: Sample) -> str:
+    columns = [name for name in sample.names if name in likely[: len(classes)]]
+    pairs = ",".join(map("{}={}".format, classes, columns))
+    return f"{flag('--class-columns', pairs, 'input.names')}, if that is the right order"
+
+
+def _labels(chunks: Iterator[list[Any]], ours: dict[str, str], config: ModelConfig) -> Labels:
     counts: Counter[str] = Counter()
-    for chunk in chunks:
-        cells = Counter(cell for cell in chunk.columns[column] if type(cell) not in (list, dict))
-        for cell, rows in cells.items():
+    for cells in chunks:
+        for cell, rows in Counter(cell for cell in cells if type(cell) in _SCALARS).items():
             with suppress(RefusedError):
                 name = text(cell, "label", limits.NAME_LENGTH)
-                counts[ours.get(name, name)] += rows
-    labels: dict[str, str] = {}
-    for name in (*(config.training_prior or ()), *(name for name, _ in counts.most_common())):
-        if name:
-            labels.setdefault(loose(name), name)
+                counts[ours.get(name, loose(name) if "e+0" in name else name)] += rows
+    # A word such as None is a class, and no missing label, where it is one of only two.
+    few = len(counts.keys() - {""}) == 2
+    found = [name for name, _ in counts.most_common() if few or loose(name) not in MISSING]
+    labels: Labels = {}
+    for name in filter(None, (*(config.training_prior or ()), *found)):
+        labels.setdefault(loose(name), name)
     return labels
 
 
-def _fitting(
-    columns: dict[str, str],
-    labels: dict[str, str],
-    table: Rewind,
-    config: ModelConfig,
-    marked: bool,
-) -> list[str]:
+_SCALARS = (str, int, float, bool)
+
+
+def _by_pattern(sample: Sample, names: list[str], labels: Labels, config: ModelConfig) -> list[str]:
+    """The classes of the columns that are named alike after the labels, such as prob_a, prob_b."""
+    if len(labels) > 2 * limits.CLASSES:
+        return []
+    best: tuple[tuple[Any, ...], list[str]] = ((), [])
+    by_key = {class_key(name): name for name in labels.values()}
+    for pattern, named in patterns(names, labels.values()).items():
+        worded = pattern.mentions_score
+        if (
+            not all(map(sample.is_numeric, named.values()))
+            or 2 * len(named) < min(len(labels), 4) - 1
+        ):
+            continue
+        members = {
+            column: middle if pattern.is_bare else by_key.get(class_key(middle), middle)
+            for column in names
+            if (middle := pattern.class_in(column))
+            if column in named.values()
+            or (loose(column) not in NO_CLASSES and sample.is_numeric(column))
+        }
+        if pattern.is_bare:  # R's "not.ok" is the label "not ok".
+            members |= {c: name for name, c in named.items() if loose(c) not in labels}
+        classes = _fitting(members, labels, sample, marked=False)
+        columns = [column for column, name in members.items() if name in classes]
+        sound = sample.sum_to_one(columns) and any(map(sample.has_fractions, columns))
+        if len(classes) > 1 and (
+            sound or (len(named) > 1 and (worded or pattern == Pattern("", "")))
+        ):
+            best = max(best, ((sound, len(named), pattern.is_bare), classes))
+    return best[1]
+
+
+def _fitting(columns: dict[str, str], labels: Labels, sample: Sample, marked: bool) -> list[str]:
     """The classes among columns that may hold scores.
 
     One that no label names is a class, rather than a feature or a p_value, if it fits into
     what the others leave of 1. Unless it is `marked` as a score, it must also help to fill that.
     """
     doubtful = [column for column, name in columns.items() if loose(name) not in labels]
-    if doubtful and (chunk := next(table().chunks(columns, []), None)) and chunk.rows:
-        values = {column: written_numbers(chunk.columns[column]) for column in columns}
+    if doubtful and len(sample.cells(doubtful[0])):
         slack = sum_tolerance(len(columns))
         with np.errstate(invalid="ignore", over="ignore"):
-            left = 1 - sum(values[column] for column in columns if column not in doubtful)
-            comparable = np.mean((left >= -slack) & (left <= 1)) > 0.9  # Logits are not.
+            left = 1 - sum(sample.numbers(column) for column in columns if column not in doubtful)
+            comparable = np.mean((left >= -slack) & (left <= 1)) > MOST  # Logits are not.
             for column in doubtful:
-                score = values[column]
-                fits = np.mean((score >= 0) & (score <= left + slack)) > 0.9
+                score = sample.numbers(column)
+                fits = np.mean((score >= 0) & (score <= left + slack)) > MOST
                 fills = np.nansum(np.abs(left) - np.abs(left - score)) > 0
                 if not ((fits or not comparable) if marked else (fits and fills)):
                     columns = {key: name for key, name in columns.items() if key != column}
@@ -106,30 +225,78 @@ def _fitting(
     ]
 
 
-def _negative_and_positive(labels: list[str], config: ModelConfig) -> list[str]:
-    if len(labels) == 1:
-        labels = next(([*pair] for pair in _PAIRS if labels[0] in pair), labels)
-    positive = config.positive_class or natural_positive(labels[:2])
+def _row_classes(sample: Sample, column: str, path: str) -> tuple[list[str], int]:
+    """The classes that a column of whole rows names, and how many scores a row has."""
+    row = sample.nested(column)[0]
+    row = lookup(row, path) if path else row
+    if type(row) is dict and "values" in row:
+        row = vector_values(row)
+    if type(row) is dict:
+        row = next((row[key] for key in NAME_KEYS if type(row.get(key)) is list), row)
+        return list(map(str, row)), len(row)
+    if type(row) is not list or not row:
+        return [], 0
+    if beside := names_column(sample, column, None):
+        return list(map(str, sample.nested(beside)[0])), len(row)
+    if all(type(entry) is dict and entry for entry in row):
+        key = next((key for key in ("label", "class", "name") if key in row[0]), next(iter(row[0])))
+        return [str(entry.get(key)) for entry in row], len(row)
+    if all(type(entry) in (list, tuple) and len(entry) == 2 for entry in row):
+        return [str(entry[0]) for entry in row], len(row)
+    return [], len(row)
+
+
+def _by_position(width: int, labels: Labels, config: ModelConfig) -> list[str]:
+    """The classes of scores without names. Only numbers, and false and true, have an order."""
+    if width == 1:
+        return _of_single(["score"], labels, config)
+    numbered = list(map(str, range(width)))
+    if labels.keys() <= set(numbered):
+        return [labels.get(name, name) for name in numbered]
+    if len(labels) == width and all(name.lstrip("-").isdecimal() for name in labels):
+        return [labels[name] for name in sorted(labels, key=int)]
+    if labels.keys() == {"false", "true"}:
+        return [labels["false"], labels["true"]]
+    raise ScoreError(
+        f"each row has {width} scores, but nothing says of which classes. List those in order, "
+        f"as in {flag('--classes', ','.join(sorted(labels.values())), 'classes')}"
+    )
+
+
+def _of_single(columns: list[str], labels: Labels, config: ModelConfig) -> list[str]:
+    """The negative and the positive class, where one of the columns holds the only score."""
+    spelled = list(labels.values())
+    if len(spelled) == 1:
+        spelled = next(([*pair] for pair in _PAIRS if spelled[0] in pair), spelled)
+    named = (
+        name
+        for pattern, found in patterns(columns, spelled[:2]).items()
+        if pattern.is_bare or means_score(f"{pattern.before} {pattern.after}")
+        for name in found
+    )
+    positive = config.positive_class or natural_positive(spelled[:2]) or next(named, None)
     if positive is None:
+        remedy = f"Set positive_class, as in --positive-class {shlex.quote(spelled[:2][-1])},"
         raise ScoreError(
-            f"`score` may be of any of the labels {show(labels)}. Set positive_class "
-            "(--positive-class) or, for over two classes, give each a column p_<class>"
+            f"{show(columns[0])} may be the score of any of the labels {show(spelled)}. {remedy} "
+            "or give each class a column p_<class>"
         )
-    others = [name for name in labels if loose(name) != loose(positive)]
+    others = [name for name in spelled if loose(name) != loose(positive)]
     if not others:
         raise ScoreError(
-            f"every label is {positive!r}. Add rows of the other class, or set classes"
+            f"every label is {positive!r}. Add rows of the other class, or set classes (--classes)"
         )
-    if len(others) == len(labels) > 1:
-        raise ScoreError(f"positive_class is {positive!r}. Use one of the labels {show(labels)}")
+    if len(others) == len(spelled) > 1:
+        raise ScoreError(f"positive_class is {positive!r}. Use one of the labels {show(spelled)}")
     return [others[0], positive]
 
 
 def _checked(classes: list[str]) -> tuple[str, ...]:
     if not 2 <= len(classes) <= limits.CLASSES:
         raise ScoreError(f"{len(classes)} classes have scores. Give 2 to {limits.CLASSES} a column")
-    if len(set(classes)) < len(classes):
+    names = tuple(text(name, "a class name", limits.NAME_LENGTH) for name in classes)
+    if len(set(names)) < len(names):
         raise ScoreError(
-            f"two columns hold {show(Counter(classes).most_common(1)[0][0])}. Remove one"
+            f"two columns hold {show(Counter(names).most_common(1)[0][0])}. Remove one"
         )
-    return tuple(text(name, "a class name", limits.NAME_LENGTH) for name in classes)
+    return names

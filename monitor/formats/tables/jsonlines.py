@@ -4,43 +4,119 @@ import io
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from monitor import limits
 from monitor.batch import Batch, Rejection
-from monitor.errors import ScoreError
-from monitor.formats.bodies.decode import decode
+from monitor.formats.bodies.class_names import NAME_KEYS
+from monitor.formats.bodies.decode import decode_in_pieces
 from monitor.formats.bodies.framing import documents
-from monitor.formats.documents import lookup
-from monitor.formats.longlist import LISTS
+from monitor.formats.documents import lookup, parse
+from monitor.formats.longlist import LISTS, LongMapping
 from monitor.formats.message import Message
 from monitor.formats.schema import Schema
-from monitor.formats.tables.files import BLOCK_BYTES, Chunk
+from monitor.formats.tables.files import blocks
+from monitor.formats.tables.table import SAMPLE_ROWS, Chunk, sampled
 
 # A first line that opens a body and leaves off before a value: the file is that one body.
-_SPREAD_OUT = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?=[\[{])[^\r\n]*[\[{,][ \t]*+[\r\n]")
+_SPREAD_OUT = re.compile(rb"\0|(?:\xef\xbb\xbf)?\s*+(?=[\[{])[^\r\n]*[\[{,][ \t]*+[\r\n]")
+_CHUNK_ROWS = 10 * SAMPLE_ROWS
+
+Block = tuple[list[int], list[bytes]]  # the lines that are not blank, after their numbers
 
 
-def read_lines(file: io.BufferedReader, schema: Schema) -> Iterator[Batch]:
-    for numbers, lines in _blocks(file):
-        batch = decode(list(map(Message, lines)), schema)
-        merged: dict[str, Rejection] = {}
-        for origin, reason, detail, rows in sorted(batch.rejections):
-            first = merged.get(reason) or Rejection(
+class JsonTable:
+    """The lines seen as a table, to learn from their keys how to read them as bodies."""
+
+    unit, headed = "line", True
+
+    def __init__(self, file: io.BufferedReader, paths: Collection[str] = ()) -> None:
+        """Each of the dotted `paths` is a column too."""
+        self._paths, self._blocks = paths, _blocks(file)
+        self._first = next(self._blocks, ([], []))
+        self.records = sampled(list(islice(self._records(sampled(self._first[1])), _CHUNK_ROWS)))
+        self.names = list(dict.fromkeys(chain.from_iterable(self.records)))
+
+    def sample(self, name: str) -> list[Any]:
+        return [record.get(name) for record in self.records]
+
+    def chunks(self, numbers: Collection[str], texts: Collection[str]) -> Iterator[Chunk]:
+        for _, lines in chain([self._first], self._blocks):
+            records = self._records(lines)
+            while some := list(islice(records, _CHUNK_ROWS)):
+                columns = {name: [each.get(name) for each in some] for name in (*numbers, *texts)}
+                yield Chunk(columns, range(len(some)))
+
+    def batches(self, schema: Schema) -> Iterator[Batch]:
+        for numbers, lines in chain([self._first], self._blocks):
+            for batch in decode_in_pieces(list(map(Message, lines)), schema):
+                yield _by_line(batch, numbers)
+
+    def frame(self) -> dict[str, list[Any]] | None:
+        """The columns, if the file is one data frame as pandas' `to_json` writes it."""
+        if len(self._first[1]) != 1 or len(self.records) != 1 or not self.names:
+            return None
+        record = self.records[0]
+        if {"columns", "data"} <= record.keys() <= {"columns", "data", "index"}:
+            whole = parse(self._first[1][0])
+            try:
+                columns = map(list, zip(*whole["data"], strict=True))
+                return dict(zip(whole["columns"], columns, strict=True))
+            except (TypeError, ValueError):
+                return None
+        if not all(type(column) in (dict, LongMapping) for column in record.values()):
+            return None
+        whole = parse(self._first[1][0])
+        rows = list(whole[self.names[0]])
+        # The keys of `scores` are classes, and those of `labels` are ids.
+        if len(rows) < 2 or not rows[0].isdecimal() or whole.keys() & {"scores", "labels"}:
+            return None
+        return {name: [column.get(row) for row in rows] for name, column in whole.items()}
+
+    def _records(self, lines: list[bytes]) -> Iterator[dict[str, Any]]:
+        for document in chain.from_iterable(map(documents, lines)):
+            try:
+                for record in document if type(document) in LISTS else [document]:
+                    if type(record) is dict:
+                        yield self._with_paths(record) if self._paths else record
+            except ValueError:
+                continue  # Reading the rows will report it.
+
+    def _with_paths(self, record: dict[str, Any]) -> dict[str, Any]:
+        for path in self._paths:
+            if (found := lookup(record, path)) is not None:
+                owner = lookup(record, path.rpartition(".")[0]) if path not in record else None
+                record[path] = found
+                if type(owner) is dict:
+                    record |= {key: owner[key] for key in NAME_KEYS if key in owner}
+        return record
+
+
+def _by_line(batch: Batch, numbers: list[int]) -> Batch:
+    """The batch as a table's, whose faults name their first line."""
+
+    def merged(rejections: tuple[Rejection, ...]) -> tuple[Rejection, ...]:
+        found: dict[str, Rejection] = {}
+        for origin, reason, detail, rows in sorted(rejections):
+            first = found.get(reason) or Rejection(
                 0, reason, f"line {numbers[origin]}: {detail}", 0
             )
-            merged[reason] = first._replace(rows=first.rows + rows)
-        labels = tuple(label._replace(origin=0) for label in batch.labels)
-        yield replace(
-            batch, origins=batch.origins * 0, labels=labels, rejections=(*merged.values(),)
-        )
+            found[reason] = first._replace(rows=first.rows + rows)
+        return tuple(found.values())
+
+    return replace(
+        batch,
+        origins=batch.origins * 0,
+        labels=tuple(label._replace(origin=0) for label in batch.labels),
+        rejections=merged(batch.rejections),
+        refused_labels=merged(batch.refused_labels),
+    )
 
 
-def _blocks(file: io.BufferedReader) -> Iterator[tuple[list[int], list[bytes]]]:
-    """The lines that are not blank, with their numbers."""
+def _blocks(file: io.BufferedReader) -> Iterator[Block]:
     done = 0
-    while block := file.read(BLOCK_BYTES) + file.readline(limits.BODY_BYTES):
+    for block in blocks(file, b"\n"):
         if not done and _SPREAD_OUT.match(block):
             yield [1], [block + file.read(limits.BODY_BYTES)]
             return
@@ -48,38 +124,3 @@ def _blocks(file: io.BufferedReader) -> Iterator[tuple[list[int], list[bytes]]]:
         numbers = [done + index for index, line in enumerate(lines, 1) if line.strip()]
         yield numbers, [lines[number - done - 1] for number in numbers]
         done += len(lines)
-
-
-class JsonTable:
-    """The lines seen as a table, to learn a reference's classes from its keys."""
-
-    unit = "line"
-
-    def __init__(self, file: io.BufferedReader, scores_path: str, label_path: str) -> None:
-        self._paths = scores_path, label_path
-        blocks = (self._records(lines) for _, lines in _blocks(file))
-        first = next(blocks, [])
-        if not first:
-            raise ScoreError("no line holds a JSON object. Write one for each row, on its own line")
-        self._blocks = chain([first], blocks)
-        self.names = list(dict.fromkeys(chain.from_iterable(first)))
-
-    def chunks(self, numbers: Collection[str], texts: Collection[str]) -> Iterator[Chunk]:
-        for records in self._blocks:
-            columns = {name: [each.get(name) for each in records] for name in (*numbers, *texts)}
-            yield Chunk(columns, range(len(records)))
-
-    def _records(self, lines: list[bytes]) -> list[dict[str, Any]]:
-        found = (each for line in lines for each in documents(line))
-        listed = chain.from_iterable(each if type(each) in LISTS else [each] for each in found)
-        records = [each for each in listed if type(each) is dict]
-        for record in records:
-            record |= {path: found for path in self._paths if (found := lookup(record, path))}
-            scores = record.get(self._paths[0])
-            if type(scores) is list and all(
-                type(each) is dict and "label" in each for each in scores
-            ):
-                scores = {str(pair["label"]): pair["score"] for pair in scores}
-            if type(scores) is dict:
-                record |= {f"p_{name}": score for name, score in scores.items()}
-        return records

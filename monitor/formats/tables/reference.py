@@ -1,7 +1,10 @@
 """A model's labelled scores on held-out data."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,82 +13,91 @@ from monitor.arrays import Texts
 from monitor.batch import Batch, Rejection
 from monitor.config.model import ModelConfig
 from monitor.errors import ConfigError, ScoreError
-from monitor.formats.refusal import show
 from monitor.formats.schema import Schema
-from monitor.formats.tables.classes import find_classes
-from monitor.formats.tables.delimited import DelimitedTable
-from monitor.formats.tables.files import Table, find_column, format_of, opened
-from monitor.formats.tables.jsonlines import JsonTable
-from monitor.formats.tables.scores import read_scores
-from monitor.reference import Reference
+from monitor.formats.tables.classes import find_classes, find_label
+from monitor.formats.tables.opening import name_of, openers
+from monitor.formats.tables.sample import Sample
+from monitor.formats.tables.scores import TableReader, log
+from monitor.reference import Reference, check_reference
 
 _UNUSABLE_SHARE = 0.05
 _UNUSABLE_ROWS = 2  # A small file may still have a total and a footnote.
 
 
-def read_reference(config: ModelConfig) -> Reference:
-    """Raises ConfigError unless nearly every row is usable and every label is a class."""
-    path = config.reference
-    if path is None:
+def read_reference(config: ModelConfig, frame: Any = None) -> Reference:
+    """From the config's file, or else from a data frame. Logs what may be wrong with it.
+
+    Raises ConfigError unless nearly every row is usable, every label is a class, and the scores
+    can be those of the labels.
+    """
+    source = config.reference if frame is None else frame
+    if source is None:
         raise ConfigError("the model has no reference. Name a file of labelled scores.")
     try:
-        schema = Schema.with_classes(config, _classes(path, config)).without("timestamp", "id")
-        schema = replace(schema, reference=True, table=True)
-        batches = list(read_scores(path, _with_scale(path, schema)))
+        reader = TableReader(source, schema := _with_scale(source, _schema(source, config)))
+        batches = list(reader.batches())
     except ScoreError as error:
         raise ConfigError(str(error)) from None
+    name = name_of(source)
     skipped = tuple(rejection for batch in batches for rejection in batch.rejections)
-    _check(path, sum(map(len, batches)), skipped)
+    _check(name, sum(map(len, batches)), skipped)
     batches = [batch for batch in batches if len(batch)]
     indexes = {name: index for index, name in enumerate(schema.classes)}
     labels = np.concatenate([_filled(batch.truths, batch) for batch in batches])
-    segments = np.concatenate([_filled(batch.segments, batch) for batch in batches])
-    entities = np.concatenate([_filled(batch.entities, batch) for batch in batches])
-    return Reference(
+    reference = Reference(
         schema.classes,
         np.concatenate([batch.scores for batch in batches]),
         np.fromiter(map(indexes.__getitem__, labels), np.intp, len(labels)),
-        segments if segments.any() else None,
+        _joined(batches, "segments"),
         skipped,
-        entities if entities.any() else None,
+        _joined(batches, "entities"),
     )
+    columns = reader.columns
+    single = columns is not None and len(columns.scores) == 1 and not columns.nested
+    unnamed = single and columns is not None and columns.of_class is None
+    try:
+        doubts = check_reference(reference, schema.positive if unnamed else None)
+    except ConfigError as error:
+        raise ConfigError(f"{name}: {error}") from None
+    for doubt in doubts:
+        log.warning("Reference %s: %s", name, doubt)
+    return reference
 
 
-def _classes(path: Path, config: ModelConfig) -> tuple[str, ...]:
-    keys = (config.input.label or "label", "label")
+def _schema(source: Any, config: ModelConfig) -> Schema:
+    if isinstance(source, Path) and source.is_fifo():
+        raise ScoreError(f"{source}: a reference is read twice, so it cannot be a pipe. Save it.")
+    parts = [open_table for open_table, _ in openers(source, config.input)]
 
-    def label_column(names: list[str]) -> str | None:
-        return find_column(names, keys[0]) or find_column(names, keys[1])
+    def all_labels() -> Iterator[list[Any]]:
+        for open_table in parts:
+            with open_table() as table:
+                if label in table.names:
+                    yield from (chunk.columns[label] for chunk in table.chunks([], [label]))
 
-    with opened(path) as file:
-        kind = format_of(path, file)
-
-        def table() -> Table:
-            file.seek(0)
-            if kind == "json":
-                return JsonTable(file, config.input.scores or "scores", keys[0])
-            if kind == "csv":
-                return DelimitedTable(file, lambda names: label_column(names) is not None)
-            from monitor.formats.tables.parquet import ParquetTable
-
-            return ParquetTable(file)
-
-        names = table().names
-        if (label := label_column(names)) is None:
-            raise ScoreError(
-                f"no column {keys[0]!r} among {show(names)}. A reference needs each row's true "
-                "class: add it, or name its column in input.label"
-            )
-        return config.classes or find_classes(names, label, table, config)
+    for open_table in parts:
+        with open_table() as table:
+            sample = Sample(table)
+            if open_table is parts[-1] or (sample.names and sample.cells(sample.names[0])):
+                if not sample.names:
+                    raise ScoreError("no line holds a JSON object. Write one for each row")
+                label = find_label(sample, config)
+                classes = config.classes or find_classes(sample, label, all_labels, config)
+                break
+    schema = Schema.with_classes(config, classes).without("timestamp", "id")
+    moved = label if label != "label" else config.input.label
+    settings = msgspec.structs.replace(config.input, label=moved)
+    return replace(schema, input=settings, reference=True, table=True)
 
 
-def _with_scale(path: Path, schema: Schema) -> Schema:
+def _with_scale(source: Any, schema: Schema) -> Schema:
     """A server may send logits though its reference was saved as probabilities."""
     if schema.input.logits:
         plain = replace(schema, input=msgspec.structs.replace(schema.input, logits=False))
-        first = next(read_scores(path, plain), None)
-        if first and _few(sum(rejection.rows for rejection in first.rejections), len(first)):
-            return plain
+        with suppress(ScoreError):
+            first = next(TableReader(source, plain, quiet=True).batches(), None)
+            if first and _few(sum(rejection.rows for rejection in first.rejections), len(first)):
+                return plain
     return schema
 
 
@@ -93,7 +105,7 @@ def _few(unusable: int, usable: int) -> bool:
     return unusable <= max(_UNUSABLE_SHARE * (usable + unusable), min(_UNUSABLE_ROWS, usable // 3))
 
 
-def _check(path: Path, usable: int, skipped: tuple[Rejection, ...]) -> None:
+def _check(path: str, usable: int, skipped: tuple[Rejection, ...]) -> None:
     for rejection in skipped:
         if rejection.reason == "unknown_class":
             raise ConfigError(f"{path}, {rejection.detail}.")
@@ -109,3 +121,10 @@ def _check(path: Path, usable: int, skipped: tuple[Rejection, ...]) -> None:
 
 def _filled(column: Texts | None, batch: Batch) -> Texts:
     return np.full(len(batch), "", object) if column is None else column
+
+
+def _joined(batches: list[Batch], field: str) -> Texts | None:
+    if all(getattr(batch, field) is None for batch in batches):
+        return None
+    column = np.concatenate([_filled(getattr(batch, field), batch) for batch in batches])
+    return column if column.any() else None
