@@ -7,7 +7,6 @@ import numpy as np
 from mlquantify.calibration import ClassifierCalibrator
 from mlquantify.likelihood import EMQ
 from mlquantify.meta import AggregativeBootstrap
-from quapy.method import aggregative, confidence
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 os.environ["NML_DISABLE_USAGE_LOGGING"] = "1"  # NannyML would report each call to its makers
@@ -46,12 +45,28 @@ def emq_with_bcts(reference, labels):
     return lambda scores: EMQ.EM(calibrator.predict(logits(scores)), one_hot.mean(0), 1e-4)[0]
 
 
+def ppi(labelled_scores, labels, scores):
+    """ppi-python's power-tuned mean of each class, with its 95% interval."""
+    from ppi_py import ppi_mean_ci
+
+    ends = [
+        np.ravel(ppi_mean_ci((labels == k).astype(float), labelled_scores[:, k], column, 0.05))
+        for k, column in enumerate(scores.T)
+    ]
+    lower, upper = np.transpose(ends)
+    return np.clip([(lower + upper) / 2, lower, upper], 0, 1)
+
+
 def kdey(reference, labels):
+    from quapy.method import aggregative
+
     quantifier = aggregative.KDEyML(Scored().fit(reference), fit_classifier=False, val_split=None)
     return quantifier.aggregation_fit(reference, labels).aggregate
 
 
 def plain_ems(scores, prior):
+    from quapy.method import aggregative
+
     return [
         lambda: EMQ.EM(scores, prior, tolerance=1e-4)[0],
         lambda: aggregative.EMQ.EM(prior, scores, epsilon=1e-4)[0],
@@ -60,6 +75,8 @@ def plain_ems(scores, prior):
 
 def bootstraps(reference, labels, scores):
     """Each at 500 resamples of the window, QuaPy's default."""
+    from quapy.method import aggregative, confidence
+
     mlquantify = AggregativeBootstrap(EMQ(), n_test_bootstraps=500)
     base = aggregative.EMQ(Scored().fit(reference), fit_classifier=False)
     quapy = confidence.AggregativeBootstrap(base.fit(reference, labels))

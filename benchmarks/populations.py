@@ -10,6 +10,7 @@ from monitor.formats.tables.reference import read_reference
 from tests.support import DATA, draw
 
 STREAMS = ("tweets_stream_lr", "occupancy_stream_lr", "elec2_stream_hgb", "weather_stream_nb")
+MORE_STREAMS = DATA.parent / "streams"
 
 
 @dataclass
@@ -22,8 +23,8 @@ class Population:
     reference_rows: int
 
     @classmethod
-    def read(cls, name):
-        files = [DATA / name / f"{part}.csv.gz" for part in ("reference", "pool")]
+    def read(cls, name, folder=DATA):
+        files = [folder / name / f"{part}.csv.gz" for part in ("reference", "pool")]
         reference, pool = (read_reference(ModelConfig(reference=file)) for file in files)
         scores = np.vstack([reference.scores, pool.scores])
         labels = np.concatenate([reference.labels, pool.labels])
@@ -37,6 +38,15 @@ class Population:
     @property
     def classes(self):
         return self.scores.shape[1]
+
+    @property
+    def reference(self):
+        return self.scores[: self.reference_rows], self.labels[: self.reference_rows]
+
+    def windows(self, rows):
+        """The pool's scores and labels, in order, in whole windows."""
+        starts = range(self.reference_rows, len(self.labels) - rows + 1, rows)
+        return [(self.scores[at : at + rows], self.labels[at : at + rows]) for at in starts]
 
     @cached_property
     def mix(self):
@@ -71,6 +81,12 @@ class Population:
 
 def real_populations():
     return [Population.read(folder.name) for folder in sorted(DATA.iterdir()) if folder.is_dir()]
+
+
+def real_streams():
+    """The eleven sets that are in time order."""
+    more = sorted(folder.name for folder in MORE_STREAMS.iterdir() if folder.is_dir())
+    return [*(Population.read(name, MORE_STREAMS) for name in more), *map(Population.read, STREAMS)]
 
 
 def geometric_mean(values):

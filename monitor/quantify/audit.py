@@ -4,17 +4,21 @@ This is prediction-powered inference (Angelopoulos and others, 2023): the scores
 interval, so it holds however wrong they are.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import NormalDist
 
 import numpy as np
 
 from monitor.arrays import Floats, Integers
 from monitor.quantify.correction import Z95
+from monitor.quantify.misfit import CLEARING
 from monitor.quantify.performance import Performance, realised_performance
-from monitor.quantify.quantifier import effective_rows
+from monitor.quantify.quantifier import Estimate
+from monitor.quantify.reference import effective_rows
+from monitor.quantify.sampling import places, stratum_factors, unreached
 
 UNLABELLED = -1
-LABELS_PER_STRATUM = 6
+AUDIT_Z = 4.5  # standard errors by which labels must differ from the scores to contradict them
 
 
 @dataclass(frozen=True)
@@ -25,18 +29,47 @@ class Audit:
     performance: Performance
     labels: float  # their effective number
     label_variance: Floats  # of `prevalence`, from labelling only some of the rows
+    unreached: float = 0  # the share of rows with scores that no label comes near
 
 
 def audit(
     posteriors: Floats, predicted: Integers, truths: Integers, weights: Floats, *, by_score: bool
 ) -> Audit:
     """posteriors: (n, k) of every row in the stretch. truths: (n,) classes, or UNLABELLED."""
+    place = places(posteriors, predicted)
+    beyond = unreached(place, weights, np.flatnonzero(truths != UNLABELLED))
+    if not beyond.any():
+        return _audit(posteriors, predicted, truths, weights, place if by_score else None)
+
+    # Labels say nothing of the rows that they do not reach, which could all be of any class.
+    within = ~beyond
+    found = _audit(
+        posteriors[within], predicted[within], truths[within], weights[within], place[within]
+    )
+    rest = float(np.average(beyond, weights=weights))
+    guess = np.average(posteriors[beyond], axis=0, weights=weights[beyond])
+    missed = np.bincount(predicted[beyond], minlength=len(guess)) > 0
+    precision = np.where(missed, np.nan, found.performance.precision)
+    return replace(
+        found,
+        prevalence=(1 - rest) * found.prevalence + rest * guess / guess.sum(),
+        lower=(1 - rest) * found.lower,
+        upper=(1 - rest) * found.upper + rest,
+        performance=Performance(np.nan, precision, np.full(len(guess), np.nan)),
+        unreached=rest,
+    )
+
+
+def _audit(
+    posteriors: Floats, predicted: Integers, truths: Integers, weights: Floats, place: Floats | None
+) -> Audit:
+    """`place` is given where a row's chance of a label depends on it."""
     rows, classes = posteriors.shape
     labelled = np.flatnonzero(truths != UNLABELLED)
     weights = weights / weights.sum(dtype=float)
     shares = weights[labelled]
-    if by_score:
-        shares = shares * _stratum_factors(posteriors, predicted, weights, labelled)
+    if place is not None:
+        shares = shares * stratum_factors(place, weights, labelled)
     shares = shares / shares.sum()
     labels = effective_rows(len(shares), shares)
 
@@ -53,7 +86,8 @@ def audit(
     label_variance = shares**2 @ (actual - follow * said) ** 2 * labels / max(labels - 2, 1)
     all_rows = effective_rows(rows, weights)
     unlabelled = max(1 - labels / all_rows, 0)
-    # Two imagined surprises keep the interval open where no label disagreed with its score.
+    # If every label agrees with its score, the sample variance is 0. Add that of two labels that
+    # disagree, as in Agresti and Coull's interval.
     variance = unlabelled * label_variance + mix * (1 - mix) / all_rows + 2 / labels**2
     margin = Z95 * np.sqrt(variance)
     return Audit(
@@ -66,18 +100,15 @@ def audit(
     )
 
 
-def _stratum_factors(
-    posteriors: Floats, predicted: Integers, weights: Floats, labelled: Integers
-) -> Floats:
-    """How many rows each label stands for, among rows with scores like its own."""
-    confidence = posteriors[np.arange(len(predicted)), predicted]
-    # Alternate directions, so that two classes line up as one score from 0 to 1.
-    place = predicted + np.where(predicted % 2, confidence, 1 - confidence).astype(float) / 2
-    ranked = np.sort(place[labelled])
-    after = np.arange(LABELS_PER_STRATUM, len(ranked) - LABELS_PER_STRATUM + 1, LABELS_PER_STRATUM)
-    cuts = np.unique((ranked[after - 1] + ranked[after]) / 2)
-    strata = np.searchsorted(cuts, place)
-    whole = np.bincount(strata, weights)
-    seen = np.bincount(strata[labelled], weights[labelled], len(whole))
-    factors: Floats = whole[strata[labelled]] / seen[strata[labelled]]
-    return factors
+def contradicted(audit: Audit, estimate: Estimate, rows: float, firing: bool) -> int | None:
+    """The class whose labels most clearly rule out the estimate for the same rows, if any."""
+    if audit.unreached:
+        return None
+    mix, spread = estimate.prevalence, estimate.spread
+    normal = NormalDist()
+    z = -normal.inv_cdf(normal.cdf(-AUDIT_Z) / (1 if len(mix) == 2 else len(mix)))
+    variance = audit.label_variance + (z / 2 / audit.labels) ** 2
+    variance += spread.about_realised(mix, rows, z)
+    distances = np.abs(audit.prevalence - mix) / np.sqrt(variance)
+    worst = 1 if len(mix) == 2 else int(distances.argmax())
+    return worst if distances.max() > z * (CLEARING if firing else 1) else None

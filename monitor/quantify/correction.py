@@ -134,6 +134,10 @@ class Spread:
         own, others = self.reference_terms(z)
         return share**2 * own + (1 - share) ** 2 * others
 
+    def about_realised(self, share: Floats, rows: float, z: float = Z95) -> Floats:
+        """The estimate's variance about the shares that these very rows have."""
+        return (share * self.own + (1 - share) * self.others) / rows + self.from_reference(share, z)
+
     def interval(self, mix: Floats, rows: float) -> tuple[Floats, Floats]:
         """The shares that lie within 1.96 of their own standard error of `mix`.
 

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from monitor.arrays import Floats, Integers
+from monitor.quantify.em import adjust
+from monitor.quantify.hedge import SAMPLE_CELLS
+from monitor.quantify.scores import spread_sample
 
 # A precision or recall from fewer rows than this is not given.
 MIN_ROWS = 5
+FITTING_STEPS, CLOSE_ENOUGH = 12, 5e-4  # for `mix_giving`; it seldom needs more than four
 
 
 @dataclass(frozen=True)
@@ -18,9 +22,17 @@ class Performance:
 
 
 def expected_performance(
-    scores: Floats, prior: Floats, mix: Floats, predicted: Integers, weights: Floats | None
+    scores: Floats,
+    prior: Floats,
+    mix: Floats,
+    shares: Floats,
+    predicted: Integers,
+    weights: Floats | None,
 ) -> Performance:
-    """A prediction is right as often as its posterior under the current mix says."""
+    """A prediction is right as often as its posterior under `mix` says.
+
+    shares: what those posteriors sum to. EMQ's fixed point is both `mix` and `shares`.
+    """
     rows, classes = scores.shape
     factors = (mix / prior).astype(scores.dtype)
     right = scores[np.arange(rows), predicted] / (scores @ factors)
@@ -30,8 +42,27 @@ def expected_performance(
     return Performance(
         min(float(hits.sum() / total), 1),
         _ratio(hits, calls, calls),
-        _ratio(hits, mix * total, mix * total),
+        _ratio(hits, shares * total, shares * total),
     )
+
+
+def mix_giving(shares: Floats, scores: Floats, prior: Floats, weights: Floats | None) -> Floats:
+    """The mix under which the scores' mean posterior is about `shares`."""
+    rows = max(SAMPLE_CELLS // len(prior), 1000)
+    scores = spread_sample(scores, rows)
+    weights = np.ones(len(scores)) if weights is None else spread_sample(weights, rows)
+    weights, wanted = weights / weights.sum(), np.maximum(shares, 1e-6)
+    logs = np.log(wanted)
+    for _ in range(FITTING_STEPS):
+        posteriors = adjust(scores, prior, np.exp(logs - logs.max()))
+        mean = weights @ posteriors + 1e-12
+        if np.abs(wanted - mean).max() < CLOSE_ENOUGH:
+            break
+        # Newton's step for each class alone. The others move too, so it goes only part of the way.
+        slope = (mean - weights @ np.square(posteriors)) / mean + 1e-6
+        logs += (np.log(wanted / mean) / slope * (1 - mean)).clip(-1, 1)
+    mix: Floats = np.maximum(np.exp(logs - logs.max()), 1e-9)
+    return mix
 
 
 def realised_performance(

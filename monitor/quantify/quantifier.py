@@ -3,8 +3,9 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, get_args
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,10 +17,18 @@ from monitor.quantify.arguments import as_mix, as_named_scores, as_prior, column
 from monitor.quantify.calibration import Calibration, Method, calibrate, refit_prior
 from monitor.quantify.correction import ClassProfiles, Correction, Spread
 from monitor.quantify.em import Likelihood, adjust, maximise
-from monitor.quantify.reference import class_shares, even_sample
+from monitor.quantify.hedge import Drift, Shares, doubt, hedge, uncertainty
+from monitor.quantify.misfit import MisfitTest, Stuck, contradicts_prior, predictions
+from monitor.quantify.reference import class_shares, effective_rows, even_sample
 from monitor.quantify.scores import decimals, spread_sample
+from monitor.quantify.strain import Strain, StrainMemory, StrainTest
+from monitor.report import Basis
 
 PROFILE_ROWS = 16_000  # enough to describe the classes, unless the window is large
+STRAIN_ROWS = 64_000  # of the reference; a few times what the test takes of a window
+# An interval this many times as wide as under label shift no longer rests on that.
+WIDENED = 1.25
+LONE_MISFIT_CHANCE = 1e-6  # that a lone window of pure label shift is called a misfit
 
 Labelled = tuple[Floats, Integers]  # scores, and each row's class
 
@@ -35,6 +44,36 @@ class Estimate:
     iterations: int
     converged: bool
     spread: Spread = field(repr=False)
+    basis: Basis = "label_shift"
+    # Whether more than the mix has changed. None where nothing could show it.
+    misfit: bool | None = None
+
+    @property
+    def shares(self) -> Shares:
+        return Shares(self.prevalence, self.lower, self.upper)
+
+    def moved(self, shares: Shares, basis: Basis) -> "Estimate":
+        mix, lower, upper = shares
+        return replace(self, prevalence=mix, lower=lower, upper=upper, basis=basis)
+
+
+class Inspection(NamedTuple):
+    """What a window's scores say against label shift."""
+
+    strain: Strain | None = None
+    stuck: Stuck | None = None
+    wrong_prior: bool = False
+
+
+class Hedged(NamedTuple):
+    estimate: Estimate
+    mean_score: Floats
+    drift: Drift | None  # None while the evidence says label shift
+
+    @property
+    def doubt(self) -> float:
+        """Of label shift, from 0 to 1."""
+        return doubt(self.drift.excess) if self.drift else float(self.estimate.basis == "scores")
 
 
 class Quantifier:
@@ -50,6 +89,7 @@ class Quantifier:
     ) -> None:
         self.classes = list(classes)
         self.training_prior = self.score_prior = training_prior
+        self.expected_mix = training_prior  # the one that the mean score assumes
         self.calibration = Calibration()
         self.reference: Labelled | None = None
         self.profiles: ClassProfiles | None = None
@@ -58,6 +98,9 @@ class Quantifier:
         self._sampled: dict[int, ClassProfiles] = {}
         if reference is None:
             return
+        # Either may have been balanced on purpose, so the less even one is nearer to traffic.
+        mixes = (training_prior, class_shares(reference[1], len(training_prior)))
+        self.expected_mix = max(mixes, key=lambda mix: float(mix @ mix))
         self.reference = scores, labels = _working_copy(reference, places)
         self.calibration = calibrate(scores, labels, training_prior, method)
         calibrated = self.calibration.apply(scores)
@@ -130,7 +173,15 @@ class Quantifier:
         checked = as_named_scores(scores, self.classes)
         first = None if start is None else as_mix(start, "start", len(self.classes))
         fitted = self.rounded_like(checked)
-        return fitted.estimate_calibrated(fitted.calibration.apply(checked), start=first)
+        calibrated = fitted.calibration.apply(checked)
+        shifted = fitted.estimate_calibrated(calibrated, start=first)
+        found = fitted.inspect(checked, calibrated, None, shifted)
+        estimate = fitted.hedge(checked, calibrated, None, shifted, found, StrainMemory()).estimate
+        misfit: bool | None = found.wrong_prior or None
+        if test := fitted.misfit_test:
+            window = (*predictions(checked), None, len(checked), shifted.prevalence)
+            misfit = bool(found.stuck or test.unexplained(*window, False, LONE_MISFIT_CHANCE))
+        return replace(estimate, misfit=misfit)
 
     def adjust(self, scores: ArrayLike, prevalence: ArrayLike) -> Floats:
         """Calibrate (n, k) scores, and give their posteriors under another class mix."""
@@ -153,6 +204,10 @@ class Quantifier:
         """The same calibration, with the score prior and correction of one segment's rows."""
         narrowed = copy.copy(self)
         narrowed._rounded, narrowed._sampled = {}, {}
+        for name, member in vars(Quantifier).items():
+            if isinstance(member, cached_property):
+                vars(narrowed).pop(name, None)
+        narrowed.expected_mix = class_shares(reference[1], len(self.classes))
         narrowed.reference = scores, labels = _working_copy(reference, self._places)
         calibrated = self.calibration.apply(scores)
         narrowed.score_prior = refit_prior(calibrated, labels, self.score_prior)
@@ -162,6 +217,7 @@ class Quantifier:
     def estimate_calibrated(
         self, scores: Floats, weights: Floats | None = None, start: Floats | None = None
     ) -> Estimate:
+        """The estimate if only the class mix has changed."""
         likelihood = Likelihood(scores, self.score_prior, weights)
         fit = maximise(likelihood, self.training_prior if start is None else start)
         rows = effective_rows(len(scores), weights)
@@ -175,13 +231,87 @@ class Quantifier:
         lower, upper = spread.interval(mix, rows)
         return Estimate(mix, lower, upper, fit.prevalence, fit.iterations, fit.converged, spread)
 
+    @cached_property
+    def misfit_test(self) -> MisfitTest | None:
+        return None if self.reference is None else MisfitTest(*self.reference)
+
+    @cached_property
+    def _strain_test(self) -> StrainTest:
+        return StrainTest(self._sampled_profiles(STRAIN_ROWS))
+
+    @cached_property
+    def _strength(self) -> Floats:
+        profiles, mix = self._sampled_profiles(STRAIN_ROWS), self.expected_mix
+        weights = profiles.membership @ mix
+        unsure = uncertainty(profiles.scores, weights, self.score_prior, mix)
+        return np.maximum(1 - unsure / (mix * (1 - mix)), 0)
+
+    def as_expected(self, mean_score: Floats) -> Floats:
+        """About what a mean calibrated score would be under `expected_mix`."""
+        scaled = mean_score * self._to_expected
+        normalised: Floats = scaled / scaled.sum()
+        return normalised
+
+    @cached_property
+    def _to_expected(self) -> Floats:
+        profiles = self._sampled_profiles(STRAIN_ROWS)
+        mean: Floats = (profiles.membership @ self.expected_mix) @ profiles.scores
+        return self.expected_mix / np.maximum(mean, 1e-12)
+
+    def inspect(
+        self, scores: Floats, calibrated: Floats, weights: Floats | None, shifted: Estimate
+    ) -> Inspection:
+        """`scores` are as the model gave them, and `shifted` is their `estimate_calibrated`."""
+        if self.misfit_test is None:
+            wrong_prior = contradicts_prior(calibrated, self.score_prior, shifted.emq)
+            return Inspection(wrong_prior=wrong_prior)
+        strain = self._strain_test.measure(calibrated, weights, shifted.prevalence)
+        return Inspection(strain, self.misfit_test.stuck(scores, weights, shifted.prevalence))
+
+    def hedge(
+        self,
+        scores: Floats,
+        calibrated: Floats,
+        weights: Floats | None,
+        shifted: Estimate,
+        found: Inspection,
+        memory: StrainMemory,
+    ) -> Hedged:
+        """The estimate that allows for what was `found` in these rows, and in those before."""
+        prior, shares, drift = self.expected_mix, shifted.shares, None
+        mean_score = prior * Likelihood(calibrated, self.score_prior, weights).gain(prior)
+        if found.wrong_prior:
+            # The predicted classes need no prior, and nothing here bounds their error.
+            calls = np.bincount(scores.argmax(axis=1), weights, len(prior))
+            unknown = Shares(calls / calls.sum(), np.zeros(len(prior)), np.ones(len(prior)))
+            return Hedged(shifted.moved(unknown, "scores"), mean_score, None)
+        if found.strain and (excess := memory.excess(found.strain)):
+            unsure = uncertainty(calibrated, weights, self.score_prior, prior)
+            noise = shifted.spread.about_realised(shifted.prevalence, found.strain.rows)
+            drift = Drift(excess, noise, prior, unsure, self._strength)
+            shares = hedge(shares, mean_score, drift)
+        if found.stuck and (kept := ~found.stuck.among(scores)).any():
+            # They may be real, such as one attack's rows, or a default that says nothing.
+            rest = self.estimate_calibrated(
+                calibrated[kept], None if weights is None else weights[kept], shifted.emq
+            )
+            shares = shares.holding(rest.lower, rest.upper)
+        widened = shares.upper - shares.lower > WIDENED * (shifted.upper - shifted.lower)
+        estimate = shifted.moved(shares, "scores" if widened.any() else "label_shift")
+        return Hedged(estimate, mean_score, drift)
+
     def profiles_for(self, scores: Floats, mix: Floats) -> ClassProfiles:
         """What the classes look like, for a window of calibrated scores with about this mix."""
-        if self.profiles is None or self.reference is None:
+        if self.profiles is None:
             sample = spread_sample(scores, PROFILE_ROWS)
             return ClassProfiles.from_window(sample, self.score_prior, mix)
         # Reference rows beyond twenty times the window's cost time and add next to nothing.
         rows = 4 ** math.ceil(math.log(max(20 * len(scores), 500 * len(mix), PROFILE_ROWS), 4))
+        return self._sampled_profiles(rows)
+
+    def _sampled_profiles(self, rows: int) -> ClassProfiles:
+        assert self.profiles is not None
+        assert self.reference is not None
         if 2 * rows > len(labels := self.reference[1]):
             return self.profiles
         if rows not in self._sampled:
@@ -189,13 +319,6 @@ class Quantifier:
             sample = take_rows(self.profiles.scores, kept)
             self._sampled[rows] = ClassProfiles.from_labels(sample, self.score_prior, labels[kept])
         return self._sampled[rows]
-
-
-def effective_rows(rows: int, weights: Floats | None) -> float:
-    """Kish's effective sample size."""
-    if weights is None:
-        return rows
-    return float(weights.sum(dtype=float) ** 2 / np.square(weights, dtype=float).sum())
 
 
 def _working_copy(reference: Labelled, places: int | None) -> Labelled:

@@ -1,4 +1,4 @@
-"""Counting and sampling a reference's labels."""
+"""Counting and sampling rows."""
 
 import numpy as np
 
@@ -24,3 +24,10 @@ def even_sample(labels: Integers, rows: int) -> Integers:
     counts = np.bincount(labels)
     chance = fair_share(counts, rows) / counts[labels]
     return np.flatnonzero(np.random.default_rng(0).random(len(labels)) < chance)
+
+
+def effective_rows(rows: int, weights: Floats | None) -> float:
+    """Kish's effective sample size."""
+    if weights is None:
+        return rows
+    return float(weights.sum(dtype=float) ** 2 / np.square(weights, dtype=float).sum())

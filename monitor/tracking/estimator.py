@@ -4,21 +4,39 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from monitor.arrays import Floats, Selection
 from monitor.model import Model
+from monitor.quantify.correction import Z95
 from monitor.quantify.em import Likelihood, maximise
-from monitor.quantify.performance import Performance, expected_performance
-from monitor.quantify.quantifier import Estimate, Quantifier
+from monitor.quantify.hedge import Shares, around, hedge, uncertainty
+from monitor.quantify.performance import Performance, expected_performance, mix_giving
+from monitor.quantify.quantifier import Estimate, Hedged, Inspection, Quantifier
+from monitor.quantify.reference import effective_rows
+from monitor.quantify.strain import StrainMemory
+from monitor.quantify.teaching import Past, Window, teach
 from monitor.report import Basis
 from monitor.rows import Rows
+from monitor.tracking.clock import ClockStep
+from monitor.tracking.lessons import Lesson, Lessons
 from monitor.tracking.stretch import Audited, audit_stretch, newest_stretch
+
+# A window's scores are inspected anew once this share of them has changed. Until then little
+# could be learnt, and most ticks are spared the time.
+TURNOVER = 0.05
 
 
 class EstimatorState(msgspec.Struct, omit_defaults=True):
-    """What is learnt of one version of the model. Classes go by name."""
+    """What is learnt of one version of the model. Classes go by name, or in the order of names."""
 
     emq: dict[str, float] = {}
+    learnt_with: str = ""  # the reference, calibration and prior that the rest holds for
+    strain: StrainMemory = StrainMemory()
+    unlearnt_rows: int = 0
+    windows: float = 0  # how often the window has turned over
+    past: Past | None = None  # kept only where labels may come
+    past_until: float = 0  # in `windows`
 
 
 class Reading(NamedTuple):
@@ -26,6 +44,9 @@ class Reading(NamedTuple):
     basis: Basis
     predicted: Floats
     expected: Performance
+    shifted: Estimate  # were it all label shift
+    found: Inspection
+    windows: float  # how often the window has turned over
 
 
 class Waiting(NamedTuple):
@@ -40,45 +61,86 @@ class Estimator:
         self._model, self._version, self._state = model, version, state
         self._own_reference = model.segment_references.get(segment)
         self._shared: Quantifier | None = None
-        self._reading: Reading | None = None
+        self._by_name = np.argsort(model.classes)
+        self._lessons = Lessons(model.config.labels, version)
+        self._inspected: tuple[int, Inspection] | None = None  # with the window's rows then
         self._read_rows: object = None
+        self._lesson: Lesson | None = None
+        self._reading: Reading | None = None
         self._audited: Audited | None = None
         self._audited_rows: object = None
+        prior = model.quantifier.training_prior[self._by_name].round(6).tobytes()
+        fitted = f"{model.identity.reference} {model.config.calibration} {xxh3_64_hexdigest(prior)}"
+        if state.learnt_with != fitted:
+            state.learnt_with, state.strain, state.past = fitted, StrainMemory(), None
 
     def use(self, shared: Quantifier) -> None:
         """Follow the quantifier that calibrates the window. It changes if scores come rounded."""
         if shared is not self._shared:
             own, self._shared = self._own_reference, shared
             self.quantifier = shared if own is None else shared.within(own)
-            self._read_rows = self._audited_rows = None
+            self._inspected = self._read_rows = self._audited_rows = None
 
     def observe(self, rows: Rows) -> None:
         """Take calibrated rows, in order of time. Each comes once, also across restarts."""
+        self._state.unlearnt_rows += rows.count()
         self._read_rows = None
+
+    def move_clock(self, step: ClockStep) -> None:
+        if past := self._state.past:
+            self._state.past = msgspec.structs.replace(past, ends=step.apply(past.ends))
 
     def read(self, rows: Rows, waiting: Waiting | None, now: float) -> Reading:
         """The estimate for a window. It is the same object while nothing has changed."""
         extent = (len(rows), rows.count(), rows.times[0], rows.times[-1])
-        if self._reading is None or extent != self._read_rows:
-            self._reading, self._read_rows = self._read(rows), extent
+        if extent != self._read_rows:
+            self._read_scores(rows)
+            self._reading, self._read_rows = None, extent
+        lesson = waiting and self._lessons.of(*waiting, self.quantifier, self._labelled_until(now))
+        if self._reading is None or lesson is not self._lesson:
+            estimate = self._taught(rows, lesson) if lesson else self._hedged.estimate
+            self._reading, self._lesson = self._describe(rows, estimate), lesson
         return self._reading
+
+    def from_sums(self, mean_score: Floats, shifted: Shares) -> Shares:
+        """The estimate for other rows than the window's, by what the last reading learnt.
+
+        Of those rows it takes the mean calibrated score, and the estimate under label shift.
+        """
+        if self._reading is None:
+            return shifted.holding(mean_score, mean_score)
+        whole, untaught = self._reading.estimate, self._hedged.estimate
+        if whole.basis == "label_shift":
+            return shifted
+        if self._found.wrong_prior:
+            return whole.shares
+        if drift := self._hedged.drift:
+            # Drift moves fewer rows further, and more rows do not average it out.
+            noise = np.maximum(drift.noise, np.square((shifted.upper - shifted.lower) / 2 / Z95))
+            mean_score = self.quantifier.as_expected(mean_score)
+            shifted = hedge(shifted, mean_score, drift._replace(noise=noise))
+        # Labels move it as they moved the window, and it is known no better than the window is.
+        mix = np.maximum(shifted.prevalence + whole.prevalence - untaught.prevalence, 1e-12)
+        down = np.maximum(shifted.prevalence - shifted.lower, whole.prevalence - whole.lower)
+        up = np.maximum(shifted.upper - shifted.prevalence, whole.upper - whole.prevalence)
+        return around(mix / mix.sum(), down, up)
 
     def audit(self, waiting: Waiting | None, now: float) -> Audited | None:
         """What late labels say. It is the same object while they have not changed."""
-        labels = self._model.config.labels
-        until = now - labels.delay if labels.delay else np.inf
+        until = self._labelled_until(now)
         stretch = waiting and newest_stretch(*waiting, self._model.span, until)
         if stretch is None:
             self._audited = self._audited_rows = None
         elif (rows := (*stretch.keys[[0, -1]], stretch.truths.tobytes())) != self._audited_rows:
             last = self._audited and self._audited.estimate
-            self._audited = audit_stretch(
-                stretch,
-                self.quantifier,
-                last.emq if last else None,
-                by_score=labels.sampling == "by_score",
-                own_scores=bool((stretch.versions == self._version).all()),
+            calibrated = stretch.replace(
+                calibrated=self.quantifier.calibration.apply(stretch.scores)
             )
+            estimate = None
+            if (stretch.versions == self._version).all():
+                estimate = self._from_scores(calibrated, last.emq if last else None)
+            by_score = self._model.config.labels.sampling == "by_score"
+            self._audited = audit_stretch(calibrated, self.quantifier, estimate, by_score=by_score)
             self._audited_rows = rows
         return self._audited
 
@@ -87,13 +149,75 @@ class Estimator:
         likelihood = Likelihood(rows.calibrated, self.quantifier.score_prior, rows.weighting())
         return [mix.tolist() for mix in maximise(likelihood, self.quantifier.training_prior).path]
 
-    def _read(self, rows: Rows) -> Reading:
-        classes, weights, last = self._model.classes, rows.weighting(), self._state.emq
-        start = np.array([last[name] for name in classes]) if last else None
-        estimate = self.quantifier.estimate_calibrated(rows.calibrated, weights, start)
-        self._state.emq = dict(zip(classes, estimate.emq.tolist(), strict=True))
-        calls = np.bincount(rows.predicted, weights, len(classes))
-        expected = expected_performance(
-            rows.calibrated, self.quantifier.score_prior, estimate.emq, rows.predicted, weights
+    def _labelled_until(self, now: float) -> float:
+        delay = self._model.config.labels.delay
+        return now - delay if delay else np.inf
+
+    def _from_scores(self, rows: Rows, start: Floats | None) -> Estimate:
+        """The estimate for other rows than the window's, by what has been learnt."""
+        quantifier, window = self.quantifier, (rows.scores, rows.calibrated, rows.weighting())
+        shifted = quantifier.estimate_calibrated(*window[1:], start)
+        found = quantifier.inspect(*window, shifted)
+        return quantifier.hedge(*window, shifted, found, self._state.strain).estimate
+
+    def _read_scores(self, rows: Rows) -> None:
+        state, classes, quantifier = self._state, self._model.classes, self.quantifier
+        count, window = rows.count(), (rows.scores, rows.calibrated, rows.weighting())
+        start = np.array([state.emq[name] for name in classes]) if state.emq else None
+        self._shifted = shifted = quantifier.estimate_calibrated(*window[1:], start)
+        state.emq = dict(zip(classes, shifted.emq.tolist(), strict=True))
+
+        learning = state.unlearnt_rows >= TURNOVER * count
+        if learning or not self._inspected or abs(count - self._inspected[0]) > TURNOVER * count:
+            self._inspected = count, quantifier.inspect(*window, shifted)
+        self._found = found = self._inspected[1]
+        if learning:
+            if found.strain:
+                state.strain = state.strain.after(found.strain, state.unlearnt_rows, count)
+            state.windows += min(state.unlearnt_rows / count, 1)
+            state.unlearnt_rows = 0
+        self._hedged: Hedged = quantifier.hedge(*window, shifted, found, state.strain)
+
+        if not self._model.config.labels.sampling:
+            return
+        if state.past is None or state.windows - state.past_until > 1 - TURNOVER / 2:
+            past = (state.past or Past.empty(len(classes))).reordered(self._by_name.argsort())
+            state.past = past.plus(float(rows.times[-1]), self._hedged).reordered(self._by_name)
+            state.past_until = state.windows
+
+    def _taught(self, rows: Rows, lesson: Lesson) -> Estimate:
+        state, quantifier, weights = self._state, self.quantifier, rows.weighting()
+        assert state.past is not None
+        labels, labelled = lesson.within(rows)
+        awaited = 1 - rows.times.searchsorted(lesson.labels.times[-1], "right") / len(rows)
+        prior = quantifier.expected_mix
+        window = Window(
+            rows=effective_rows(len(rows), weights),
+            labels=labels,
+            unlabelled=1 - labelled / rows.count(),
+            awaited=float(awaited),
+            overlap=max(1 - (state.windows - state.past_until), 0),
+            unsure=uncertainty(rows.calibrated, weights, quantifier.score_prior, prior),
         )
-        return Reading(estimate, "label_shift", calls / calls.sum(), expected)
+        past = state.past.reordered(self._by_name.argsort())
+        return teach(self._hedged, prior, window, past, lesson.labels)
+
+    def _describe(self, rows: Rows, estimate: Estimate) -> Reading:
+        weights, prior = rows.weighting(), self.quantifier.score_prior
+        mix = shares = estimate.emq
+        if estimate.basis != "label_shift":
+            shares = estimate.prevalence
+            mix = mix_giving(shares, rows.calibrated, prior, weights)
+        expected = expected_performance(
+            rows.calibrated, prior, mix, shares, rows.predicted, weights
+        )
+        calls = np.bincount(rows.predicted, weights, len(prior))
+        return Reading(
+            estimate=estimate,
+            basis=estimate.basis,
+            predicted=calls / calls.sum(),
+            expected=expected,
+            shifted=self._shifted,
+            found=self._found,
+            windows=self._state.windows,
+        )

@@ -78,6 +78,7 @@ class Segment:
 
     def move_clock(self, step: ClockStep) -> None:
         self.state.traffic.move_clock(step)
+        self.estimator.move_clock(step)
         if self._shift:
             self._shift.move_clock(step)
         self.expect_rows_again()

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.arrays import Floats, Selection
+from monitor.arrays import Selection
 from monitor.quantify.audit import Audit, audit
 from monitor.quantify.calibration import refit_prior
 from monitor.quantify.em import adjust
-from monitor.quantify.quantifier import Estimate, Quantifier, effective_rows
-from monitor.quantify.reference import class_shares
+from monitor.quantify.quantifier import Estimate, Quantifier
+from monitor.quantify.reference import class_shares, effective_rows
 from monitor.rows import NO_TRUTH, Rows
 from monitor.span import Span
 
@@ -47,12 +47,12 @@ def newest_stretch(waiting: Rows, members: Selection, span: Span, until: float) 
 
 
 def audit_stretch(
-    stretch: Rows, quantifier: Quantifier, start: Floats | None, *, by_score: bool, own_scores: bool
+    stretch: Rows, quantifier: Quantifier, estimate: Estimate | None, *, by_score: bool
 ) -> Audited:
+    """`stretch` is calibrated, and `estimate` is what its scores alone say."""
     began, ended = stretch.times[[0, -1]].tolist()
     labelled = stretch.truths != NO_TRUTH
-    scores, weights = quantifier.calibration.apply(stretch.scores), stretch.weighting()
-    estimate = quantifier.estimate_calibrated(scores, weights, start) if own_scores else None
+    scores, weights = stretch.calibrated, stretch.weighting()
     # The closer the posteriors follow the labels, the narrower the audit's interval.
     truths = stretch.truths[labelled]
     prior = refit_prior(scores[labelled], truths, quantifier.score_prior)

@@ -29,13 +29,13 @@ def test_people_get_a_verdict_a_table_and_the_rejections(cli, scores_file):
     assert "percentages" in err
 
 
-def test_label_cells_feed_only_the_audit(cli, scores_file):
+def test_label_cells_feed_the_audit_and_leave_emq_alone(cli, scores_file):
     scores_file((0.6, 2000), labelled=True)
     plain, audited = (
         json.loads(cli(f"{ESTIMATE} --json {more}")[1])["classes"]["fraud"]
         for more in ("", "--label-sampling random")
     )
-    assert (plain["audited"], plain["prevalence"]) == (None, audited["prevalence"])
+    assert (plain["audited"], plain["emq"]) == (None, audited["emq"])
     assert audited["audited"] == pytest.approx(0.6, abs=0.03)
 
 

@@ -128,7 +128,7 @@ def test_a_negative_share_is_taken_from_the_class_that_it_is_confused_with():
     labels = np.repeat([0, 1, 0, 1, 2], [4000, 1000, 1000, 4000, 5000])
     quantifier = Quantifier.from_reference(scores(5000, 5000, 5000), labels)
     # Solved freely this is 2/3, -1/6 and 1/2. Clipping would shrink the third class too.
-    estimate = quantifier.estimate(scores(500, 0, 500))
+    estimate = quantifier.estimate_calibrated(quantifier.calibration.apply(scores(500, 0, 500)))
     assert estimate.prevalence == pytest.approx([0.5, 0, 0.5], abs=0.01)
 
 

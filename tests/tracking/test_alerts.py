@@ -90,9 +90,10 @@ def test_segments_share_the_false_alarm_budget():
 def test_between_its_thresholds_misfit_stays_as_it_is(rng):
     scores, labels = draw(rng, [0.5, 0.5], 100_000)
     driver = Driver(plan_for(scores, labels, window="100000"))
+    near = np.c_[(low := rng.uniform(0.39, 0.41, 100_000)), 1 - low]
 
     def misfit(stuck):
-        return driver.tick(np.where(rng.random((100_000, 1)) < stuck, [0.4, 0.6], scores)).misfit
+        return driver.tick(np.where(rng.random((100_000, 1)) < stuck, near, scores)).misfit
 
     assert [misfit(stuck) for stuck in (0.047, 0.15, 0.047, 0.02)] == [False, True, True, False]
 

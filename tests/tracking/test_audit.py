@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import precision_score, recall_score
 
-from benchmarks import streams
+from benchmarks import audits
 from benchmarks.populations import Population
 from monitor import limits
 from monitor.batch import Label
@@ -40,9 +40,9 @@ def broken_stream():
 
 
 def test_the_audit_is_right_where_emq_is_wrong(broken_stream):
-    error, plain_mean, emq, coverage, misfit = streams.with_labels(
-        broken_stream, "random", 60
-    ).mean(0)
+    error, plain_mean, emq, coverage, misfit = audits.with_labels(broken_stream, "random", 60).mean(
+        0
+    )
     assert emq > 0.2
     assert error < min(0.035, 0.9 * plain_mean)
     assert 0.92 <= coverage < 1
@@ -50,14 +50,14 @@ def test_the_audit_is_right_where_emq_is_wrong(broken_stream):
 
 
 def test_a_review_queue_is_weighted_by_score(broken_stream):
-    error, plain_mean, _, coverage, _ = streams.with_labels(broken_stream, "by_score", 60).mean(0)
+    error, plain_mean, _, coverage, _ = audits.with_labels(broken_stream, "by_score", 60).mean(0)
     assert error < 0.05 < 0.15 < plain_mean
     assert coverage >= 0.9
 
 
 def test_pure_shifts_are_not_contradicted():
     population = Population.generated([0.9, 0.07, 0.03], separation=1.5)
-    assert streams.false_contradictions(population, 5, 40) == 0
+    assert audits.false_contradictions(population, 5, 40) == 0
 
 
 def test_labels_that_all_agree_leave_the_rule_of_three():

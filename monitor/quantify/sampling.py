@@ -1,0 +1,43 @@
+"""Which rows a sample of labels stands for, when a row's chance of a label follows its score."""
+
+import numpy as np
+
+from monitor.arrays import Floats, Integers, Mask
+
+LABELS_PER_STRATUM = 6
+# With the rows in order of score, labels do not reach a run without any that holds this share of
+# them, unless there are so few labels that a random sample leaves such a run with this chance.
+WIDEST_GAP, GAP_CHANCE = 0.25, 1e-4
+
+
+def places(posteriors: Floats, predicted: Integers) -> Floats:
+    """Put rows on one line, by predicted class and confidence."""
+    confidence = posteriors[np.arange(len(predicted)), predicted]
+    # Alternate directions, so that two classes line up as one score from 0 to 1.
+    place: Floats = (
+        predicted + np.where(predicted % 2, confidence, 1 - confidence).astype(float) / 2
+    )
+    return place
+
+
+def stratum_factors(place: Floats, weights: Floats, labelled: Integers) -> Floats:
+    """How many rows each label stands for, among rows with scores like its own."""
+    ranked = np.sort(place[labelled])
+    after = np.arange(LABELS_PER_STRATUM, len(ranked) - LABELS_PER_STRATUM + 1, LABELS_PER_STRATUM)
+    cuts = np.unique((ranked[after - 1] + ranked[after]) / 2)
+    strata = np.searchsorted(cuts, place)
+    whole = np.bincount(strata, weights)
+    seen = np.bincount(strata[labelled], weights[labelled], len(whole))
+    factors: Floats = whole[strata[labelled]] / seen[strata[labelled]]
+    return factors
+
+
+def unreached(place: Floats, weights: Floats, labelled: Integers) -> Mask:
+    """Mark the rows with scores that labels never come near, as when only the top are reviewed."""
+    marks = np.unique(place[labelled])
+    gaps = marks.searchsorted(place)
+    between = marks[np.minimum(gaps, len(marks) - 1)] != place
+    widths = np.bincount(gaps, weights * between, len(marks) + 1) / weights.sum(dtype=float)
+    by_chance = (len(marks) + 1) * np.maximum(1 - widths, 0) ** len(labelled)
+    beyond: Mask = between & ((widths > WIDEST_GAP) & (by_chance < GAP_CHANCE))[gaps]
+    return beyond
