@@ -10,7 +10,7 @@ ID_LENGTH = 500
 SECONDS_AHEAD = 300.0
 HISTORY_SECONDS = 397 * 86400.0  # 13 months
 REPEAT_SECONDS = 900.0
-REPEAT_IDS = 500_000  # the newest ids of a model, against which repeats are checked
+REPEAT_IDS = 250_000  # a repeat is known if no more ids than this came in between
 
 
 def segments(classes: int) -> int:

@@ -11,9 +11,11 @@ import numpy as np
 from monitor.cli import output
 from monitor.cli.estimate import whole_file
 from monitor.cli.options import offline_models
+from monitor.config.load import load_config
 from monitor.config.values import spell_duration
 from monitor.drift.outlook import outlook
 from monitor.export import text
+from monitor.export.notify import check_urls
 from monitor.export.verdict import interval, percent
 from monitor.formats.tables.scores import read_scores
 from monitor.loading import Loaded, load_model
@@ -32,6 +34,8 @@ def main(arguments: Namespace) -> None:
     all_loaded = [load_model(name, model) for name, model in models.items()]
     for source in (source for model in models.values() for source in model.sources):
         require_client(source)
+    if arguments.config:
+        check_urls(load_config(arguments.config).notify_urls, need_secrets=False)
     print(f"{arguments.config or arguments.reference} is valid.")
     for loaded in all_loaded:
         lines = [*_settings(loaded.model), *_reference(loaded.model)]

@@ -20,6 +20,7 @@ from monitor.tracking.inbox import Receipt, Stored
 # A group takes no further message past this size, so that decoding it stays a short step.
 GROUP_BYTES = 2**19
 INLINE_SECONDS = 0.02  # of the event loop's time, after which a group moves to the decoder
+CROWDED_SECONDS = 1.0
 REASONS_KEPT = 5
 
 
@@ -99,9 +100,17 @@ class GroupCommit:
             async with self._turns.setdefault(model.name, asyncio.Lock()):
                 while not pieces.done:
                     await asyncio.wrap_future(self._decoder.submit(pieces.take_next))
+                    await _wait_for_room(model)
         if pieces.stored is not None:  # Commits come in order, so the last stands for all.
             await asyncio.wait([asyncio.wrap_future(pieces.stored)], timeout=PATIENCE)
         return pieces.outcomes()
+
+
+async def _wait_for_room(model: LiveModel) -> None:
+    """Upkeep thins what has arrived. Without a pause for it, a huge body would pile up whole."""
+    deadline = time.monotonic() + CROWDED_SECONDS
+    while model.inbox.crowded and time.monotonic() < deadline:
+        await asyncio.sleep(0.005)
 
 
 class _Pieces:

@@ -63,7 +63,7 @@ def prepare(model: Model, batch: Batch, now: float, source: str) -> Arrival:
         columns["keys"] = id_keys(batch.ids.tolist())
         named = columns["keys"] != NO_ID
         stated = np.zeros(size) if batch.stated is None else np.where(batch.stated, batch.times, 0)
-        contents = combine(row_sums(batch.scores), stated.view(np.uint64))
+        contents = combine(row_sums(batch.scores), stated.view(np.uint64)).astype(np.uint32)
     if model.config.labels.sampling:
         waits = named
         if batch.truths is not None:

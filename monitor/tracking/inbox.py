@@ -265,7 +265,7 @@ class Inbox:
             gaps=self._gaps,
             behind=self._behind,
             segments=self._places.codes.copy(),
-            sent=list(self._repeats),
+            sent=self._repeats.sent(),
             counts=self._counts.copy(),
             positions={source: keys.copy() for source, keys in self._positions.items()},
             identities=self._identities.copy(),
@@ -364,7 +364,8 @@ class Inbox:
         named, contents = arrival.named, arrival.contents
         if named is None or contents is None or not self._model.in_time_order:
             return None
-        sent = Sent(now, arrival.rows.keys[named], contents[named])
+        sent = Sent(constant(now, float, len(named)), arrival.rows.keys, contents)
+        sent = sent if named.all() else sent[named]
         change.sent.append(sent)
         if (found := self._repeats.find(sent)) is None:
             return None

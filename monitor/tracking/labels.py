@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from monitor import limits
-from monitor.arrays import Integers, Mask
+from monitor.arrays import Integers, Mask, constant
 from monitor.hashing import FIRST_OF_BATCH, combine, row_sums
 from monitor.rows import NO_TRUTH, Labels, Rows
 from monitor.tracking.clock import Gap, running_age, without_gaps
@@ -48,11 +48,11 @@ class LabelJoin:
         if again and rows:
             reread = Rows.join(rows)
             rows = [reread[~np.isin(_fingerprints(reread), _fingerprints(self.rows))]]
-        joined, loose = Rows.join([self.rows, *rows]), Labels.join([self.labels, *labels])
-        self.stride = 2 ** math.ceil(math.log2(max(joined.count() / self._cap, 1)))
-        self.rows, self.labels = _join(
-            sample_rows(joined, self.stride), sample_labels(loose, self.stride)
-        )
+        parts = [self.rows, *rows]
+        self.stride = 2 ** math.ceil(math.log2(max(sum(map(Rows.count, parts)) / self._cap, 1)))
+        joined = Rows.join([sample_rows(part, self.stride) for part in parts])
+        loose = sample_labels(Labels.join([self.labels, *labels]), self.stride)
+        self.rows, self.labels = _join(joined, loose)
 
     def expire(self, now: float, gaps: tuple[Gap, ...]) -> Labels:
         """Let old rows go, and give the labels that gave up on theirs."""
@@ -94,9 +94,11 @@ class WaitingKeys:
 
 
 def sample_rows(rows: Rows, stride: int) -> Rows:
-    if stride == 1:
+    if stride == 1 or rows.copies.min(initial=stride) >= stride:
         return rows
     rows = rows[_sampled(rows.keys, stride)]
+    if rows.copies.max(initial=0) <= stride:
+        return rows.replace(copies=constant(stride, np.float32, len(rows)))
     return rows.replace(copies=np.maximum(rows.copies, np.float32(stride)))
 
 

@@ -1,25 +1,56 @@
 """Recognises the rows that a sender has sent before."""
 
-from collections import deque
-from collections.abc import Iterator
-
 import msgspec
 import numpy as np
 
 from monitor import limits
-from monitor.arrays import Integers, Mask
+from monitor.arrays import Floats, Integers, Mask
+from monitor.rows import Columns
 
 # An id serves many requests once its content has taken a third value, or changed this often.
 MOST_SWITCHES = 3
-MERGED_IDS, MERGED_SECONDS = 200, 2.0
+MOST_REUSED = 50_000
+FIRST_SLOTS = 2**10
+SLOTS_PER_ID = 4  # at least, which keeps the search for a free one short
+_HALF = np.uint64(32)
 
 
-class Sent(msgspec.Struct, frozen=True, eq=False):
-    """Rows that came at one time: their hashed ids, and hashes of their scores and stated times."""
+class Sent(Columns, frozen=True, eq=False):
+    """When rows came, their hashed ids, and hashes of their scores and stated times."""
 
-    time: float
     keys: Integers
-    contents: Integers
+    contents: Integers  # uint32
+
+
+class _Table:
+    """A hash table from ids to their first content and its second. A dict takes 8 times more."""
+
+    def __init__(self, slots: int = FIRST_SLOTS) -> None:
+        self.keys, self.marks = np.zeros(slots, np.uint64), np.zeros(slots, np.uint64)
+        self.used, self.began = 0, np.inf
+
+    def slots(self, keys: Integers, *, claim: bool) -> Integers:
+        """Each key's slot, or the free one at which its search ended."""
+        last = len(self.keys) - 1
+        slots = (keys >> np.uint64(1)).astype(np.intp) & last
+        searching, wanted, at = np.arange(len(keys)), keys, slots
+        while True:
+            found = self.keys[at]
+            if claim:
+                self.keys[at] = np.where(found, found, wanted)
+                found = self.keys[at]
+            if not len(taken := ((found != wanted) & (found != 0)).nonzero()[0]):
+                return slots
+            searching, wanted = searching[taken], wanted[taken]
+            # Each key has its own odd step, so that runs of full slots do not form.
+            at = slots[searching] = (at[taken] + ((wanted >> _HALF).astype(np.intp) | 1)) & last
+
+    def make_room(self, ids: int) -> None:
+        if (needed := SLOTS_PER_ID * (self.used + ids)) > len(self.keys):
+            held = self.keys.nonzero()[0]
+            keys, marks = self.keys[held], self.marks[held]
+            self.keys, self.marks = np.zeros((2, 1 << (needed - 1).bit_length()), np.uint64)
+            self.marks[self.slots(keys, claim=True)] = marks
 
 
 class _Reused(msgspec.Struct, gc=False):
@@ -27,88 +58,90 @@ class _Reused(msgspec.Struct, gc=False):
 
     last: int
     other: int
-    time: float
+    second: int
     switches: int = 1
 
 
 class Repeats:
+    """New ids go to one table. When it is full or old, it replaces the one before it."""
+
     def __init__(self) -> None:
-        self._contents: dict[int, int] = {}
+        self._current, self._previous = _Table(), _Table()
         self._reused: dict[int, _Reused] = {}  # the least recently seen first
-        self._sent: deque[Sent] = deque()
-        self._rows = 0
+        self._offset = 0.0  # of the clock, by its steps so far
 
-    def __iter__(self) -> Iterator[Sent]:
-        return iter(self._sent)
-
-    def find(self, sent: Sent) -> Mask | None:
-        """Note the rows, and mark those that are repeats. None if there is none."""
-        self._expire(sent.time)
-        keys, contents = sent.keys.tolist(), sent.contents.tolist()
-        fresh, repeated = dict(zip(keys, contents, strict=True)), None
-        known = self._contents.keys()
-        if len(fresh) == len(keys) and known.isdisjoint(fresh) and not self._any_reused(fresh):
-            self._contents |= fresh
-        else:
-            repeated = np.array(
-                [self._note(*row, sent.time) for row in zip(keys, contents, strict=True)]
-            )
-            # Later rows of the batch may have shown that an id serves many.
-            for row in np.flatnonzero(repeated).tolist() if self._reused else ():
-                repeated[row] = not self._serves_many(keys[row])
-            sent = Sent(sent.time, sent.keys[~repeated], sent.contents[~repeated])
-        if len(sent.keys):
-            self._remember(sent)
-        return repeated if repeated is not None and repeated.any() else None
+    def sent(self) -> list[Sent]:
+        """What `find` needs to be given to know the same ids."""
+        known = []
+        for table in (self._previous, self._current):
+            if table.used:
+                marks = table.marks[held := table.marks.nonzero()[0]]
+                times = marks.astype(np.uint32) + self._offset
+                known.append(Sent(times, table.keys[held], (marks >> _HALF).astype(np.uint32)))
+        return known
 
     def shift(self, seconds: float) -> None:
         """Follow a step of the clock."""
-        self._sent = deque(Sent(each.time + seconds, each.keys, each.contents) for each in self)
-        for reused in self._reused.values():
-            reused.time += seconds
+        self._offset += seconds
 
-    def _remember(self, sent: Sent) -> None:
-        self._rows += len(sent.keys)
-        # One entry for each one-row request would take many times the memory of its id.
-        last = self._sent[-1] if self._sent else None
-        if last and len(last.keys) < MERGED_IDS and sent.time - last.time < MERGED_SECONDS:
-            keys, contents = (last.keys, sent.keys), (last.contents, sent.contents)
-            self._sent[-1] = Sent(last.time, np.concatenate(keys), np.concatenate(contents))
-        else:
-            self._sent.append(sent)
+    def find(self, sent: Sent) -> Mask | None:
+        """Note the rows, and mark those that are repeats. None if there is none."""
+        if not len(sent):
+            return None
+        seconds = sent.times - self._offset
+        known, first_contents = self._note(sent, seconds)
+        if not known.any():
+            return None
+        repeated: Mask = known & (first_contents == sent.contents)
+        if self._reused or (repeated != known).any():
+            rows = known.nonzero()[0]
+            keys = sent.keys[rows].tolist()
+            cells = zip(
+                keys, first_contents[rows].tolist(), sent.contents[rows].tolist(), strict=True
+            )
+            repeated[rows] = [self._seen(*row, int(seconds[0])) for row in cells]
+            # Later rows of the batch may have shown that an id serves many.
+            repeated[rows] &= np.array([not self._serves_many(key) for key in keys])
+            if len(self._reused) > MOST_REUSED:
+                self._reused = dict(list(self._reused.items())[-MOST_REUSED // 2 :])
+        return repeated if repeated.any() else None
 
-    def _any_reused(self, keys: dict[int, int]) -> bool:
-        return bool(self._reused) and not self._reused.keys().isdisjoint(keys)
+    def _note(self, sent: Sent, seconds: Floats) -> tuple[Mask, Integers]:
+        """Which rows' ids have come before, and with what content each id first came."""
+        table, now, rows = self._current, float(seconds[0]), len(sent)
+        full = table.used + rows > limits.REPEAT_IDS
+        if table.used and (full or now - table.began > limits.REPEAT_SECONDS):
+            self._previous, table = table, _Table(len(table.keys) if full else FIRST_SLOTS)
+            self._current = table
+        table.make_room(rows)
+        table.began = min(table.began, now)
+        slots = table.slots(sent.keys, claim=True)
+        marks = table.marks[slots]
+        table.used += rows - int(np.count_nonzero(marks))
+        if self._previous.used:
+            earlier = self._previous.marks[self._previous.slots(sent.keys, claim=False)]
+            marks = np.where(marks, marks, earlier)
+        known = marks.astype(np.uint32) > np.maximum(seconds - limits.REPEAT_SECONDS, 0)
+        own = sent.contents.astype(np.uint64) << _HALF | seconds.astype(np.uint64)
+        # Written last to first, so that of several rows with one id the first remains.
+        table.marks[slots[::-1]] = np.arange(rows)[::-1]
+        first = table.marks[slots].astype(np.intp)
+        table.marks[slots] = marks = np.where(known, marks, own)[first]
+        return known | (first != np.arange(rows)), (marks >> _HALF).astype(np.uint32)
 
-    def _note(self, key: int, content: int, time: float) -> bool:
-        """Whether this id has come with this content before."""
-        if reused := self._reused.pop(key, None):
-            seen = content in (reused.last, reused.other)
-            if content != reused.last:
-                reused.last, reused.other = content, reused.last
-                reused.switches += 1 if seen else MOST_SWITCHES
-            reused.time, self._reused[key] = time, reused
-            return seen
-        if (first := self._contents.get(key)) is None:
-            self._contents[key] = content
-        elif first != content:
-            self._reused[key] = _Reused(content, first, time)
-        return first == content
+    def _seen(self, key: int, first: int, content: int, second: int) -> bool:
+        """Whether an id that is known has come with this content before."""
+        reused = self._reused.pop(key, None)
+        if reused is None or second - reused.second > limits.REPEAT_SECONDS:
+            if content != first:
+                self._reused[key] = _Reused(content, first, second)
+            return content == first
+        seen = content in (reused.last, reused.other)
+        if content != reused.last:
+            reused.last, reused.other = content, reused.last
+            reused.switches += 1 if seen else MOST_SWITCHES
+        reused.second, self._reused[key] = second, reused
+        return seen
 
     def _serves_many(self, key: int) -> bool:
         return key in self._reused and self._reused[key].switches > MOST_SWITCHES
-
-    def _expire(self, now: float) -> None:
-        oldest = now - limits.REPEAT_SECONDS
-        while self._sent and (self._sent[0].time < oldest or self._rows > limits.REPEAT_IDS):
-            keys = self._sent.popleft().keys.tolist()
-            self._rows -= len(keys)
-            for key in keys:
-                self._contents.pop(key, None)
-        # In one sweep, as a dict is slow to give up its first keys one at a time.
-        if self._reused and (
-            len(self._reused) > limits.REPEAT_IDS / 2
-            or next(iter(self._reused.values())).time < oldest - limits.REPEAT_SECONDS / 15
-        ):
-            newest = list(self._reused.items())[-limits.REPEAT_IDS // 4 :]
-            self._reused = {key: reused for key, reused in newest if reused.time >= oldest}

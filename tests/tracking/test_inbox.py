@@ -7,10 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from monitor import limits
 from monitor.batch import Label
+from monitor.hashing import combine
 from monitor.tracking.arrival import prepare
+from monitor.tracking.repeats import Repeats, Sent
 from tests.driver import batch_of
 
 DAY = 86400
@@ -64,12 +68,22 @@ def test_a_row_that_is_sent_again_with_its_label_brings_the_label(model, rows):
     assert (report.rows, report.audit_labels) == (100, 100)
 
 
+@given(st.lists(st.lists(st.integers(1, 3000), max_size=400), max_size=12))
+def test_the_table_of_ids_agrees_with_a_set(batches):
+    repeats, seen = Repeats(), set()
+    for batch in batches:
+        keys = combine(np.array(batch, np.uint64)) if batch else np.empty(0, np.uint64)
+        found = repeats.find(Sent(np.full(len(batch), 1e9), keys, keys.astype(np.uint32)))
+        expected = [key in seen or bool(seen.add(key)) for key in batch]
+        assert ([False] * len(batch) if found is None else found.tolist()) == expected
+
+
 def test_the_ids_that_are_remembered_are_capped(model, rows, monkeypatch):
     monkeypatch.setattr(limits, "REPEAT_IDS", 1000)
     driver, scores = model(), rows(0.2, 500)
-    for stem in "abcd":
+    for stem in "abcdef":
         driver.add(scores, ids=ids(500, stem))
-    assert driver.add(scores, ids=ids(500, "d")).repeated.all()
+    assert driver.add(scores, ids=ids(500, "e")).repeated.all()
     assert driver.add(scores, ids=ids(500, "a")).repeated is None
 
 

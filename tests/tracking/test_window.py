@@ -6,8 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor import limits
+from monitor.config.load import build_config
+from monitor.loading import load_model
 from monitor.rows import Rows
 from tests.driver import Driver
+from tests.support import draw, write_table
 
 
 def share(report):
@@ -182,3 +185,17 @@ def test_a_fast_clock_neither_blocks_later_rows_nor_hides_silence(model, rows):
     driver.add(rows(0.1, 1000), times=driver.now + 280)
     assert share(driver.tick(rows(0.7, 1000))) == pytest.approx(0.7, abs=0.05)
     assert driver.tick(seconds=61).state == "stale"
+
+
+def test_a_segments_em_path_ends_at_its_own_emq(rng, tmp_path):
+    def region(usual, share, count):
+        return draw(rng, [1 - share, share], count, prior=[1 - usual, usual], separation=1)
+
+    parts = map(np.concatenate, zip(region(0.1, 0.1, 4000), region(0.6, 0.6, 4000), strict=True))
+    write_table(tmp_path / "r.csv", ["a", "b"], *parts, segment=["eu"] * 4000 + ["us"] * 4000)
+    config = build_config({"models": {"m": {"reference": "r.csv"}}}, tmp_path, "test")
+    driver = Driver(load_model("m", config.models["m"]).model)
+    whole = driver.tick(region(0.6, 0.2, 5000)[0], segments=["us"] * 5000).classes["b"].emq
+    own = driver.reports[1].classes["b"].emq
+    assert driver.tracker.convergence("us")[-1][1] == pytest.approx(own, abs=1e-4)
+    assert own == pytest.approx(0.2, abs=0.05) != whole
