@@ -15,7 +15,7 @@ from monitor.quantify.misfit import CLEARING
 from monitor.quantify.performance import Performance, realised_performance
 from monitor.quantify.quantifier import Estimate
 from monitor.quantify.reference import effective_rows
-from monitor.quantify.sampling import places, stratum_factors, unreached
+from monitor.quantify.sampling import GAP_ROWS, gaps, places, stratum_factors
 
 UNLABELLED = -1
 AUDIT_Z = 4.5  # standard errors by which labels must differ from the scores to contradict them
@@ -36,12 +36,18 @@ def audit(
     posteriors: Floats, predicted: Integers, truths: Integers, weights: Floats, *, by_score: bool
 ) -> Audit:
     """posteriors: (n, k) of every row in the stretch. truths: (n,) classes, or UNLABELLED."""
-    place = places(posteriors, predicted)
-    beyond = unreached(place, weights, np.flatnonzero(truths != UNLABELLED))
-    if not beyond.any():
-        return _audit(posteriors, predicted, truths, weights, place if by_score else None)
+    labelled, sample = (
+        np.flatnonzero(truths != UNLABELLED),
+        slice(None, None, len(truths) // GAP_ROWS | 1),
+    )
+    marks, others = (places(posteriors[rows], predicted[rows]) for rows in (labelled, sample))
+    if not len(ranges := gaps(marks, others, weights[sample])):
+        place = places(posteriors, predicted) if by_score else None
+        return _audit(posteriors, predicted, truths, weights, place)
 
     # Labels say nothing of the rows that they do not reach, which could all be of any class.
+    place = places(posteriors, predicted)
+    beyond = ((ranges[:, :1] < place) & (place < ranges[:, 1:])).any(axis=0)
     within = ~beyond
     found = _audit(
         posteriors[within], predicted[within], truths[within], weights[within], place[within]

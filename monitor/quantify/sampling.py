@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from monitor.arrays import Floats, Integers, Mask
+from monitor.arrays import Floats, Integers
 
 LABELS_PER_STRATUM = 6
 # With the rows in order of score, labels do not reach a run without any that holds this share of
 # them, unless there are so few labels that a random sample leaves such a run with this chance.
 WIDEST_GAP, GAP_CHANCE = 0.25, 1e-4
+GAP_ROWS = 1000  # a sample of this many shows a run that wide
 
 
 def places(posteriors: Floats, predicted: Integers) -> Floats:
@@ -32,12 +33,15 @@ def stratum_factors(place: Floats, weights: Floats, labelled: Integers) -> Float
     return factors
 
 
-def unreached(place: Floats, weights: Floats, labelled: Integers) -> Mask:
-    """Mark the rows with scores that labels never come near, as when only the top are reviewed."""
-    marks = np.unique(place[labelled])
-    gaps = marks.searchsorted(place)
-    between = marks[np.minimum(gaps, len(marks) - 1)] != place
-    widths = np.bincount(gaps, weights * between, len(marks) + 1) / weights.sum(dtype=float)
-    by_chance = (len(marks) + 1) * np.maximum(1 - widths, 0) ** len(labelled)
-    beyond: Mask = between & ((widths > WIDEST_GAP) & (by_chance < GAP_CHANCE))[gaps]
-    return beyond
+def gaps(labelled: Floats, place: Floats, weights: Floats) -> Floats:
+    """(gaps, 2): the open ranges that labels never come near, as when only the top are reviewed.
+
+    labelled: the labels' places. place: those of all rows, or of a fair sample.
+    """
+    marks = np.r_[-np.inf, np.sort(labelled), np.inf]
+    above = marks.searchsorted(place)
+    between = weights * (marks[above] != place)
+    widths = np.bincount(above, between) / weights.sum(dtype=float)
+    wide = np.flatnonzero(widths > WIDEST_GAP)
+    wide = wide[len(marks) * np.maximum(1 - widths[wide], 0) ** len(labelled) < GAP_CHANCE]
+    return np.stack([marks[wide - 1], marks[wide]], axis=1)

@@ -8,13 +8,13 @@ from monitor.arrays import Floats, Integers, Selection
 from monitor.config.model import LabelsConfig
 from monitor.quantify.em import adjust
 from monitor.quantify.quantifier import Quantifier
-from monitor.quantify.sampling import places, stratum_factors, unreached
+from monitor.quantify.sampling import GAP_ROWS, gaps, places, stratum_factors
 from monitor.quantify.teaching import LabelledRows
 from monitor.rows import NO_TRUTH, Rows
 
 # To bound the time taken, labels are sampled past this many scores, the newest half apart. So are
 # the rows without a label, which show the scores that labels reach.
-SAMPLE_CELLS, SMALLEST_SAMPLE = 20_000, 2000
+SAMPLE_CELLS, SMALLEST_SAMPLE = 10_000, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +73,13 @@ class Lessons:
         rows = waiting[labelled]
         weights = (rows.copies * rows.weights * copies).astype(float)
 
-        others, stride = _passed_over(waiting, members, rows.times, most)
+        others, stride = _passed_over(
+            waiting, members, rows.times, most if self._by_score else GAP_ROWS
+        )
         scores = np.vstack([rows.scores, others.scores])
         place, marked = places(scores, scores.argmax(axis=1)), np.arange(len(rows))
         traffic = np.r_[weights, others.copies * others.weights * stride]
-        if unreached(place, traffic, marked).any():
+        if len(gaps(place[marked], place, traffic)):
             return None
         if self._by_score:
             weights = weights * stratum_factors(place, traffic, marked)
