@@ -21,9 +21,9 @@ MOST_CELLS, MOST_ROWS = 100_000, 20_000  # of a window, which bounds the time ta
 # A reference may lack the odd rows that a window holds. Allow for one that is this far off.
 ODD_ROW = 0.1
 MEMORY = 20.0  # windows. From 3 to 30 it makes little difference
-# Standard deviations by which the mean strain must exceed what label shift gives. The more of it
-# is one draw, the longer its tail and the higher the bar: twice this for a lone window.
-LASTING_Z = 0.95
+# Standard deviations by which the mean strain must exceed what label shift gives. A mean of many
+# windows is nearly normal. One draw, of a lone window or of the reference, has a longer tail.
+MANY_DRAWS_Z, ONE_DRAW_Z = 0.8, 2.3
 SUDDEN_Z = 4.0  # the same for the newest window alone, so that a sudden break counts at once
 # The root of a chi-square with two degrees of freedom, over 2: its variance under label shift.
 _ROOT_VARIANCE = 1 - math.pi / 4
@@ -111,7 +111,8 @@ class StrainMemory(msgspec.Struct, frozen=True, array_like=True):
         usual = math.sqrt(1 - _ROOT_VARIANCE / strain.tests)
         spread = math.sqrt(_ROOT_VARIANCE / strain.tests)
         lasting = strain.reference_part**2
-        left = math.sqrt(lasting + (1 - lasting) / max(self.windows, 1))  # after averaging
+        left = lasting + (1 - lasting) / max(self.windows, 1)  # of the variance, after averaging
+        bar = (MANY_DRAWS_Z + (ONE_DRAW_Z - MANY_DRAWS_Z) * left) * math.sqrt(left)
         mean = self.mean if self.weight else strain.size
-        size = max(mean - LASTING_Z * (1 + left) * left * spread, strain.size - SUDDEN_Z * spread)
+        size = max(mean - bar * spread, strain.size - SUDDEN_Z * spread)
         return size**2 - usual**2 if size > usual else 0.0
