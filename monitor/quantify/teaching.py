@@ -126,7 +126,7 @@ def teach(
 
     mix = np.maximum(estimate.prevalence + error, 0) + 1e-12
     mix /= mix.sum()
-    taught = _interval(estimate.shares, mix, error_variance, window.rows, count)
+    taught = _interval(estimate.shares, mix, error_variance, window.rows, count, shifted)
     return estimate.moved(taught, estimate.basis if shifted.min() > 0.5 else "labels")
 
 
@@ -171,16 +171,21 @@ def _posterior(
 
 
 def _interval(
-    untaught: Shares, mix: Floats, variance: Floats, rows: float, labels: float
+    untaught: Shares, mix: Floats, variance: Floats, rows: float, labels: float, shifted: Floats
 ) -> Shares:
-    """The scores' own interval gives way as labels come, so that one label changes little."""
+    """`shifted` is each class's chance of label shift, given the labels."""
     binomial = mix * (1 - mix)
     taught = Z95**2 * (variance + binomial / rows)
     # As in Wilson's interval, the end that is nearer to one half has that end's larger variance.
     tilt = np.sqrt(taught) * (1 - 2 * mix) / (binomial + 1e-12)
+    # The scores' own interval gives way as labels come, so that one label changes little.
     kept = (FEW_LABELS / (labels + FEW_LABELS)) ** 2
-    down, up = (
-        np.sqrt(kept * (end - untaught.prevalence) ** 2 + (1 - kept) * taught * wider.clip(1, 3))
-        for end, wider in [(untaught.lower, 1 - tilt), (untaught.upper, 1 + tilt)]
-    )
-    return around(mix, down, up)
+    # Labels that bear out label shift may narrow it, but do not widen it.
+    borne_out = np.clip(2 * shifted - 1, 0, 1)
+
+    def half_width(end: Floats, wider: Floats) -> Floats:
+        before = np.square(end - untaught.prevalence)
+        after = kept * before + (1 - kept) * taught * wider.clip(1, 3)
+        return np.sqrt(after - borne_out * np.maximum(after - before, 0))
+
+    return around(mix, half_width(untaught.lower, 1 - tilt), half_width(untaught.upper, 1 + tilt))

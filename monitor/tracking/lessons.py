@@ -49,7 +49,8 @@ class Lessons:
         else:
             labelled = members[(waiting.truths[members] != NO_TRUTH) & (members < end)]
         # Labels on another version's rows say nothing of this one's scores.
-        labelled = labelled[waiting.versions[labelled] == self._version]
+        own = waiting.versions[labelled] == self._version
+        labelled = labelled[own & (waiting.weights[labelled] > 0)]
         if not len(labelled):
             return None
         made_from = (
