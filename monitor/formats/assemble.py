@@ -91,7 +91,7 @@ def _convert(name: str, column: Column, schema: Schema) -> tuple[Any, cells.Faul
     if name == "timestamp":
         values, faults = cells.times(column.cells, schema.timezone)
     else:
-        limit = limits.ID_LENGTH if name in ("id", "entity_id") else limits.NAME_LENGTH
+        limit = limits.ID_LENGTH if name in cells.ID_FIELDS else limits.NAME_LENGTH
         values, faults = cells.texts(column.cells, name, limit)
         if name == "id" and not schema.joins_labels:
             faults = {}

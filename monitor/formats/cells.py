@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
+from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,13 +20,19 @@ from monitor.formats.refusal import RefusedError, show
 
 Faults = dict[int, RefusedError]  # by the index of the cell
 
+ID_FIELDS = ("id", "entity_id")
+
 _FLOATS = list[float]
-_INVISIBLE = "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
+_INVISIBLE = "\0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 _YEAR_1980 = 315_532_800
 _DATE_DIGITS = re.compile(r"(199\d|20\d\d)(\d\d)(\d\d)(?:(\d\d)(?:(\d\d)(?:(\d\d)(?:\d{3})?)?)?)?")
 _LAST_SECOND = 1e10  # in the year 2286. Larger epochs are in smaller units.
 _UNITS = np.array([1, 1e3, 1e6, 1e9])
 _UNIT_STARTS = _UNITS[1:] * 1e8
+# As in HTTP's and e-mail's dates. Other zones' names, AM and PM would be dropped unread.
+_MONTH_NAME = re.compile(
+    r"^(?:\w{3}, )?\d\d? [A-Za-z]+ \d{4} [\d:]+(?: GMT| UTC| \+\d{4}| -(?!0000)\d{4})?$"
+)
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.-](\d\d?)[/.-](\d\d?)(?:[ T]+(\d\d?)(?=:))?")
 
 
@@ -85,7 +92,9 @@ def _number(cell: Any) -> float:
     if type(cell) is not str:
         return cell if type(cell) is int and abs(cell) < 1e300 else math.nan
     # No score is in the thousands, so a comma can only be a decimal one.
-    cell = cell.strip().replace(",", ".").replace("\N{MINUS SIGN}", "-")
+    cell = (
+        unicodedata.normalize("NFKC", cell).strip().replace(",", ".").replace("\N{MINUS SIGN}", "-")
+    )
     try:
         return float(cell[:-1]) / 100 if cell.endswith("%") else float(cell)
     except ValueError:
@@ -97,6 +106,12 @@ def plain_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip().strip(_INVISIBLE).strip())
 
 
+def _plain_id(name: str) -> str:
+    """A data frame writes 7 as 7.0 once its column has an empty cell."""
+    name = plain_name(name)
+    return name[:-2] if name.endswith(".0") and name[:-2].isdecimal() else name
+
+
 def text(value: Any, field: str, limit: int) -> str:
     """A name or an id. Numbers and booleans become their JSON text, and null is none."""
     if value is None or value != value:
@@ -105,7 +120,7 @@ def text(value: Any, field: str, limit: int) -> str:
         value = str(value).lower()
     elif not isinstance(value, str):
         raise RefusedError("malformed", f"{field} is {show(value)}. Send text or a number")
-    value = plain_name(value)
+    value = _plain_id(value) if field in ID_FIELDS else plain_name(value)
     if len(value) > limit:
         raise RefusedError("over_limit", f"{field} is over {limit} characters long. Shorten it")
     try:
@@ -120,7 +135,9 @@ def texts(cells: Sequence[Any], field: str, limit: int) -> tuple[Texts, Faults]:
         if max(map(len, cells), default=0) <= limit:
             joined = "".join(cells)
             joined.encode()  # Fails unless every cell is sound text.
-            tidy = str.strip if joined.isascii() else plain_name
+            tidy = str.strip if joined.isascii() and "\0" not in joined else plain_name
+            if field in ID_FIELDS and ".0" in joined:
+                tidy = _plain_id
             return np.fromiter(map(tidy, cells), object, len(cells)), {}
     values, faults = _each(lambda cell: text(cell, field, limit), cells, field, "")
     return np.fromiter(values, object, len(cells)), faults
@@ -176,7 +193,10 @@ def _epoch(cell: Any, zone: tzinfo) -> float:
         try:
             moment = datetime.fromisoformat(cell)
         except ValueError:
-            moment = datetime.fromisoformat(_as_iso(cell))
+            worded = _MONTH_NAME.search(cell)
+            moment = (
+                parsedate_to_datetime(cell) if worded else datetime.fromisoformat(_as_iso(cell))
+            )
         seconds = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
     except (TypeError, ValueError, OverflowError):
         raise _bad_time(cell) from None

@@ -83,7 +83,7 @@ class Collector:
             self.work += _LABEL_WORK
             try:
                 name = cells.text(value, "a label", limits.NAME_LENGTH)
-                if not ((key := cells.text(key, "an id", limits.ID_LENGTH)) and name):
+                if not ((key := cells.text(key, "id", limits.ID_LENGTH)) and name):
                     raise RefusedError("malformed", "a label or its id is empty")
                 self._labels.append(Label(origin, key, self._schema.class_name(name)))
             except RefusedError as refusal:

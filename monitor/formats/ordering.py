@@ -17,6 +17,7 @@ _MISSING = object()
 # The keys of a record that holds one class's score, such as {"label": "ok", "score": 0.9}.
 _LABEL_KEYS = ("label", "labels")
 _CLASS_KEYS = ("class", "classes", "class_name", "className", "name", "displayName", "category")
+CLASS_NAMING_KEYS = frozenset((*_LABEL_KEYS, *_CLASS_KEYS))
 _SCORE_KEYS = ("score", "scores", "prob", "probability", "proba", "confidence", "value", "p")
 
 
@@ -83,6 +84,8 @@ def pair_keys(entry: Any, schema: Schema) -> tuple[Any, Any] | None:
         return None
     if "label" in entry and "score" in entry and len(entry) == 2:
         return "label", "score"
+    if CLASS_NAMING_KEYS.isdisjoint(entry):
+        return None
     for name_key in (*_LABEL_KEYS, *_CLASS_KEYS):
         name = entry.get(name_key)
         if type(name) in (str, int, bool, float) and (

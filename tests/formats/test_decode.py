@@ -178,7 +178,12 @@ def test_a_bad_field_spoils_the_rows_that_it_describes(fields, reason, rows):
         *(SIX, int(SIX * 1e3), int(SIX * 1e6), int(SIX) * 10**9, "1798869600", "1798869600000"),
         *("2027-01-02T06:00:00Z", "2027-01-02T08:00:00+02:00", "2027-01-02 06:00:00 UTC"),
         *("2027-01-02T07:00:00", "2027-01-02 07:00:00.000000000", "2027/1/2 7:00"),
-        *("2027-01-02 01:00:00 -0500", "20270102T060000Z"),
+        *(
+            "2027-01-02 01:00:00 -0500",
+            "20270102T060000Z",
+            "Sat, 02 Jan 2027 06:00:00 GMT",
+            "2 January 2027 07:00",
+        ),
     ],
 )
 def test_timestamps(stamp):
@@ -188,7 +193,17 @@ def test_timestamps(stamp):
 
 @pytest.mark.parametrize(
     "stamp",
-    ["01/02/2027", "13.01.2027 06:00", "2027-13-01", "1969-01-01", "9999-01-01", True, -1, 1e30],
+    [
+        "01/02/2027",
+        "13.01.2027 06:00",
+        "2 Jan 2027 6:00 PM",
+        "2027-13-01",
+        "1969-01-01",
+        "9999-01-01",
+        True,
+        -1,
+        1e30,
+    ],
 )
 def test_doubtful_timestamps_are_refused(stamp):
     assert reasons(read({"score": 0.5, "timestamp": stamp})) == [(0, "bad_timestamp", 1)]

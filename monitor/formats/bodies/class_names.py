@@ -13,7 +13,6 @@ from monitor.formats.schema import FIELDS, Schema
 # A list under one of these keys names the scores even if the model lacks those classes.
 # Under any other key, it must hold exactly the model's classes.
 NAME_KEYS = ("classes", "displayNames", "display_names", "class_names", "classNames", "labels")
-_PER_ROW_KEYS = frozenset(FIELDS) - {"label"}
 
 
 def name_rows(
@@ -54,7 +53,7 @@ def _candidates(owner: dict[Any, Any]) -> list[Any]:
     """The keys of the lists that may hold names, the likeliest first."""
     keys: list[Any] = []
     for key, value in owner.items():
-        if type(value) in LISTS and len(value) and key not in _PER_ROW_KEYS:
+        if type(value) in LISTS and len(value) and key not in FIELDS:
             if key in NAME_KEYS:
                 keys.insert(0, key)
             elif type(first := value[0]) is str or (

@@ -10,7 +10,7 @@ from monitor.formats.bodies.tensors import SCORE_NAMES, choose_output, open_infe
 from monitor.formats.cells import is_number, numbers
 from monitor.formats.documents import lookup
 from monitor.formats.longlist import LISTS, LongList, LongMapping
-from monitor.formats.ordering import SentScores, Singles, pair_keys, wrong_width
+from monitor.formats.ordering import CLASS_NAMING_KEYS, SentScores, Singles, pair_keys, wrong_width
 from monitor.formats.printed import is_printed
 from monitor.formats.refusal import RefusedError, show
 from monitor.formats.schema import Schema
@@ -19,6 +19,10 @@ from monitor.quantify.scores import sum_tolerance
 _ROW_TYPES = frozenset((list, dict, LongList))
 _BATCH_KEYS = ("results", "data")  # where else servers list their answers
 _CONFIDENCE_KEYS = ("score", "scores", "confidence")
+_PREDICTION_KEYS = ("prediction", "pred", "predicted", "predicted_label", "predicted_class")
+_ABOUT_A_SCORE = frozenset((*CLASS_NAMING_KEYS, *_PREDICTION_KEYS, "column"))
+# Hardly any threshold is so high that a row with this score is predicted negative.
+_SURELY_POSITIVE = 0.9
 
 
 def find_rows(document: Any, schema: Schema) -> FoundScores | None:
@@ -48,7 +52,7 @@ def find_rows(document: Any, schema: Schema) -> FoundScores | None:
         return [row]
     if "score" in document:
         score = document["score"]
-        if len(document) > 1:
+        if not _ABOUT_A_SCORE.isdisjoint(document):
             _refuse_top_label(document, "score", schema)
             if "column" in document and (named := _of_class(document["column"], schema)):
                 return in_slices(score if type(score) in LISTS else [score], named)
@@ -129,8 +133,13 @@ def _refuse_top_label(owner: dict[str, Any], key: str, schema: Schema) -> None:
     if type(scores := owner[key]) in LISTS:
         if owner.get("label") is not None:
             raise _top_label(len(scores))
-    elif key in _CONFIDENCE_KEYS and pair_keys(owner, schema):
-        raise _top_label()
+    elif key in _CONFIDENCE_KEYS:
+        if pair_keys(owner, schema):
+            raise _top_label()
+        if type(scores) is float and _SURELY_POSITIVE < scores <= 1 and not schema.input.logits:
+            predicted = {schema.position(owner[key]) for key in _PREDICTION_KEYS if key in owner}
+            if predicted - {None, schema.positive_index}:
+                raise _top_label()
 
 
 def _top_label(rows: int = 1) -> RefusedError:

@@ -249,10 +249,10 @@ def _row_classes(sample: Sample, column: str, path: str) -> tuple[list[str], int
 def _by_position(width: int, labels: Labels, config: ModelConfig) -> list[str]:
     """The classes of scores without names. Only numbers, and false and true, have an order."""
     if width == 1:
-        return _of_single(["score"], labels, config)
+        return _of_single(["score"], {name: name for name in labels}, config)
     numbered = list(map(str, range(width)))
     if labels.keys() <= set(numbered):
-        return [labels.get(name, name) for name in numbered]
+        return numbered
     if len(labels) == width and all(name.lstrip("-").isdecimal() for name in labels):
         return [labels[name] for name in sorted(labels, key=int)]
     if labels.keys() == {"false", "true"}:

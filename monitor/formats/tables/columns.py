@@ -92,23 +92,20 @@ def find_fields(sample: Sample, schema: Schema, scores: list[str]) -> dict[str, 
 
 def _by_position(sample: Sample, schema: Schema) -> Columns:
     """Without a header, the columns are the classes in order."""
-    label = schema.input.label and find_column(sample.names, schema.input.label)
     if chosen := _configured(sample, schema):
         return chosen
-    names = [name for name in sample.names if name != label]
-    if len(names) == len(schema.classes) and (schema.input.logits or _fractional(sample, names)):
-        return Columns(names)
-    if len(names) == 1:
+    names = [name for name in sample.names if name != schema.input.label]
+    whole = [name for name in names if not sample.has_fractions(name)]
+    if len(whole) == 1 < len(names) and whole[0] in (names[0], names[-1]):
+        # Beside fractions, whole numbers are a label or an id, unless a class never scores.
+        spare = len(names) == 2 or len(names) > len(schema.classes)
+        names = [name for name in names if name not in whole] if spare else names
+    if len(names) in (1, len(schema.classes)):
         return Columns(names)
     raise ScoreError(
         f"no header says which of {len(names)} columns score {show([*schema.classes])}. "
         "Write one, or save only the scores"
     )
-
-
-def _fractional(sample: Sample, names: list[str]) -> bool:
-    """One column of whole numbers beside one of fractions is a label or an id, and a score."""
-    return len(names) > 2 or len(set(map(sample.has_fractions, names))) == 1
 
 
 def _configured(sample: Sample, schema: Schema) -> Columns | None:
@@ -284,8 +281,8 @@ def is_confidence(sample: Sample, scores: str, classes: str, schema: Schema) -> 
 
 
 def _refuse_confidence(sample: Sample, column: str, schema: Schema) -> None:
-    for name in filter(means_prediction, sample.names):
-        if name != column and is_confidence(sample, column, name, schema):
+    for name in filter(means_prediction, sample.names) if sample.headed else sample.names:
+        if name not in (column, schema.input.label) and is_confidence(sample, column, name, schema):
             raise ScoreError(
                 f"no {show(column)} is under 0.5, whatever {show(name)} is, so it is the "
                 "confidence in the predicted class. Save every class's score. If it is always "

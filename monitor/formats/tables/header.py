@@ -1,7 +1,7 @@
 """Find the header of a CSV file among its first lines. A row of data is never taken for it."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from monitor.errors import ScoreError
@@ -22,6 +22,16 @@ class Header(NamedTuple):
     names: list[str]
     skipped: int  # lines before the first row
     headed: bool = True
+
+
+class Rank(NamedTuple):
+    """How likely a line is the header. Earlier fields weigh more."""
+
+    known_names: int
+    above_data: bool
+    as_wide_as_rows: bool
+    filled_cells: int
+    place: int
 
 
 def find_header(splits: Mapping[str, Lines], configured: Collection[str]) -> Header:
@@ -48,40 +58,36 @@ def find_header(splits: Mapping[str, Lines], configured: Collection[str]) -> Hea
 
 def _candidates(
     delimiter: str, lines: Lines, is_known: Callable[[str], bool]
-) -> list[tuple[tuple[int, ...], Header]]:
-    """Each line that may be the header, with its rank. Titles and notes may stand above it."""
-    found: list[tuple[tuple[int, ...], Header]] = []
+) -> Iterator[tuple[Rank, Header]]:
+    """Each line that may be the header. Titles and notes may stand above it."""
     fullest, in_data = 0, False
     for index, cells in enumerate(lines):
-        if not (filled := [cell for cell in cells if cell]):
+        if remark := cells[0].startswith("#"):  # as savetxt marks its header
+            first = cells[0][1:].strip()
+            cells = cells[1:] if delimiter == " " and not first else [first, *cells[1:]]
+        if not (filled := sum(map(bool, cells))):
             continue
         rows = [row for row in lines[index + 1 :] if any(row)]
-        values = [cell for cell in filled if _is_value(cell)]
+        values = [cell for cell in cells if _is_value(cell) and not remark]
         fractions = not all(_WHOLE.fullmatch(cell) or cell.lower() in MISSING for cell in values)
-        names = [cells[0].removeprefix("#").strip(), *cells[1:]]
-        known = min(sum(map(is_known, names)), 2)
-        # Numbers may name classes, but not below a line that could be their header.
-        headed_above = fullest >= max(len(filled) - 1, min(len(filled), 2))
-        if values and not headed_above and not in_data and _is_first_row(cells, rows):
+        names = ["", *cells] if _has_row_names(cells, rows) else cells
+        agrees = 2 * sum(len(row) == len(names) for row in rows) > len(rows)
+        # One word such as Scores, or a sentence among cells that spaces divide, is a title.
+        title = not agrees and rows and (delimiter == " " or filled == 1 < len(rows[-1]))
+        known = 0 if title else min(sum(map(is_known, names)), 2)
+        if values and fullest >= max(filled - 1, min(filled, 2)):
+            pass  # Numbers may name classes, but not below a line that could be their header.
+        elif values and not in_data and _is_first_row(cells, rows):
             header = Header(delimiter, numbered_names(len(cells)), index, headed=False)
-            found.append(((0, True, _agrees(cells, rows), len(filled), index), header))
-        elif not (values and headed_above) and (known or not (in_data or fractions)):
-            if _has_row_names(names, rows):
-                names = ["", *names]
-            if (
-                len(filled) == 1
-                and rows
-                and sum(map(bool, rows[-1])) > 1
-                and not _agrees(names, rows)
-            ):
-                known = 0  # One word, such as Scores, may be a title.
-            if not (fractions and index):
-                nearest = -index if in_data or known > 1 else index
-                rank = known, not in_data, _agrees(names, rows), len(filled), nearest
-                found.append((rank, Header(delimiter, names, index + 1)))
-        fullest = max(fullest, len(filled))
-        in_data |= fractions and bool(rows) and len(filled) >= sum(map(bool, rows[0]))
-    return found
+            yield Rank(0, True, agrees, filled, index), header
+        elif (known and not (fractions and index)) or not (in_data or fractions):
+            place = -index if in_data or known > 1 else index
+            yield (
+                Rank(known, not in_data, agrees, filled, place),
+                Header(delimiter, names, index + 1),
+            )
+        fullest = max(fullest, filled)
+        in_data |= fractions and bool(rows) and filled >= sum(map(bool, rows[0]))
 
 
 def _is_value(cell: str) -> bool:
@@ -101,10 +107,6 @@ def _is_first_row(cells: list[str], rows: Lines) -> bool:
     if cells == ["1", "0"] and any({*row} == {"0", "1"} for row in rows):
         raise ScoreError("line 1 may be the classes 1 and 0, or a row. Write a header like p_1,p_0")
     return False
-
-
-def _agrees(names: list[str], rows: Lines) -> bool:
-    return 2 * sum(len(row) == len(names) for row in rows) > len(rows)
 
 
 def _has_row_names(names: list[str], rows: Lines) -> bool:

@@ -164,8 +164,13 @@ def _partition(inside: Path, schema: Schema) -> dict[str, str]:
 
 def _is_flat(record: dict[str, Any], schema: Schema) -> bool:
     """Whether a body is a table's row, with a number under each class or under `score`."""
-    keys = schema.class_keys(record) or (("score",) if schema.table else ())
-    return bool(keys) and "scores" not in record and is_number(record.get(keys[0]))
+    keys = schema.class_keys(record) or (
+        ("score",) if schema.table or "label" not in record else ()
+    )
+    other = "scores" in record or (
+        schema.input.scores in record and schema.input.scores not in keys
+    )
+    return bool(keys) and not other and is_number(record.get(keys[0]))
 
 
 def _is_labelled_table(sample: Sample, schema: Schema) -> bool:
