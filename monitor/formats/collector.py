@@ -14,7 +14,7 @@ from monitor.arrays import Floats
 from monitor.batch import Batch, Label, Rejection
 from monitor.formats import cells
 from monitor.formats.assemble import Column, assemble, complete_pairs
-from monitor.formats.ordering import SentScores, Singles, ordered
+from monitor.formats.ordering import NESTED, SentScores, Singles, ordered
 from monitor.formats.refusal import RefusedError
 from monitor.formats.schema import Schema
 
@@ -62,13 +62,18 @@ class Collector:
         total: int = 0,
     ) -> None:
         """For a slice of a document, `first` is where it starts among the `total` rows."""
-        sent = len(rows)
+        sent, width = len(rows), self._width
         total = total or sent
-        self.work += _DOCUMENT_WORK + sent * self._width
+        self.work += _DOCUMENT_WORK + sent * width
         if not sent:
             return
         if type(rows) is list:
-            kept, single = self._add_rows(origin, rows, first, total), False
+            row, single = rows[0], False
+            if sent == 1 and type(row) is list and len(row) == width and type(row[0]) is float:
+                self._values += row
+                kept: Sequence[int] = (0,)
+            else:
+                kept = self._add_rows(origin, rows, first, total)
         elif type(rows) is Singles or np.ndim(rows) == 1:
             kept, single = range(sent), True
             self._add_singles(rows)
@@ -99,14 +104,7 @@ class Collector:
 
     def _add_rows(self, origin: int, rows: list[Any], start: int, total: int) -> Sequence[int]:
         first, width = rows[0], self._width
-        if (
-            type(first) is list
-            and len(first) == width
-            and type(first[0]) not in (dict, list, tuple)
-        ):
-            if len(rows) == 1:
-                self._values += first
-                return (0,)
+        if type(first) is list and len(first) == width and type(first[0]) not in NESTED:
             if len(rows) > _FEW_ROWS and (block := cells.float_rows(rows, width)) is not None:
                 self._add_block(block.ravel())
                 return range(len(rows))

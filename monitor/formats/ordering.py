@@ -13,6 +13,7 @@ from monitor.formats.refusal import RefusedError, show
 from monitor.formats.schema import Schema
 
 _MISSING = object()
+NESTED = frozenset((dict, list, tuple))
 
 # The keys of a record that holds one class's score, such as {"label": "ok", "score": 0.9}.
 _LABEL_KEYS = ("label", "labels")
@@ -56,8 +57,8 @@ def ordered(row: Any, schema: Schema) -> list[Any]:
             "wrong_width" if type(row) in (int, float) else "not_a_number",
             f"{show(row)} is not a row of scores. Send every class's probability",
         )
-    if row and type(row[0]) in (dict, list, tuple):
-        if (pairs := named_scores(row, schema)) is not None:
+    if row and type(row[0]) in NESTED:
+        if (pairs := _named_scores(row, schema)) is not None:
             return _by_name(pairs, schema)
         if len(row) == 1:  # Axes of length one say nothing.
             return ordered(row[0], schema)
@@ -84,7 +85,9 @@ def pair_keys(entry: Any, schema: Schema) -> tuple[Any, Any] | None:
         return None
     if "label" in entry and "score" in entry and len(entry) == 2:
         return "label", "score"
-    if CLASS_NAMING_KEYS.isdisjoint(entry):
+    if CLASS_NAMING_KEYS.isdisjoint(entry) or type(entry.get("scores")) in NESTED:
+        return None
+    if entry.keys().isdisjoint(_SCORE_KEYS) and schema.input.output not in entry:
         return None
     for name_key in (*_LABEL_KEYS, *_CLASS_KEYS):
         name = entry.get(name_key)
@@ -94,13 +97,13 @@ def pair_keys(entry: Any, schema: Schema) -> tuple[Any, Any] | None:
             break
     else:
         return None
-    if schema.class_keys(entry) or type(entry.get("scores")) in (list, dict):
+    if schema.class_keys(entry):
         return None
     keys = (schema.input.output, *_SCORE_KEYS)
     return next(((name_key, key) for key in keys if is_number(entry.get(key))), None)
 
 
-def named_scores(entries: list[Any], schema: Schema) -> list[tuple[Any, Any]] | None:
+def _named_scores(entries: list[Any], schema: Schema) -> list[tuple[Any, Any]] | None:
     """Each class with its score, if the list has an entry for each class."""
     if (keys := pair_keys(entries[0], schema)) is None:
         return None

@@ -104,10 +104,14 @@ class Schema:
 
     def class_keys(self, record: Mapping[str, Any]) -> tuple[str, ...]:
         """The keys of a record that has a score for each class, in class order. Else none."""
-        for keys in self.spellings:
-            if keys[0] in record and all(map(record.__contains__, keys)):
+        for keys, all_keys in self._spelling_sets:
+            if keys[0] in record and all_keys <= record.keys():
                 return keys
         return ()
+
+    @cached_property
+    def _spelling_sets(self) -> list[tuple[tuple[str, ...], frozenset[str]]]:
+        return [(keys, frozenset(keys)) for keys in self.spellings]
 
     @cached_property
     def pick(self) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:

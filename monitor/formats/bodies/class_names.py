@@ -1,12 +1,14 @@
 """Class names that stand beside the scores, and so decide their order."""
 
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from monitor.formats.bodies.slices import FoundScores, SlicedScores
 from monitor.formats.longlist import LISTS
-from monitor.formats.ordering import NamedRow, Singles
+from monitor.formats.ordering import NamedRow, SentScores, Singles
 from monitor.formats.refusal import RefusedError, show
 from monitor.formats.schema import FIELDS, Schema
 
@@ -30,16 +32,18 @@ def name_rows(
         first = names[0] if by_row else names
         if type(first) is not list or len(first) < 2 or "" in first:
             continue
-        exact = _are_the_classes(first, schema)
+        if key not in NAME_KEYS and not _are_the_classes(first, schema):
+            continue
         if by_row:
-            if len(names) == len(rows) and (key in NAME_KEYS or exact):
+            if len(names) == len(rows):
                 return _named(rows, names, by_row=True)
+        elif tuple(names) == schema.classes:
+            return rows
         elif len(names) != len(rows) or (key in NAME_KEYS[:-1] and not columnar):
-            if exact and list(map(schema.position, names)) == list(range(len(names))):
+            return _named(rows, names, by_row=False)
+        elif _are_the_classes(names, schema):
+            if tuple(map(schema.class_name, names)) == schema.classes:
                 return rows
-            if exact or key in NAME_KEYS:
-                return _named(rows, names, by_row=False)
-        elif exact and list(map(schema.position, names)) != list(range(len(names))):
             raise RefusedError(
                 "malformed",
                 f"{show(key)} may name the scores' columns or each row's class. Key each row by "
@@ -71,18 +75,17 @@ def _are_the_classes(names: list[Any], schema: Schema) -> bool:
 
 
 def _named(rows: FoundScores, names: Any, *, by_row: bool) -> FoundScores:
-    def attach(some: Any, start: int) -> Any:
-        if type(some) is np.ndarray and some.ndim == 2:
-            some = some.tolist()
-        if type(some) is not list:
-            return some
-        each = names[start : start + len(some)] if by_row else [names] * len(some)
-        return list(map(named_row, each, some))
-
     if isinstance(rows, SlicedScores):
-        return rows.then(attach)
-    named: FoundScores = attach(rows, 0)
-    return named
+        return rows.then(partial(_attach, names, by_row))
+    return _attach(names, by_row, rows, 0)
+
+
+def _attach(names: Any, by_row: bool, rows: SentScores, start: int) -> SentScores:
+    if type(rows) is np.ndarray and rows.ndim == 2:
+        rows = rows.tolist()
+    if type(rows) is not list:
+        return rows
+    return list(map(named_row, names[start : start + len(rows)] if by_row else repeat(names), rows))
 
 
 def named_row(names: Any, row: Any) -> Any:

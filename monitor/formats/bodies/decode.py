@@ -24,7 +24,7 @@ from monitor.formats.longlist import PART_BYTES, LongList, LongMapping
 from monitor.formats.message import Message
 from monitor.formats.ordering import Singles
 from monitor.formats.refusal import RefusedError
-from monitor.formats.schema import Schema
+from monitor.formats.schema import FIELDS, Schema
 
 # What reading a document raises when it has a sender's keys, but not that sender's layout.
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, ArithmeticError)
@@ -33,6 +33,8 @@ _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, ArithmeticErro
 _PIECE_WORK = 90_000
 _BYTES_PER_SCORE = 10
 _SLICE_ROWS = 5_000
+
+_FIELD_KEYS, _NO_FIELDS = frozenset(FIELDS), dict[str, Any]()
 
 Envelope = dict[str, Any] | None  # the fields of the event that a document came in
 Steps = Iterator[None]  # work that yields whenever a piece is full
@@ -117,8 +119,12 @@ class _Reader:
                 if envelope is None or not events.is_health(document):
                     raise no_scores(document, schema)
             elif count := len(rows):
-                if envelope or schema.paths or not _MOVED_FIELDS.isdisjoint(fields):
+                if "label" in fields and not label_is_truth(fields, schema):
+                    del fields["label"]
+                if envelope or schema.paths or "model_version" in fields or "meta" in fields:
                     fields = _fields(document, envelope or {}, schema)
+                elif _FIELD_KEYS.isdisjoint(fields):
+                    fields = _NO_FIELDS  # Documents that are kept slow the garbage collector.
                 if count > self._slice_rows or type(rows) is SlicedScores:
                     return self._read_slices(rows, origin, time, fields)
                 self.collector.add(origin, time, rows, fields)  # type: ignore[arg-type]
@@ -226,9 +232,6 @@ def _sliced_fields(
     return sliced
 
 
-_MOVED_FIELDS = frozenset(("model_version", "meta", "label"))  # keys that `_fields` looks into
-
-
 def _fields(document: Any, envelope: dict[str, Any], schema: Schema) -> dict[str, Any]:
     """The fields beside the scores, wherever the sender or the config has put them."""
     own = document if type(document) is dict else {}
@@ -239,8 +242,6 @@ def _fields(document: Any, envelope: dict[str, Any], schema: Schema) -> dict[str
         fields["id"] = lookup(own, "meta.puid")
     if "model_version" in own and not schema.input.version:
         fields.setdefault("version", own["model_version"])
-    if "label" in own and not label_is_truth(own, schema):
-        del fields["label"]
     for name, path in schema.paths.items():
         if (value := _field_at(document, path, schema)) is not None:
             fields[name] = value

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import re
 import zlib
 from collections.abc import Generator, Iterator
@@ -9,13 +10,14 @@ from typing import Any
 
 from monitor import limits
 from monitor.formats.bodies.outline import PAUSE, outline
-from monitor.formats.documents import BINARY, GZIP_MAGIC, WHOLE_BYTES, not_json, parse
+from monitor.formats.documents import BINARY, GZIP_MAGIC, WHOLE_BYTES, not_json, parse, parse_plain
 from monitor.formats.longlist import PART_BYTES
 from monitor.formats.refusal import RefusedError
 
 # Tells JSON Lines with a bad line from one bad document that is spread over many lines.
 _WHOLE_LINE = re.compile(rb"^(?:\xef\xbb\xbf)?(?:\{.*\}|\[.*\])[ \t\r]*$", re.MULTILINE)
 _REGISTRY_PREFIX = re.compile(rb"\0.{4}(?=\s*[\[{][^\0])", re.DOTALL)  # with the schema's id
+_decode_start = json.JSONDecoder().raw_decode
 _FILLED = re.compile(rb"\S")
 
 
@@ -62,6 +64,8 @@ def _lines(body: bytes) -> Iterator[Any]:
             try:
                 if line == bad_line:
                     yield refusal
+                elif (document := parse_plain(line)) is not None:
+                    yield document
                 elif len(line) > WHOLE_BYTES:
                     yield (yield from _document(line))
                 elif not line.isspace():
@@ -74,15 +78,26 @@ def _lines(body: bytes) -> Iterator[Any]:
 
 
 def _document(text: bytes) -> Generator[object, None, Any]:
-    if len(text) <= WHOLE_BYTES and b'"binary_data_size"' not in text:
+    binary = b'"binary_data_size"' in text
+    if len(text) > WHOLE_BYTES:
+        document, end = yield from outline(text)
+    elif binary and (end := _json_length(text)):
+        document = parse(text[:end])
+    else:
         return parse(text)
-    document, end = yield from outline(text)
     # Open Inference has a header for the JSON's length, but KServe's logger drops it.
-    if type(document) is dict and "outputs" in document and b'"binary_data_size"' in text:
+    if type(document) is dict and "outputs" in document and binary:
         return document | {BINARY: memoryview(text)[end:]}
     if _FILLED.search(text, end):
         raise not_json(text, f"more follows its end at byte {end:,}")
     return document
+
+
+def _json_length(text: bytes) -> int:
+    try:
+        return _decode_start(text.decode("latin-1"), text.index(b"{"))[1]
+    except (ValueError, RecursionError):
+        return 0
 
 
 def _inflate(body: bytes) -> Generator[object, None, bytes]:

@@ -1,6 +1,7 @@
 """Find the rows in a JSON document. Its keys say which sender wrote it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from monitor.formats.assemble import with_other_class
@@ -13,10 +14,12 @@ from monitor.formats.longlist import LISTS, LongList, LongMapping
 from monitor.formats.ordering import CLASS_NAMING_KEYS, SentScores, Singles, pair_keys, wrong_width
 from monitor.formats.printed import is_printed
 from monitor.formats.refusal import RefusedError, show
-from monitor.formats.schema import Schema
+from monitor.formats.schema import FIELDS, Schema
 from monitor.quantify.scores import sum_tolerance
 
 _ROW_TYPES = frozenset((list, dict, LongList))
+_SCALARS = frozenset((float, int, bool, type(None)))
+_NO_NAMES = frozenset(("scores", "predictions", "model_name", *FIELDS))  # never list the classes
 _BATCH_KEYS = ("results", "data")  # where else servers list their answers
 _CONFIDENCE_KEYS = ("score", "scores", "confidence")
 _PREDICTION_KEYS = ("prediction", "pred", "predicted", "predicted_label", "predicted_class")
@@ -27,24 +30,29 @@ _SURELY_POSITIVE = 0.9
 
 def find_rows(document: Any, schema: Schema) -> FoundScores | None:
     """The rows as they were sent, or None if the document has no scores."""
-    if (
-        schema.input.scores
-        and (rows := _at_path(document, schema.input.scores, schema)) is not None
-    ):
+    if schema.input.scores and (rows := _at_path(document, schema)) is not None:
         return rows
     if type(document) is not dict:
         return _bare(document, schema) if type(document) in LISTS else None
-    if "scores" in document:
-        return _under(document, "scores", schema)
-    if "predictions" in document:
-        rows = _predictions(document["predictions"], schema)
+    key = "scores" if "scores" in document else "predictions"
+    if key in document:
+        scores = document[key]
+        if type(scores) is list and scores and _NO_NAMES.issuperset(document):
+            first = scores[0]  # Most bodies end here, so this is kept quick.
+            if type(first) is list and len(first) > 1 and type(first[0]) is float:
+                return scores
+            if key == "scores" and not schema.input.positive_only:
+                return _own(scores, schema)
+        if key == "scores":
+            return _under(document, key, schema)
+        rows = _predictions(scores, schema)
         return name_rows(rows, document, schema) if len(document) > 1 else rows
     if "outputs" in document:
         return _outputs(document, schema)
     if type(data := document.get("data")) is dict and ("ndarray" in data or "tensor" in data):
         return _seldon(data, schema)
     if keys := schema.class_keys(document):  # a line of a table
-        row = [document[key] for key in keys]
+        row = list(map(document.get, keys))
         if type(row[0]) is list:
             return _by_column(row)
         if len(document) > len(keys):
@@ -158,7 +166,7 @@ def _refuse_new_class(document: dict[str, Any], keys: tuple[str, ...], row: list
         left = 1 - sum(row)
     except (TypeError, OverflowError):
         return
-    if left > (slack := sum_tolerance(len(keys))):
+    if left > 1e-6 and left > (slack := sum_tolerance(len(keys))):
         for key, value in document.items():
             fills = type(value) is float and abs(value - left) <= slack
             if fills and key not in keys and str(key).startswith("p_"):
@@ -183,7 +191,8 @@ def batch_in_path(document: Any, path: str, schema: Schema) -> tuple[str, Any] |
     return None
 
 
-def _at_path(document: Any, path: str, schema: Schema) -> FoundScores | None:
+def _at_path(document: Any, schema: Schema) -> FoundScores | None:
+    path = schema.input.scores or ""
     if (found := lookup(document, path)) is None:
         return None
     if type(document) is dict and path in document:
@@ -284,12 +293,12 @@ def _bare(items: Any, schema: Schema) -> FoundScores:
 def _predictions(items: Any, schema: Schema) -> FoundScores:
     """One entry per instance: a row, a number, or a mapping of outputs."""
     if type(items) is dict:
-        if schema.class_keys(items):
+        if items.keys().isdisjoint(SCORE_NAMES) and schema.class_keys(items):
             return _own(items, schema)
         key = choose_output(items, schema)
         if len(items) == 1:
             return _predictions(items[key], schema)
-        if type(scores := items[key]) is list and scores and is_number(scores[0]):
+        if type(scores := items[key]) is list and scores and type(scores[0]) is float:
             named: Any = name_rows([scores], items, schema)
             if named[0] is not scores or _named_in_order(items, scores, schema):
                 return named  # type: ignore[no-any-return]
@@ -309,7 +318,9 @@ def _predictions(items: Any, schema: Schema) -> FoundScores:
     if worded and (not is_number(first) or schema.position(first) is not None):
         detail = f"{show(first)} is a predicted label. Set the server to give probabilities"
         raise RefusedError("not_a_number", detail, len(items))
-    return in_slices(items, lambda some: cell_rows(some, schema))
+    if type(items) is list:
+        return cell_rows(items, schema)
+    return in_slices(items, partial(cell_rows, schema=schema))
 
 
 def cell_rows(items: list[Any], schema: Schema) -> SentScores:
@@ -331,7 +342,7 @@ def _rows(items: list[Any]) -> SentScores:
     for item in items:
         while type(item) is list and len(item) == 1:
             item = item[0]
-        if type(item) not in (float, int, bool, type(None)) and not is_number(item):
+        if type(item) is list or not (type(item) in _SCALARS or is_number(item)):
             return items
         singles.append(item)
     return singles
