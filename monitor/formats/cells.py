@@ -17,13 +17,14 @@ import numpy as np
 from monitor.arrays import Floats, Integers, Texts
 from monitor.config.values import DAY
 from monitor.formats.refusal import RefusedError, show
+from monitor.names import plain_name
 
 Faults = dict[int, RefusedError]  # by the index of the cell
 
 ID_FIELDS = ("id", "entity_id")
 
 _FLOATS = list[float]
-_INVISIBLE = "\0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
+_INVISIBLE = "\0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"  # padding, too
 _YEAR_1980 = 315_532_800
 _DATE_DIGITS = re.compile(r"(199\d|20\d\d)(\d\d)(\d\d)(?:(\d\d)(?:(\d\d)(?:(\d\d)(?:\d{3})?)?)?)?")
 _LAST_SECOND = 1e10  # in the year 2286. Larger epochs are in smaller units.
@@ -101,14 +102,13 @@ def _number(cell: Any) -> float:
         return math.nan
 
 
-def plain_name(name: str) -> str:
-    """A name without padding, and in one of the Unicode forms that look alike."""
-    return unicodedata.normalize("NFC", name.strip().strip(_INVISIBLE).strip())
+def _plain_text(name: str) -> str:
+    return plain_name(name.strip().strip(_INVISIBLE))
 
 
 def _plain_id(name: str) -> str:
     """A data frame writes 7 as 7.0 once its column has an empty cell."""
-    name = plain_name(name)
+    name = _plain_text(name)
     return name[:-2] if name.endswith(".0") and name[:-2].isdecimal() else name
 
 
@@ -120,7 +120,7 @@ def text(value: Any, field: str, limit: int) -> str:
         value = str(value).lower()
     elif not isinstance(value, str):
         raise RefusedError("malformed", f"{field} is {show(value)}. Send text or a number")
-    value = _plain_id(value) if field in ID_FIELDS else plain_name(value)
+    value = _plain_id(value) if field in ID_FIELDS else _plain_text(value)
     if len(value) > limit:
         raise RefusedError("over_limit", f"{field} is over {limit} characters long. Shorten it")
     try:
@@ -135,7 +135,7 @@ def texts(cells: Sequence[Any], field: str, limit: int) -> tuple[Texts, Faults]:
         if max(map(len, cells), default=0) <= limit:
             joined = "".join(cells)
             joined.encode()  # Fails unless every cell is sound text.
-            tidy = str.strip if joined.isascii() and "\0" not in joined else plain_name
+            tidy = str.strip if joined.isascii() and "\0" not in joined else _plain_text
             if field in ID_FIELDS and ".0" in joined:
                 tidy = _plain_id
             return np.fromiter(map(tidy, cells), object, len(cells)), {}

@@ -98,6 +98,7 @@ def test_a_row_of_data_is_never_the_header_nor_a_column_guessed(tmp_path, text):
         ("id,x,y\n105,1,0\n106,0.3,0.7\n", BINARY, r"\['x', 'y', 'id'\]|\['y', 'x', 'id'\]"),
         ("a,b,c,d\nok,fraud,1,0\nok,ok,0.3,0.7\n", NAMED, "--class-columns ok=c,fraud=d"),
         ("prob_0,prob_1\n0.3,0.7\n", NAMED, "--class-columns ok=prob_0,fraud=prob_1"),
+        ("ok,0.3,0.7\nok,0.4,0.6\n", NAMED, "Write a header"),
         ("1,0\n0,1\n0.3,0.7\n", BINARY, "may be the classes"),
         ("y_proba,y_score\n0.3,0.7\n", BINARY, "--score-column y_proba"),
         ("a_0,a_1,b_0,b_1\n0.3,0.7,0.2,0.8\n", BINARY, "--class-columns 0=a_0,1=a_1"),
@@ -157,6 +158,20 @@ def test_a_missing_label_leaves_its_row_out(load, blank):
     scores, labels = sample(2)
     reference = load({"label": [blank, *labels[1:]], "score": scores[:, 1]})
     assert reference.labels.tolist() == labels[1:].tolist()
+
+
+def test_one_column_that_names_both_classes(load):
+    scores, labels = sample(2)
+    names = np.take(["stay", "leave"], labels)
+    reference = load({"target": names, "prediction_0_for_stay_1_for_leave": scores[:, 1]})
+    assert (reference.classes, reference.labels.tolist()) == (("stay", "leave"), labels.tolist())
+
+
+@pytest.mark.parametrize("names", [["no", "yes"], ["1", "2"]])
+def test_columns_that_the_labels_do_not_name_get_a_mapping(load, names):
+    scores, labels = sample(2)
+    with pytest.raises(ConfigError, match="--class-columns {}=prob_0,{}=prob_1".format(*names)):
+        load({"label": np.take(names, labels), "prob_0": scores[:, 0], "prob_1": scores[:, 1]})
 
 
 def test_none_may_be_a_class(load):

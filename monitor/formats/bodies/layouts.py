@@ -6,7 +6,7 @@ from typing import Any
 
 from monitor.formats.assemble import with_other_class
 from monitor.formats.bodies.class_names import name_rows
-from monitor.formats.bodies.slices import FoundScores, in_slices
+from monitor.formats.bodies.slices import FoundScores, SlicedScores, in_slices
 from monitor.formats.bodies.tensors import SCORE_NAMES, choose_output, open_inference, shaped
 from monitor.formats.cells import is_number, numbers
 from monitor.formats.documents import lookup
@@ -53,7 +53,7 @@ def find_rows(document: Any, schema: Schema) -> FoundScores | None:
         return _seldon(data, schema)
     if keys := schema.class_keys(document):  # a line of a table
         row = list(map(document.get, keys))
-        if type(row[0]) is list:
+        if type(row[0]) in LISTS:
             return _by_column(row)
         if len(document) > len(keys):
             _refuse_new_class(document, keys, row)
@@ -242,7 +242,7 @@ def _own(scores: Any, schema: Schema) -> FoundScores:
     """Rows, or a single one."""
     if type(scores) not in LISTS:
         if type(scores) is dict and (keys := schema.class_keys(scores)):
-            if type(scores[keys[0]]) is list and len(scores) == len(keys):
+            if type(scores[keys[0]]) in LISTS and len(scores) == len(keys):
                 return _by_column([scores[key] for key in keys])
         elif type(scores) is dict:
             return _rows([_instance(scores, schema)])
@@ -269,8 +269,15 @@ def _own(scores: Any, schema: Schema) -> FoundScores:
     return [scores]
 
 
-def _by_column(columns: list[Any]) -> SentScores:
-    return list(map(list, zip(*columns, strict=True)))
+def _by_column(columns: list[Any]) -> FoundScores:
+    if len(set(map(len, columns))) > 1:
+        raise RefusedError("malformed", "the classes' lists differ in length", len(columns[0]))
+    return SlicedScores(
+        [0, len(columns[0])],
+        lambda start, stop: list(
+            map(list, zip(*(each[start:stop] for each in columns), strict=True))
+        ),
+    )
 
 
 def _bare(items: Any, schema: Schema) -> FoundScores:

@@ -24,7 +24,6 @@ from monitor.formats.tables.words import (
     Pattern,
     class_key,
     means_prediction,
-    means_score,
     mentions_score,
     patterns,
     truth_rank,
@@ -127,7 +126,8 @@ def find_classes(
         if width and (column or width >= len(labels)):
             return _checked(_by_position(width, labels, config))
     likely = [column] if column else [name for name in sample.likely_scores() if name != label]
-    if column or (likely and len(labels) <= 2 and len(marked) < 2):
+    pair = not column and len(likely) > 1 and sample.sum_to_one(likely[:2])
+    if column or (likely and len(labels) <= 2 and len(marked) < 2 and not pair):
         return _checked(_of_single(likely, labels, config))
     if len(marked) > 1:
         return _checked(list(marked.values()))
@@ -176,10 +176,7 @@ def _by_pattern(sample: Sample, names: list[str], labels: Labels, config: ModelC
     by_key = {class_key(name): name for name in labels.values()}
     for pattern, named in patterns(names, labels.values()).items():
         worded = pattern.mentions_score
-        if (
-            not all(map(sample.is_numeric, named.values()))
-            or 2 * len(named) < min(len(labels), 4) - 1
-        ):
+        if not all(map(sample.is_numeric, named.values())) or len(named) < min(len(labels), 2):
             continue
         members = {
             column: middle if pattern.is_bare else by_key.get(class_key(middle), middle)
@@ -271,7 +268,7 @@ def _of_single(columns: list[str], labels: Labels, config: ModelConfig) -> list[
     named = (
         name
         for pattern, found in patterns(columns, spelled[:2]).items()
-        if pattern.is_bare or means_score(f"{pattern.before} {pattern.after}")
+        if pattern.is_bare or pattern.means_score
         for name in found
     )
     positive = config.positive_class or natural_positive(spelled[:2]) or next(named, None)

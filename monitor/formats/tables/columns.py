@@ -59,6 +59,8 @@ def find_columns(sample: Sample, schema: Schema) -> Columns:
     """Raises ScoreError, with the likely columns, unless there is just one reading."""
     found = _named(sample, schema) if sample.headed else _by_position(sample, schema)
     found = replace(found, fields=find_fields(sample, schema, found.scores) | dict(found.fields))
+    for name in found.scores if len(set(sample.names)) < len(sample.names) else ():
+        find_column(sample.names, name)  # Refuses a name that two columns share.
     if found.spare:
         refuse_new_class(
             sample.matrix(found.scores), {name: sample.numbers(name) for name in found.spare}
@@ -212,7 +214,7 @@ def _singles(sample: Sample, schema: Schema, among: list[str] | None = None) -> 
         for pattern, columns in patterns(names, schema.classes).items()
         for name, column in columns.items()
         # pandas calls any nameless column 0.
-        if means_score(f"{pattern.before} {pattern.after}") or (pattern.is_bare and column != "0")
+        if pattern.means_score or (pattern.is_bare and column != "0")
     }
     if among is None:
         plain = [name for name in names if means_score(name) or sample.names == [name] == ["0"]]

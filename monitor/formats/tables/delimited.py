@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from monitor.errors import ScoreError
 from monitor.formats.refusal import RefusedError
 from monitor.formats.tables.files import BLOCK_BYTES, blocks
 from monitor.formats.tables.header import find_header
@@ -180,7 +181,10 @@ def _cells(text: str, delimiter: str) -> list[str]:
 
 def _head(text: str) -> str:
     """The lines among which the header must be."""
-    lines = text[: 4 * BLOCK_BYTES].split("\n", _HEADER_LINES)[:_HEADER_LINES]
+    lines = text[:BLOCK_BYTES].split("\n", _HEADER_LINES)
+    if len(text) > BLOCK_BYTES and len(lines) == 1:
+        raise ScoreError(f"line 1 is over {BLOCK_BYTES >> 20} MB long. Start with a header")
+    lines = lines[: min(_HEADER_LINES, len(lines) - (len(text) > BLOCK_BYTES))]
     ends = np.cumsum([len(line) for line in lines])
     return "\n".join(lines[: max(int(ends.searchsorted(_HEADER_BYTES)), 3)])
 

@@ -12,6 +12,7 @@ from monitor.formats.tables.table import numbered_names
 from monitor.formats.tables.words import means_score, mentions_score, truth_rank
 
 _WHOLE = re.compile(r"-?\d+(?:\.0)?")
+_DIVIDED = re.compile(r"[,;|\t].*\d")
 _CLASS_COLUMN = re.compile(r"(?i)p[_ ].|\S+$")
 
 Lines = list[list[str]]
@@ -75,7 +76,9 @@ def _candidates(
         # One word such as Scores, or a sentence among cells that spaces divide, is a title.
         title = not agrees and rows and (delimiter == " " or filled == 1 < len(rows[-1]))
         known = 0 if title else min(sum(map(is_known, names)), 2)
-        if values and fullest >= max(filled - 1, min(filled, 2)):
+        if len(cells) == 1 and not known and _DIVIDED.search(cells[0]):
+            pass  # Another delimiter makes more of this line.
+        elif values and fullest >= max(filled - 1, min(filled, 2)):
             pass  # Numbers may name classes, but not below a line that could be their header.
         elif values and not in_data and _is_first_row(cells, rows):
             header = Header(delimiter, numbered_names(len(cells)), index, headed=False)

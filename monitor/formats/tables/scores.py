@@ -104,6 +104,7 @@ class TableReader:
                 moved["names"] = dict(zip(schema.classes, columns.scores, strict=True))
         elif table.records and _is_flat(table.records[0], schema):
             self._find(sample, schema)
+            schema = replace(schema, table=schema.table or "score" not in sample.names)
         else:
             self._tell("each line as a body", fields)
         moved |= {field: name for field, name in fields.items() if name != field}

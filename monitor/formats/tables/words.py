@@ -20,6 +20,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
 _NAME_START = re.compile(r"^|(?<=[\W_])|(?<=[^\W\d])(?=\d)|(?<=[a-z])(?=[A-Z])")
 _NAME_END = re.compile(r"$|(?=[\W_])")
 _SEPARATORS = re.compile(r"(?<=\w)[ .\-](?=\w)")
+_BOTH_CLASSES = re.compile(r"0_for_.+_1_for_$")
 _LONGEST_PATTERN = 60
 
 
@@ -71,6 +72,11 @@ class Pattern(NamedTuple):
     @property
     def mentions_score(self) -> bool:
         return mentions_score(f"{self.before} {self.after}")
+
+    @property
+    def means_score(self) -> bool:
+        """Also where the name spells out both classes, as in prediction_0_for_no_1_for_yes."""
+        return means_score(f"{_BOTH_CLASSES.sub('', self.before)} {self.after}")
 
 
 def class_key(name: str) -> str:
