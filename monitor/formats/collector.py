@@ -63,7 +63,6 @@ class Collector:
     ) -> None:
         """For a slice of a document, `first` is where it starts among the `total` rows."""
         sent, width = len(rows), self._width
-        total = total or sent
         self.work += _DOCUMENT_WORK + sent * width
         if not sent:
             return
@@ -73,7 +72,7 @@ class Collector:
                 self._values += row
                 kept: Sequence[int] = (0,)
             else:
-                kept = self._add_rows(origin, rows, first, total)
+                kept = self._add_rows(origin, rows, first, total or sent)
         elif type(rows) is Singles or np.ndim(rows) == 1:
             kept, single = range(sent), True
             self._add_singles(rows)
@@ -81,7 +80,9 @@ class Collector:
             kept, single = range(sent), False
             self._add_block(np.ravel(rows))
         if kept:
-            self._parts.append(_Part(origin, time, fields, sent, kept, single, first, total))
+            self._parts.append(
+                _Part(origin, time, fields, sent, kept, single, first, total or sent)
+            )
 
     def add_labels(self, origin: int, labels: Iterable[tuple[str, Any]]) -> None:
         for key, value in labels:
@@ -156,7 +157,7 @@ class Collector:
         if any(singles := [part.single for part in parts]):
             rows = slice(None) if all(singles) else by_row(singles, bool)
             complete_pairs(scores, rows, schema.positive_index, schema)
-        keys = set().union(*[part.fields for part in parts])
+        keys = set().union(*[part.fields for part in parts if part.fields])
         if schema.reference:
             keys.add("label")
         columns = {name: _column(name, parts, repeats) for name in schema.fields if name in keys}

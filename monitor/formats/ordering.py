@@ -1,6 +1,8 @@
 """One row of scores, however it is spelled, as a list in the model's class order."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -13,6 +15,7 @@ from monitor.formats.refusal import RefusedError, show
 from monitor.formats.schema import Schema
 
 _MISSING = object()
+_getter = cache(itemgetter)
 NESTED = frozenset((dict, list, tuple))
 
 # The keys of a record that holds one class's score, such as {"label": "ok", "score": 0.9}.
@@ -107,9 +110,8 @@ def _named_scores(entries: list[Any], schema: Schema) -> list[tuple[Any, Any]] |
     """Each class with its score, if the list has an entry for each class."""
     if (keys := pair_keys(entries[0], schema)) is None:
         return None
-    name, score = keys
     try:
-        return [(entry[name], entry[score]) for entry in entries]
+        return list(map(_getter(*keys), entries))
     except (LookupError, TypeError):
         raise RefusedError("malformed", "each entry needs a `label` and a `score`") from None
 

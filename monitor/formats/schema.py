@@ -114,8 +114,13 @@ class Schema:
         return [(keys, frozenset(keys)) for keys in self.spellings]
 
     @cached_property
+    def usual_keys(self) -> frozenset[str]:
+        """Those of a row that is keyed in the usual way, by class."""
+        return frozenset(self.input.names.get(name, name) for name in self.classes)
+
+    @cached_property
     def pick(self) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
-        """Takes the scores from a row that is keyed in the usual way, by class."""
+        """Takes the scores from a row with the usual keys."""
         return itemgetter(*(self.input.names.get(name, name) for name in self.classes))
 
     @cached_property

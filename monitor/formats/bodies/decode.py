@@ -24,7 +24,7 @@ from monitor.formats.longlist import PART_BYTES, LongList, LongMapping
 from monitor.formats.message import Message
 from monitor.formats.ordering import Singles
 from monitor.formats.refusal import RefusedError
-from monitor.formats.schema import FIELDS, Schema
+from monitor.formats.schema import Schema
 
 # What reading a document raises when it has a sender's keys, but not that sender's layout.
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, ArithmeticError)
@@ -32,9 +32,10 @@ _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, ArithmeticErro
 # Work is counted in scores, each worth about a third of a microsecond or ten bytes of text.
 _PIECE_WORK = 90_000
 _BYTES_PER_SCORE = 10
+_SHORT_BYTES = 200  # The work of any document covers this much.
 _SLICE_ROWS = 5_000
 
-_FIELD_KEYS, _NO_FIELDS = frozenset(FIELDS), dict[str, Any]()
+_NO_FIELDS: dict[str, Any] = {}
 
 Envelope = dict[str, Any] | None  # the fields of the event that a document came in
 Steps = Iterator[None]  # work that yields whenever a piece is full
@@ -93,7 +94,8 @@ class _Reader:
             if (document := parse_plain(body)) is None:
                 yield from self._read_all(documents(body), origin, message.time, envelope)
                 continue
-            self.collector.work += len(body) // _BYTES_PER_SCORE
+            if len(body) > _SHORT_BYTES:
+                self.collector.work += len(body) // _BYTES_PER_SCORE
             if steps := self._read(document, origin, message.time, envelope):
                 yield from steps
 
@@ -119,12 +121,13 @@ class _Reader:
                 if envelope is None or not events.is_health(document):
                     raise no_scores(document, schema)
             elif count := len(rows):
-                if "label" in fields and not label_is_truth(fields, schema):
-                    del fields["label"]
-                if envelope or schema.paths or "model_version" in fields or "meta" in fields:
-                    fields = _fields(document, envelope or {}, schema)
-                elif _FIELD_KEYS.isdisjoint(fields):
+                if not envelope and len(fields) < 2 and not schema.paths:
                     fields = _NO_FIELDS  # Documents that are kept slow the garbage collector.
+                else:
+                    if "label" in fields and not label_is_truth(fields, schema):
+                        del fields["label"]
+                    if envelope or schema.paths or "model_version" in fields or "meta" in fields:
+                        fields = _fields(document, envelope or {}, schema)
                 if count > self._slice_rows or type(rows) is SlicedScores:
                     return self._read_slices(rows, origin, time, fields)
                 self.collector.add(origin, time, rows, fields)  # type: ignore[arg-type]

@@ -41,8 +41,10 @@ def find_rows(document: Any, schema: Schema) -> FoundScores | None:
             first = scores[0]  # Most bodies end here, so this is kept quick.
             if type(first) is list and len(first) > 1 and type(first[0]) is float:
                 return scores
-            if key == "scores" and not schema.input.positive_only:
-                return _own(scores, schema)
+            if type(first) is dict and first.keys() == schema.usual_keys:
+                return scores
+            if type(first) is float and key == "scores" and not schema.input.positive_only:
+                return [scores] if _ROW_TYPES.isdisjoint(map(type, scores)) else scores
         if key == "scores":
             return _under(document, key, schema)
         rows = _predictions(scores, schema)
@@ -64,7 +66,7 @@ def find_rows(document: Any, schema: Schema) -> FoundScores | None:
             _refuse_top_label(document, "score", schema)
             if "column" in document and (named := _of_class(document["column"], schema)):
                 return in_slices(score if type(score) in LISTS else [score], named)
-        return in_slices(score, Singles) if type(score) in LISTS else Singles([score])
+        return in_slices(score, Singles) if type(score) in LISTS else Singles((score,))
     return _less_usual(document, schema)
 
 
