@@ -186,6 +186,7 @@ def _interval(
     def half_width(end: Floats, wider: Floats) -> Floats:
         before = np.square(end - untaught.prevalence)
         after = kept * before + (1 - kept) * taught * wider.clip(1, 3)
-        return np.sqrt(after - borne_out * np.maximum(after - before, 0))
+        half: Floats = np.sqrt(after - borne_out * np.maximum(after - before, 0))
+        return half
 
     return around(mix, half_width(untaught.lower, 1 - tilt), half_width(untaught.upper, 1 + tilt))
