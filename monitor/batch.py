@@ -17,6 +17,7 @@ REASONS = (
     "wrong_width",
     "unknown_class",
     "bad_timestamp",
+    "bad_weight",
     "future",
     "too_old",
     "wrong_version",
@@ -48,6 +49,7 @@ class Batch:
     ids: Texts | None = None  # "" for none; a batch's one id is already <id>/0, <id>/1...
     truths: Texts | None = None  # `label` cells beside the scores, "" for none
     entities: Texts | None = None  # "" for none
+    weights: Floats | None = None  # float64, 0 or more
     stated: Mask | None = None  # the rows whose time is their own, and not their message's
     labels: tuple[Label, ...] = ()
     rejections: tuple[Rejection, ...] = ()
@@ -58,7 +60,7 @@ class Batch:
 
     def __getitem__(self, rows: slice | Mask) -> "Batch":
         """Some of the rows, without the labels and rejections."""
-        optional = (self.segments, self.ids, self.truths, self.entities, self.stated)
+        optional = (self.segments, self.ids, self.truths, self.entities, self.weights, self.stated)
         cut: list[Any] = [None if column is None else column[rows] for column in optional]
         return Batch(self.scores[rows], self.times[rows], self.origins[rows], *cut)
 

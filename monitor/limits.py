@@ -7,6 +7,7 @@ CLASSES = 2_000
 SEGMENTS = 500
 NAME_LENGTH = 200  # of a model, class, segment or version
 ID_LENGTH = 500
+WEIGHTS = (1e-12, 1e12)  # beside 0. Sums of their squares stay within float32
 SECONDS_AHEAD = 300.0
 HISTORY_SECONDS = 397 * 86400.0  # 13 months
 REPEAT_SECONDS = 900.0

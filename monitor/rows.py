@@ -79,7 +79,7 @@ class Rows(Columns, frozen=True, eq=False):
 
     scores: Floats  # (n, k), as the model gave them
     copies: Floats  # how many arrived rows each stands for, after thinning
-    weights: Floats  # a row's own weight
+    weights: Floats  # a row's own weight, above 0
     segments: Integers
     sources: Integers
     versions: Integers  # which version of the model scored it
@@ -128,10 +128,10 @@ class Rows(Columns, frozen=True, eq=False):
         return self.replace(scores=self.scores[:, order], truths=_renumber(self.truths, order))
 
     def thin(self, strides: Floats, rng: np.random.Generator) -> Self:
-        """Let one row stand for each run of `strides[segment]`, drawn by its copies.
+        """Let one row stand for each run of `strides[segment]`, drawn by its weighting.
 
-        Runs lie within a segment and a source, and the row takes all of the run's copies, so
-        counts stay exact and every stretch of time keeps its weight.
+        Runs lie within a segment and a source, and the row takes all of the run's copies and
+        weight, so counts stay exact and every stretch of time keeps its weight.
         """
         order = np.lexsort((self.sources, self.segments))
         kinds = (self.segments.astype(np.uint32) << 16 | self.sources)[order]
@@ -140,10 +140,17 @@ class Rows(Columns, frozen=True, eq=False):
         runs = (ends - copies) // strides[self.segments[order]]
         firsts = np.flatnonzero(np.r_[True, (runs[1:] != runs[:-1]) | (kinds[1:] != kinds[:-1])])
         totals = np.add.reduceat(copies, firsts)
-        draws = (ends - copies)[firsts] + rng.random(len(firsts)) * totals
-        chosen = order[np.minimum(ends.searchsorted(draws, side="right"), len(order) - 1)]
+        weighting = np.multiply(copies, self.weights[order], dtype=float)
+        run_weights = np.add.reduceat(weighting, firsts)
+        # Each run's shares sum to 1, so run i takes up the line from i to i + 1.
+        line = (weighting / run_weights.repeat(np.diff(firsts, append=len(order)))).cumsum()
+        drawn = line.searchsorted(np.arange(len(firsts)) + rng.random(len(firsts)), side="right")
+        chosen = order[drawn.clip(firsts, np.r_[firsts[1:], len(order)] - 1)]
         in_time = chosen.argsort()
-        return self[chosen[in_time]].replace(copies=totals[in_time])
+        thinned = self[chosen[in_time]].replace(copies=totals[in_time])
+        if is_constant(self.weights):
+            return thinned
+        return thinned.replace(weights=(run_weights / totals)[in_time].astype(np.float32))
 
 
 class Labels(Columns, frozen=True, eq=False):

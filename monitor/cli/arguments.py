@@ -89,6 +89,7 @@ def _reference(command: ArgumentParser) -> None:
     add("--segment-column", metavar="NAME")
     add("--id-column", metavar="NAME")
     add("--entity-column", metavar="NAME")
+    add("--weight-column", metavar="NAME", help="how much each row stands for")
     add("--logits", action="store_true", help="the scores are logits")
     add("--positive-only", action="store_true", help="every bare number is one row's score")
     add("--timezone", metavar="ZONE", help="of timestamps that name none (default: UTC)")

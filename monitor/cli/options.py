@@ -18,6 +18,7 @@ _INPUT_OPTIONS = {
     "segment": "segment_column",
     "id": "id_column",
     "entity_id": "entity_column",
+    "sample_weight": "weight_column",
     "logits": "logits",
     "positive_only": "positive_only",
 }

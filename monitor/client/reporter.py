@@ -45,6 +45,7 @@ class Reporter:
         timestamp: Any = None,
         version: Any = None,
         entity_id: Any = None,
+        sample_weight: Any = None,
     ) -> None:
         """Queue the positive class's score, one row, or rows. Never blocks or raises.
 
@@ -60,6 +61,8 @@ class Reporter:
                 fields["version"] = version
             if entity_id is not None:
                 fields["entity_id"] = entity_id
+            if sample_weight is not None:
+                fields["sample_weight"] = sample_weight
             if (payload := score_payload(scores, fields)).rows:
                 self._queue.put(payload)
         except Exception as error:

@@ -18,6 +18,7 @@ class InputConfig(Section, frozen=True):
     version: Name | None = None
     label: Name | None = None
     entity_id: Name | None = None
+    sample_weight: Name | None = None
 
     def __post_init__(self) -> None:
         if len(set(self.names.values())) < len(self.names):

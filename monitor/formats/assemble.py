@@ -56,7 +56,7 @@ def assemble(
     else:
         narrow = np.where(faulty[:, None], 0, scores).astype(float if schema.reference else "f4")
     texts = (values.get("segment"), values.get("id"), values.get("label"), values.get("entity_id"))
-    batch = Batch(narrow, times, origins, *texts, stated=stated)
+    batch = Batch(narrow, times, origins, *texts, values.get("sample_weight"), stated)
     if sound and not faults:
         return batch
 
@@ -90,6 +90,8 @@ def _convert(name: str, column: Column, schema: Schema) -> tuple[Any, cells.Faul
     values: Any
     if name == "timestamp":
         values, faults = cells.times(column.cells, schema.timezone)
+    elif name == "sample_weight":
+        values, faults = cells.weights(column.cells)
     else:
         limit = limits.ID_LENGTH if name in cells.ID_FIELDS else limits.NAME_LENGTH
         values, faults = cells.texts(column.cells, name, limit)

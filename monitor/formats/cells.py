@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from monitor import limits
 from monitor.arrays import Floats, Integers, Texts
 from monitor.config.values import DAY
 from monitor.formats.refusal import RefusedError, show
@@ -27,6 +28,7 @@ _FLOATS = list[float]
 _INVISIBLE = "\0\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"  # padding, too
 _YEAR_1980 = 315_532_800
 _DATE_DIGITS = re.compile(r"(199\d|20\d\d)(\d\d)(\d\d)(?:(\d\d)(?:(\d\d)(?:(\d\d)(?:\d{3})?)?)?)?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")  # 1,500 is one and a half in some countries
 _LAST_SECOND = 1e10  # in the year 2286. Larger epochs are in smaller units.
 _UNITS = np.array([1, 1e3, 1e6, 1e9])
 _UNIT_STARTS = _UNITS[1:] * 1e8
@@ -141,6 +143,25 @@ def texts(cells: Sequence[Any], field: str, limit: int) -> tuple[Texts, Faults]:
             return np.fromiter(map(tidy, cells), object, len(cells)), {}
     values, faults = _each(lambda cell: text(cell, field, limit), cells, field, "")
     return np.fromiter(values, object, len(cells)), faults
+
+
+def weights(cells: Sequence[Any]) -> tuple[Floats, Faults]:
+    """An empty cell is a fault: among weights of any scale, no guess is safe."""
+    values, (least, most) = numbers(cells), limits.WEIGHTS
+    bad = np.flatnonzero(~((values >= least) & (values <= most) | (values == 0))).tolist()
+    with suppress(TypeError):  # as a rule, the cells are all text or none is
+        if "," in "".join(cells):
+            bad += [at for at, cell in enumerate(cells) if _THOUSANDS.fullmatch(cell)]
+
+    def refuse(cell: Any) -> None:
+        shown = "empty" if cell is None or cell == "" else show(cell)
+        raise RefusedError(
+            "bad_weight",
+            f"sample_weight is {shown}. Send 0, or a plain number from {least:g} to {most:g}",
+        )
+
+    refusals = _each(refuse, [cells[at] for at in bad], "sample_weight", None)[1]
+    return values, dict(zip(bad, refusals.values(), strict=True))
 
 
 def times(cells: Sequence[Any], zone: tzinfo) -> tuple[Floats, Faults]:

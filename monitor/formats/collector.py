@@ -182,7 +182,8 @@ class Collector:
 
 def _column(name: str, parts: list[_Part], counts: list[int] | None) -> Column:
     """A field of every document: one value for all its rows, or a list with one for each."""
-    values = [part.fields.get(name) for part in parts]
+    absent = 1.0 if name == "sample_weight" else None
+    values = [part.fields.get(name, absent) for part in parts]
     numbered = name == "id" and any(part.total > 1 for part in parts)
     if not numbered and list not in map(type, values):
         return Column(values, counts)

@@ -16,8 +16,7 @@ from monitor.errors import ConfigError
 from monitor.formats.refusal import RefusedError, show
 from monitor.reference import Reference
 
-FIELDS = ("timestamp", "segment", "id", "version", "label", "entity_id")
-NO_CLASSES = (*FIELDS, "sample_weight")  # columns that never hold a class's scores unasked
+FIELDS = ("timestamp", "segment", "id", "version", "label", "entity_id", "sample_weight")
 # What tools write in an empty cell, in the loose spelling.
 MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "."))
 
@@ -92,6 +91,8 @@ class Schema:
         """Where to look for a field, best first."""
         if field not in self.paths:
             return (field,)
+        if field == "sample_weight" and self.reference:
+            return field, self.paths[field]  # `choose` writes it from the named column.
         # Where the true label has been moved, a plain `label` may well be the predicted one.
         return (self.paths[field],) if field == "label" else (self.paths[field], field)
 

@@ -58,6 +58,8 @@ def prepare(model: Model, batch: Batch, now: float, source: str) -> Arrival:
     columns = {"sources": constant(source_code(source), np.uint16, size)}
     if batch.entities is not None:
         columns["entities"] = text_keys(batch.entities.tolist())
+    if batch.weights is not None:
+        columns["weights"] = batch.weights.astype(np.float32)
     named = contents = waits = None
     if batch.ids is not None:
         columns["keys"] = id_keys(batch.ids.tolist())

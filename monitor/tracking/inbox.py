@@ -337,6 +337,9 @@ class Inbox:
                 rows, waits = rows[~repeated], None if waits is None else waits[~repeated]
             _count(change, "repeated", len(arrival.rows) - len(rows))
             _count(change, f"rows.{source_kind(source)}", len(rows))
+            if not rows.weights.all():
+                counts = rows.weights > 0
+                rows, waits = rows[counts], None if waits is None else waits[counts]
             parts.rows.append(self._for_window(rows))
             if waits is not None:
                 waiting = rows if waits.all() else rows[waits]

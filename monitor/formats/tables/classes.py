@@ -16,7 +16,7 @@ from monitor.formats.cells import text
 from monitor.formats.documents import lookup
 from monitor.formats.ordering import vector_values
 from monitor.formats.refusal import RefusedError, show
-from monitor.formats.schema import MISSING, NO_CLASSES, loose, natural_positive
+from monitor.formats.schema import FIELDS, MISSING, loose, natural_positive
 from monitor.formats.tables.columns import names_column
 from monitor.formats.tables.sample import MOST, Sample, flag, listed
 from monitor.formats.tables.table import find_column
@@ -58,7 +58,7 @@ def _likely_labels(sample: Sample) -> list[str]:
         name: len(set(sample.labels(name)) - {""})
         for name in sample.names
         if not (sample.has_fractions(name) or means_prediction(name) or sample.nested(name))
-        if name not in NO_CLASSES or name == "label"
+        if name not in FIELDS or name == "label"
     }
     rows = len(sample.cells(sample.names[0])) if kinds else 0
     found = [
@@ -183,7 +183,7 @@ def _by_pattern(sample: Sample, names: list[str], labels: Labels, config: ModelC
             for column in names
             if (middle := pattern.class_in(column))
             if column in named.values()
-            or (loose(column) not in NO_CLASSES and sample.is_numeric(column))
+            or (loose(column) not in FIELDS and sample.is_numeric(column))
         }
         if pattern.is_bare:  # R's "not.ok" is the label "not ok".
             members |= {c: name for name, c in named.items() if loose(c) not in labels}

@@ -16,7 +16,7 @@ from monitor.formats.bodies.layouts import cell_rows
 from monitor.formats.cells import numbers
 from monitor.formats.ordering import Singles, ordered
 from monitor.formats.refusal import RefusedError, show
-from monitor.formats.schema import NO_CLASSES, Schema, loose
+from monitor.formats.schema import FIELDS, Schema, loose
 from monitor.formats.tables.sample import MOST, Sample, flag, listed
 from monitor.formats.tables.table import find_column
 from monitor.formats.tables.words import (
@@ -180,7 +180,7 @@ def _is_no_score(sample: Sample, column: str, beside: Columns) -> bool:
 
 
 def _with_spare(columns: Columns, pattern: Pattern, sample: Sample) -> Columns:
-    others = set(sample.names) - {*columns.scores, *NO_CLASSES}
+    others = set(sample.names) - {*columns.scores, *FIELDS}
     spare = [name for name in sample.names if name in others and pattern.class_in(name)]
     if pattern.is_bare:  # Every feature fits this pattern.
         spare = [name for name in spare if sample.holds_probabilities(name)]

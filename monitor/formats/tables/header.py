@@ -7,7 +7,7 @@ from typing import NamedTuple
 from monitor.errors import ScoreError
 from monitor.formats.cells import is_number
 from monitor.formats.printed import is_printed
-from monitor.formats.schema import MISSING, NO_CLASSES
+from monitor.formats.schema import FIELDS, MISSING
 from monitor.formats.tables.table import numbered_names
 from monitor.formats.tables.words import means_score, mentions_score, truth_rank
 
@@ -39,7 +39,7 @@ def find_header(splits: Mapping[str, Lines], configured: Collection[str]) -> Hea
     """`splits` has the first lines' cells for each delimiter that they might have."""
 
     def is_known(name: str) -> bool:
-        if name in configured or name.lower() in NO_CLASSES or means_score(name):
+        if name in configured or name.lower() in FIELDS or means_score(name):
             return True
         return _CLASS_COLUMN.match(name) is not None and (
             mentions_score(name) or truth_rank(name) > 0

@@ -24,7 +24,7 @@ from monitor.formats.collector import Collector
 from monitor.formats.documents import lookup
 from monitor.formats.printed import read_printed
 from monitor.formats.refusal import show
-from monitor.formats.schema import Schema
+from monitor.formats.schema import Schema, loose
 from monitor.formats.tables.columns import (
     Columns,
     find_columns,
@@ -36,13 +36,14 @@ from monitor.formats.tables.columns import (
 from monitor.formats.tables.files import BLOCK_BYTES, format_of, opened, parts
 from monitor.formats.tables.jsonlines import JsonTable
 from monitor.formats.tables.opening import name_of, openers
-from monitor.formats.tables.sample import Sample
+from monitor.formats.tables.sample import Sample, flag, listed
 from monitor.formats.tables.table import Chunk, Table
 
 log = logging.getLogger("monitor.formats.tables")
 
 # Dates written as such numbers would all pass for the same days of 1970.
 _DATE_NUMBERS = {"a spreadsheet's days": (36_526, 73_050), "YYYYMM": (199_001, 209_912)}
+_WEIGHT_NAMES = ("weight", "weights", "sample_weights")  # which may as well be a feature's
 _SOFT_SHARE = 0.05  # of a file's rows. With more, a reference of hard labels is not this model's.
 
 
@@ -106,15 +107,21 @@ class TableReader:
             self._find(sample, schema)
             schema = replace(schema, table=schema.table or "score" not in sample.names)
         else:
-            self._tell("each line as a body", fields)
+            self._tell("each line as a body", fields, sample)
         moved |= {field: name for field, name in fields.items() if name != field}
         return replace(schema, input=msgspec.structs.replace(schema.input, **moved))
 
     def _find(self, sample: Sample, schema: Schema) -> Columns:
         self.columns = columns = find_columns(sample, schema)
+        named = schema.input.sample_weight
+        if named and "sample_weight" not in columns.fields and not schema.reference:
+            raise ScoreError(
+                f"no column {show(named)} of weights among {listed(sample.names, [])}. "
+                "Mend --weight-column (input.sample_weight in a config)"
+            )
         label, single = columns.fields.get("label"), len(columns.scores) == 1
         doubted = label and single and not (self._told or schema.reference or columns.of_class)
-        self._tell(columns.describe(schema), columns.fields)
+        self._tell(columns.describe(schema), columns.fields, sample)
         if label and doubted and is_confidence(sample, columns.scores[0], label, schema):
             log.warning(
                 "%s: no %s is under 0.5. If it is the confidence in a predicted %s, the estimate "
@@ -123,12 +130,16 @@ class TableReader:
             )
         return columns
 
-    def _tell(self, reading: str, fields: Any) -> None:
+    def _tell(self, reading: str, fields: Any, sample: Sample) -> None:
         if self._told:
             return
         self._told, schema = True, self._schema
         if "label" in fields and not (schema.reference or schema.joins_labels):
             reading += ". The labels are left aside without --label-sampling (labels.sampling)"
+        plain = [name for name in sample.names if loose(name) in _WEIGHT_NAMES]
+        if plain and "sample_weight" in schema.fields and "sample_weight" not in fields:
+            option = flag("--weight-column", plain[0], "input.sample_weight")
+            reading += f". {show(plain[0])} is left aside: if it weighs the rows, add {option}"
         role = "Reference %s: read %s." if schema.reference else "Scores %s: read %s."
         log.info(role, name_of(self._source), reading)
 
