@@ -4,10 +4,10 @@ import numpy as np
 from river.drift import ADWIN, PageHinkley
 from scipy.stats import ks_2samp
 
-from benchmarks.populations import geometric_mean, print_table, real_populations
+from benchmarks.populations import Population, geometric_mean, print_table, real_populations
 from monitor import Quantifier
-from monitor.drift.misfit import MisfitTest, predictions
-from monitor.drift.shift import ShiftTest, nested_starts, shortest_part
+from monitor.drift.shift import ShiftTest, nested_starts, shortest_part, threshold
+from monitor.quantify.misfit import MisfitTest, predictions
 from monitor.tracking.alerts.misfit import MISFIT_BUDGET
 from monitor.tracking.alerts.shift import SHIFT_BUDGET
 
@@ -16,6 +16,7 @@ TOLERANCE = 1.25
 # Window rows, new rows per tick, and ticks for each reference: a million for 300 references.
 STABLE = [(1000, 200, 2250), (10_000, 500, 1000), (100_000, 2000, 75), (1_000_000, 20_000, 10)]
 ADWIN_DELTA = 1e-4
+WEAK_MIX = np.array([0.3, 0.2, 0.15, 0.1, 0.1, 0.05, 0.05, 0.05])
 TICK_ROWS = 32  # as often as ADWIN looks
 
 
@@ -26,21 +27,24 @@ class Judge:
         self.quantifier = quantifier = Quantifier.from_reference(
             *population.draw(rng, rows), range(population.classes)
         )
-        self.shift = ShiftTest(quantifier.profiles, quantifier.training_prior, rows)
+        prior = quantifier.training_prior
+        self.shift = ShiftTest(quantifier.profiles, prior, rows, prior)
         self.misfit = MisfitTest(*quantifier.reference)
         self.shortest = shortest_part(max(100, 10 * population.classes))
 
     def shifted(self, calibrated, new_rows, firing):
         starts = nested_starts(len(calibrated), self.shortest)
-        chance = SHIFT_BUDGET * CHANCE
-        return self.shift.judge(
-            calibrated, None, starts, new_rows, firing, TOLERANCE, chance
-        ).firing
+        renewed = new_rows / (len(calibrated) - np.array(starts))
+        z = threshold(SHIFT_BUDGET * CHANCE, len(firing), renewed)
+        parts = self.shift.parts_of_rows(calibrated, None, None, starts)
+        return self.shift.judge(parts, z, firing, np.zeros(len(firing), int), TOLERANCE).ways != 0
 
-    def misfits(self, predicted, confidence, mix, firing=False):
-        chance = MISFIT_BUDGET * CHANCE
-        rows = len(predicted)
-        return bool(self.misfit.unexplained(predicted, confidence, None, rows, mix, firing, chance))
+    def misfits(self, scores, cells, mix, firing=False):
+        """`cells` are the scores' `predictions`."""
+        found = self.misfit.unexplained(
+            *cells, None, len(scores), mix, firing, MISFIT_BUDGET * CHANCE
+        )
+        return bool(found or self.misfit.stuck(scores, None, mix))
 
 
 def false_alerts(population, references, plan=STABLE):
@@ -49,7 +53,7 @@ def false_alerts(population, references, plan=STABLE):
     for size in np.geomspace(200, 10_000, references).astype(int):
         judge = Judge(population, rng, size)
         calibrated = judge.quantifier.calibration.apply(population.scores)
-        cells = predictions(population.scores.astype(np.float32))
+        cells = predictions(scores := population.scores.astype(np.float32))
         firing, misfit = np.zeros(population.classes, bool), False
         for window, step, count in plan:
             picks = rng.integers(len(calibrated), size=window + step * count)
@@ -57,7 +61,8 @@ def false_alerts(population, references, plan=STABLE):
             for rows in (slice(at, at + window) for at in range(0, step * count, step)):
                 before = firing.any(), misfit
                 firing = judge.shifted(stream[rows], step, firing)
-                misfit = judge.misfits(predicted[rows], confidence[rows], population.mix, misfit)
+                held = scores[picks[rows]], (predicted[rows], confidence[rows])
+                misfit = judge.misfits(*held, population.mix, misfit)
                 shifts += firing.any() and not before[0]
                 misfits += misfit and not before[1]
             ticks += count
@@ -81,13 +86,14 @@ def peer_false_alerts(population, rows):
     return [*alarms, np.mean([ks_2samp(*pair).pvalue < 0.05 for pair in windows])]
 
 
-def delays(population, factor, trials, limit=20_000, history=5000):
+def delays(population, factor, trials, limit=20_000, history=5000, moved=None):
     """Median rows after one class's odds change: ours, strict ADWIN's and default ADWIN's."""
     rng, found = np.random.default_rng(5), []
     for _ in range(trials):
         judge = Judge(population, rng, population.reference_rows)
-        moved = rng.integers(population.classes) if population.classes > 2 else 1
-        parts = [(history, None), (limit, population.with_odds(moved, factor))]
+        which = rng.integers(population.classes) if population.classes > 2 else 1
+        which = which if moved is None else moved
+        parts = [(history, None), (limit, population.with_odds(which, factor))]
         scores = np.vstack([population.draw(rng, *part)[0] for part in parts])
         stream = judge.quantifier.calibration.apply(scores)
         quiet = np.zeros(population.classes, bool)
@@ -98,7 +104,7 @@ def delays(population, factor, trials, limit=20_000, history=5000):
         found.append([next(ours, np.inf)])
         # ADWIN is told which class to watch, and gets our calibrated score for it.
         for delta in (ADWIN_DELTA, 0.002 / (population.classes if population.classes > 2 else 1)):
-            alarms = detections(ADWIN(delta), stream[:, moved])
+            alarms = detections(ADWIN(delta), stream[:, which])
             found[-1].append(next((row - history for row in alarms if row >= history), np.inf))
     return np.median(found, axis=0)
 
@@ -122,8 +128,9 @@ def misfit_rates(population, trials):
         judge = Judge(population, rng, population.reference_rows)
 
         def flagged(scores, judge=judge):
-            mix = judge.quantifier.estimate(scores).prevalence
-            return judge.misfits(*predictions(scores.astype(np.float32)), mix)
+            mix = judge.quantifier.estimate(scores).emq
+            scores = scores.astype(np.float32)
+            return judge.misfits(scores, predictions(scores), mix)
 
         scores, _ = population.draw(rng, 10_000, population.shifted(rng, "mild"))
         faulty = [with_temperature(scores, 2), with_temperature(scores, 0.5), stuck(scores, rng)]
@@ -166,6 +173,24 @@ def print_delays(populations):
     print_table(title, ["Set", *factors], rows)
 
 
+def weak_population(separation=0.8):
+    """Eight classes that the model tells apart badly."""
+    return Population.generated(WEAK_MIX, prior=WEAK_MIX, separation=separation)
+
+
+def print_weak_delays():
+    rows = []
+    for separation in (0.65, 0.8, 1.2):
+        population = weak_population(separation)
+        accuracy = np.mean(population.scores.argmax(axis=1) == population.labels)
+        ours, theirs, _ = delays(population, 2, 30, moved=0)
+        rows.append([f"{accuracy:.0%}", f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}"])
+    header = ["Accuracy", "Ours", f"ADWIN, delta {ADWIN_DELTA:g}", "Ratio"]
+    print_table(
+        "Median rows until the alert: eight classes, the largest's odds doubled", header, rows
+    )
+
+
 def print_misfit(populations):
     found = np.array([misfit_rates(each, 30) for each in populations])
     names = ["Temperature doubled", "Temperature halved", "15% of rows stuck", "Pure shift"]
@@ -180,4 +205,5 @@ def main():
     populations = real_populations()
     print_false_alerts(populations)
     print_delays(populations)
+    print_weak_delays()
     print_misfit(populations)

@@ -113,7 +113,6 @@ def _segment(track: Plain, time: float) -> SegmentState:
         shift=ShiftState(
             since=since,
             class_since=dict.fromkeys(shifted, since or time),
-            recent=shifted,
             whole_since=track.get("whole_since"),
         ),
         misfit=MisfitState(

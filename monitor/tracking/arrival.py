@@ -94,6 +94,16 @@ def prepare(model: Model, batch: Batch, now: float, source: str) -> Arrival:
     )
 
 
+def past_rows(batch: Batch, now: float) -> tuple[Rows, list[str]]:
+    """The rows with a time up to `now`, in order, and the names that their segments index."""
+    batch = batch[(batch.times > 0) & (batch.times <= now)]
+    names, segments = _segments(batch)
+    columns = {"segments": segments} if names else {}
+    if batch.entities is not None:
+        columns["entities"] = text_keys(batch.entities.tolist())
+    return Rows.join([Rows.of(batch.times, batch.scores, **columns)]), names
+
+
 def _in_time(batch: Batch, now: float, max_age: float) -> Batch:
     times = np.where(np.isnan(batch.times), now, batch.times)
     batch = replace(batch, times=times)

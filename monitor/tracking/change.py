@@ -9,6 +9,7 @@ from monitor.identity import Identity
 from monitor.rows import WHOLE, Labels, Rows
 from monitor.span import Span
 from monitor.tracking.clock import ClockStep, Gap
+from monitor.tracking.history import History
 from monitor.tracking.repeats import Sent
 from monitor.tracking.segment import SegmentState
 
@@ -56,6 +57,7 @@ class Change(msgspec.Struct, omit_defaults=True):
     positions: dict[str, Any] = {}  # by source: the keys that changed, or None to drop them all
     # Only in a snapshot.
     identities: dict[int, Identity] = {}
+    history: History | None = None
     earlier_spans: list[tuple[Span, float]] = []
     earlier_horizons: list[tuple[float, float]] = []
 

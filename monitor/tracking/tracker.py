@@ -1,20 +1,29 @@
 """One model: `add(batch)`, then `tick(now)` for reports. The daemon and `replay` share it."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Literal
 
+import numpy as np
+
+from monitor.arrays import Floats, Selection
 from monitor.batch import Batch
 from monitor.config.model import MONTH
+from monitor.config.values import DAY
+from monitor.drift.entities import Entities
+from monitor.drift.history import FINEST, INSTANT, Buckets
+from monitor.drift.local_time import local
 from monitor.model import Model
 from monitor.report import Report
 from monitor.rows import WHOLE, Labels, Rows
 from monitor.status import LabelCounts, ModelStatus
-from monitor.tracking.arrival import prepare
+from monitor.tracking.alerts.unusual import ClassUsual
+from monitor.tracking.arrival import past_rows, prepare
 from monitor.tracking.change import Aside, Change, TrackerState
 from monitor.tracking.clock import Gap, running_age
 from monitor.tracking.estimator import Waiting
+from monitor.tracking.history import Histories
 from monitor.tracking.inbox import Held, Inbox, Receipt
 from monitor.tracking.labels import LabelJoin
 from monitor.tracking.segment import Segment, SegmentState
@@ -24,8 +33,9 @@ from monitor.tracking.window import Window
 # Scores in one change of a snapshot: so few that storing it never holds up arriving rows.
 SNAPSHOT_CELLS = 250_000
 
-# Whether the segments' state has seen a change's rows. Reread ones it has, up to its last score.
-Novelty = Literal["seen", "reread", "new"]
+# Who has a change's rows already. A snapshot's are `stored` in the history too. Those that came
+# after it, the segments' state may have `seen`. Both have `reread` ones, up to their newest.
+Known = Literal["stored", "seen", "reread", "new"]
 
 
 class Tracker:
@@ -41,6 +51,7 @@ class Tracker:
         self._labels = LabelJoin(len(model.classes), model.config.labels.horizon)
         self._versions = Versions(self._version)
         self._gaps: tuple[Gap, ...] = ()
+        self._histories = Histories(model)
         self._codes = {"": WHOLE}
         self._segments: dict[str, Segment] = {}
         self.state = TrackerState(version=self._version.code)
@@ -58,21 +69,78 @@ class Tracker:
         """A report for the whole, then one for each segment."""
         self._retire_silent(now)
         self.settle(now)
-        window, segments = self._window, len(self._codes) - 1
+        window = self._window
         waiting = {}
         if self.model.config.labels.sampling and self._labels.joined:
             rows = self._labels.within_horizon(now)
             waiting = {code: Waiting(rows, members) for code, members in rows.by_segment()}
-        reports = []
-        for name, code in sorted(self._codes.items()):
-            # Half of the budget is the whole's, and the segments share the rest.
-            share = 1 if not segments else 0.5 if code == WHOLE else 0.5 / segments
-            rows, chance = window.rows_of(code), share * self.model.false_alarm_chance
-            segment = self._segment(name)
-            reports.append(segment.tick(now, window.quantifier, rows, waiting.get(code), chance))
-        if segments:
+        whole = window.rows_of(WHOLE)
+        rejected = self.inbox.rejected_share(
+            whole.count(), float(whole.times[0]) if whole else None
+        )
+        reports, parts = [], {name: self._segment(name).unusual for name in self._codes if name}
+        # The whole comes last, to say which segments account for its move.
+        for name, code in sorted(self._codes.items(), reverse=True):
+            segment, rows = self._segment(name), window.rows_of(code) if name else whole
+            own = (waiting.get(code), self._chance(name), {} if name else parts)
+            reports.append(segment.tick(now, window.quantifier, rows, *own, rejected))
+        if len(reports) > 1:
             self.state.traffic = self.inbox.traffic()
-        return reports
+        return reports[::-1]
+
+    def learn(self, batches: Iterable[Batch], now: float) -> int:
+        """Add past rows to the history alone, and give how many were new to it.
+
+        Days that a segment's history already holds are left as they are, so that nothing is learnt
+        twice. Rows without a time, or from the future, are left out.
+        """
+        self.settle(now)
+        self._remember(now)
+        timezone, entities, added = self.model.config.timezone, Entities(), 0
+        held: dict[str, Floats] = {}
+        for batch in batches:
+            rows, names = past_rows(batch, now)
+            if not len(rows):
+                continue
+            if names:
+                self.inbox.place(
+                    dict(zip(names, np.bincount(rows.segments).tolist(), strict=False))
+                )
+                self.settle(now)
+                codes = np.array([self._codes.get(name, WHOLE) for name in names], np.uint16)
+                rows = rows.replace(segments=codes[rows.segments])
+            quantifier = self.model.quantifier.rounded_like(rows.scores)
+            rows = rows.replace(calibrated=quantifier.calibration.apply(rows.scores))
+            novelty = entities.novelty(rows.times, rows.entities)
+            days = local(rows.times, timezone) // DAY
+            for name, members in self._by_name(rows):
+                history = self._histories.of(name)
+                new = ~np.isin(days[members], held.setdefault(name, history.days(timezone)))
+                if new.any():
+                    self._segment(name).remember(
+                        quantifier, rows[members][new], novelty[members][new], now
+                    )
+                    last = float(rows.times[members][new][-1])
+                    history.learnt_until = max(
+                        history.learnt_until, last // FINEST * FINEST + INSTANT
+                    )
+                    added += 0 if name else int(new.sum())
+        if not len((whole := self._histories.of("")).entities.keys):
+            whole.entities = entities  # which knows the regular ones
+        return added
+
+    def learnt(self, now: float, segment: str = "") -> dict[str, ClassUsual] | str:
+        """What is usual for each class, or else a sentence on what is missing to learn that."""
+        self._remember(now)
+        rows, chance = self._window.rows_of(self._codes[segment]), self._chance(segment)
+        return self._segment(segment).learnt(self._window.quantifier, rows, now, chance)
+
+    def history(self, now: float, segment: str = "") -> Buckets | None:
+        """The sums of all rows so far, in the model's order of classes. They never change."""
+        self.settle(now)
+        self._remember(now)
+        history = self._histories.get(segment)
+        return history.buckets if history else None
 
     def standing(self, now: float, failure: str | None = None) -> list[Report]:
         """The alerts as they stand, with no estimate: before a first tick, or for a failed one."""
@@ -121,6 +189,7 @@ class Tracker:
         """Changes that rebuild everything up to `state.number`. Later ticks do not alter them."""
         pending, summary = self.inbox.pending(now, summarise=True)
         self._settle(pending, now)
+        self._remember(now)
         assert summary is not None
         summary.version = self._version
         summary.earlier_spans = self._window.earlier_spans.copy()
@@ -128,6 +197,7 @@ class Tracker:
         size = max(SNAPSHOT_CELLS // len(self.model.classes), 1)
         return [
             summary,
+            *(Change(history=each) for each in self._histories.snapshot()),
             *self._versions.snapshot(),
             *(Change(rows=piece) for piece in self._window.rows.uncalibrated().pieces(size)),
             *(Change(waiting=piece) for piece in self._labels.rows.pieces(size)),
@@ -139,6 +209,9 @@ class Tracker:
         self.state = copy.deepcopy(state)
         if state.version != self._version.code:
             self._switch_state(changes, now)
+        for change in changes:
+            if change.history:
+                self._histories.restore(change.history)
         self._apply(changes, now)
         self.settle(now)
 
@@ -160,6 +233,8 @@ class Tracker:
         state, window, labels = self.state, self._window, self._labels
         try:
             self._apply(pending, now)
+            if self._histories.due(now):
+                self._remember(now)
             window.expire(now, self._gaps)
             self._versions.expire(now, self._gaps)
             if gave_up := labels.expire(now, self._gaps):
@@ -167,26 +242,27 @@ class Tracker:
                 state.unmatched_until = float(gave_up.times[-1])
         finally:  # or a change that raises would do so at every tick
             state.number, state.time = pending[-1].number if pending else state.number, now
-            alerting = {name for name, kept in state.segments.items() if kept.shift.since}
+            alerting = {name for name, kept in state.segments.items() if kept.alerting}
             held = Held(window.start(), window.strides, labels.stride, labels.keys, alerting)
             self.inbox.taken(len(pending), held)
 
     def _apply(self, changes: Sequence[Change], now: float) -> None:
         """Rows are gathered between the edits, as each merge copies the window."""
-        gathered: list[tuple[Novelty, Aside]] = []
+        gathered: list[tuple[Known, Aside]] = []
         for change in changes:
             seen = change.number <= self.state.number
             if change.version:
                 self._note_version(change)
             if change.edits:
                 self._merge(gathered, now)
+                self._remember(now)
                 self._edit(change, seen=seen)
                 gathered = []
             if change.gaps is not None:
                 self._gaps = change.gaps
             self._codes |= change.segments
             if change.aside:
-                gathered.append(("seen", self._versions.sort(change.aside)))
+                gathered.append(("stored", self._versions.sort(change.aside)))
             if change.rows or change.waiting or change.labels:
                 held = Aside(
                     self._reading,
@@ -198,8 +274,8 @@ class Tracker:
                 if self._reading is not self._version:
                     held = self._versions.sort(held)
                 # Labels ignore what is seen, but not what is read a second time.
-                novelty: Novelty = "reread" if change.again else "seen" if seen else "new"
-                gathered.append((novelty, held))
+                known: Known = "reread" if change.again else "seen" if seen else "new"
+                gathered.append((known if change.number else "stored", held))
         self._merge(gathered, now)
 
     def _note_version(self, change: Change) -> None:
@@ -213,8 +289,8 @@ class Tracker:
         if change.number and before.horizon != self._reading.horizon:
             self._labels.earlier_horizons.append((before.horizon, change.time))
 
-    def _merge(self, gathered: list[tuple[Novelty, Aside]], now: float) -> None:
-        for novelty, run in groupby(gathered, key=lambda each: each[0]):
+    def _merge(self, gathered: list[tuple[Known, Aside]], now: float) -> None:
+        for known, run in groupby(gathered, key=lambda each: each[0]):
             rows: list[Rows] = []
             waiting: list[Rows] = []
             labels: list[Labels] = []
@@ -222,20 +298,38 @@ class Tracker:
                 rows += held.rows
                 waiting += held.waiting
                 labels += held.labels
-            self._labels.add(waiting, labels, again=novelty == "reread")
+            self._labels.add(waiting, labels, again=known == "reread")
             if rows:
-                self._observe(self._window.add(rows), novelty, now)
+                self._observe(self._window.add(rows), known, now)
 
-    def _observe(self, fresh: Rows, novelty: Novelty, now: float) -> None:
-        names = {code: name for name, code in self._codes.items()}
-        for code, members in fresh.by_segment():
-            if code not in names:
-                continue
-            segment, rows = self._segment(names[code]), fresh[members]
-            seen = len(rows) if novelty == "seen" else 0
-            if novelty == "reread":
+    def _observe(self, fresh: Rows, known: Known, now: float) -> None:
+        if known != "stored" and self.model.in_time_order:
+            self._histories.note(fresh, again=known == "reread")
+        for name, members in self._by_name(fresh):
+            segment, rows = self._segment(name), fresh[members]
+            seen = 0 if known == "new" else len(rows)
+            if known == "reread":
                 seen = int(rows.times.searchsorted(segment.state.traffic.last_score or 0, "right"))
             segment.observe(self._window.quantifier, rows, seen, now)
+
+    def _remember(self, now: float) -> None:
+        """Add the rows that wait to their segments' histories."""
+        if taken := self._histories.take(now):
+            rows, novelty = taken
+            for name, members in self._by_name(rows):
+                self._segment(name).remember(
+                    self._window.quantifier, rows[members], novelty[members], now
+                )
+
+    def _by_name(self, rows: Rows) -> Iterator[tuple[str, Selection]]:
+        names = {code: name for name, code in self._codes.items()}
+        return ((names[code], members) for code, members in rows.by_segment() if code in names)
+
+    def _chance(self, segment: str) -> float:
+        """Half of a tick's false-alarm budget is the whole's, and the segments share the rest."""
+        segments = len(self._codes) - 1
+        share = 1 if not segments else 0.5 / segments if segment else 0.5
+        return share * self.model.false_alarm_chance
 
     def _edit(self, change: Change, *, seen: bool) -> None:
         """If the state has `seen` the change, only the rows still need it."""
@@ -252,6 +346,8 @@ class Tracker:
             window.rows = window.rows[window.rows.sources != change.forgotten]
             for segment in self._segments.values():
                 segment.expect_rows_again()
+        if change.clock_step:
+            self._histories.move_clock(change.clock_step)
         if (step := change.clock_step) and not seen:
             self.state.unmatched_until = step.apply_to(self.state.unmatched_until)
             for name in self._codes:
@@ -260,7 +356,9 @@ class Tracker:
     def _segment(self, name: str) -> Segment:
         if name not in self._segments:
             state = self.state.segments.setdefault(name, SegmentState())
-            self._segments[name] = Segment(self.model, name, self._version.code, state)
+            history = self._histories.of(name)
+            self._segments[name] = Segment(self.model, name, self._version.code, state, history)
+            self._histories.make_room(self._codes)
         return self._segments[name]
 
     def _retire_silent(self, now: float) -> None:

@@ -30,9 +30,10 @@ def test_one_row_more_extreme_than_any_in_the_reference_is_no_shift():
     scores = np.vstack([draw(rng, [1, 0], 260, **model)[0], [0.98, 0.02]])
     quantifier = Quantifier.from_reference(scores, [0] * 260 + [1])
     window = np.vstack([draw(rng, [1, 0], 32, **model)[0], [0.001, 0.999]])
-    test = ShiftTest(quantifier.profiles, quantifier.training_prior, 261)
-    calibrated, quiet = quantifier.calibration.apply(window), np.zeros(2, bool)
-    assert not test.judge(calibrated, None, [0], 33, quiet, 1.25, 1e-6).firing.any()
+    prior, quiet = quantifier.training_prior, np.zeros(2, int)
+    test = ShiftTest(quantifier.profiles, prior, 261, prior)
+    parts = test.parts_of_rows(quantifier.calibration.apply(window), None, None, [0])
+    assert not test.judge(parts, 4.9, quiet > 0, quiet, 1.25).ways.any()
 
 
 def test_a_generous_budget_is_kept_and_used(monkeypatch):
@@ -47,6 +48,11 @@ def test_the_alert_comes_sooner_than_adwins():
     assert geometric_mean(ours / theirs for ours, theirs, _ in delays) <= 0.8
 
 
+def test_a_weak_model_with_many_classes_is_not_much_slower_than_adwin():
+    ours, theirs, _ = alerts.delays(alerts.weak_population(), 2, 9, 8000, moved=0)
+    assert ours <= 1.2 * theirs
+
+
 @each_population
 def test_misfit_tells_a_changed_model_from_a_changed_mix(population):
     assert alerts.misfit_rates(population, 5).tolist() == [1, 1, 1, 0]
@@ -55,7 +61,7 @@ def test_misfit_tells_a_changed_model_from_a_changed_mix(population):
 def test_for_a_perfect_classifier_the_statistic_is_the_two_sample_g_test():
     labels = np.repeat([0, 1], [1900, 100])
     quantifier = Quantifier.from_reference(np.eye(2)[labels], labels, calibration="none")
-    test = ShiftTest(quantifier.profiles, quantifier.training_prior, 2000)
+    test = ShiftTest(quantifier.profiles, quantifier.training_prior, 2000, quantifier.score_prior)
     expected = chi2_contingency([[1900, 100], [440, 60]], False, "log-likelihood").statistic
     assert test.evidence(np.array([0.88, 0.12]), 500, 5) ** 2 == pytest.approx(expected, rel=1e-3)
 

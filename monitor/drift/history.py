@@ -1,0 +1,218 @@
+"""One segment's past: sums of its rows, in buckets of time that coarsen with age."""
+
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from monitor.arrays import Floats, Integers, Mask
+from monitor.config.values import DAY, HOUR
+from monitor.drift.local_time import local
+
+FINEST = 300.0  # seconds. It divides every time zone's offset
+# How many days keep each size of bucket. Only days with rows count, so that neither a silence
+# nor a wrong clock can push anything out.
+FINE_DAYS, HOURLY_DAYS, KEPT_DAYS = 2, 29, 400
+MOST_BUCKETS = int(FINE_DAYS * DAY / FINEST + HOURLY_DAYS * 24 + KEPT_DAYS)
+# In heavy traffic the newest buckets are cut finer, once they have this many rows, so that a
+# change and its end show at once. So many of them are kept.
+SPLIT_ROWS, SPLIT_BUCKETS = 500, 32
+INSTANT = 1e-3  # seconds, by which a bucket that is split off is later at least
+_CELLS_AT_ONCE = 500_000  # of rows times classes, which bounds the memory that a large batch takes
+
+# Two sets of sums are kept. Measuring a period, a row counts by its weight w. As evidence of a
+# change it counts by e, which is w times its novelty: see `entities`.
+# The columns of `totals`: the rows, the sums of w, w w, e and w e, and e where no entity is named.
+ROWS, WEIGHT, WEIGHT_SQUARES, EVIDENCE, EVIDENCE_SQUARES, ANONYMOUS = range(6)
+# The columns of `sums`, for a class's vote v and calibrated score s: the sums of w s, w v, w w v,
+# (w v)**2, e s, w e s and w e s s. In w w, w w v and (w v)**2, an entity's rows
+# in a bucket are summed before they are multiplied.
+SCORES, VOTES, VOTE_PRODUCTS, VOTE_SQUARES, SIGNAL, SIGNAL_PRODUCTS, SIGNAL_SQUARES = range(7)
+
+
+class Buckets(msgspec.Struct, frozen=True, eq=False):
+    """In order of time. Each lies within one local hour or, if it is a day wide, one local day."""
+
+    starts: Floats
+    widths: Floats
+    totals: Floats  # (buckets, 6)
+    sums: Floats  # (buckets, 7, classes)
+
+    @classmethod
+    def empty(cls, classes: int) -> Self:
+        return cls(np.empty(0), np.empty(0), np.empty((0, 6)), np.empty((0, 7, classes), "f4"))
+
+    @classmethod
+    def of_rows(
+        cls,
+        times: Floats,
+        scores: Floats,
+        votes: Floats,
+        weights: Floats,
+        copies: Floats,
+        entities: Integers,
+        novelty: Floats,
+    ) -> Self:
+        """Sum some rows, in order of time. `copies` is how many arrived rows each stands for."""
+        step = max(_CELLS_AT_ONCE // scores.shape[1], 1)
+        if len(times) > step:
+            columns: tuple[Any, ...] = (times, scores, votes, weights, copies, entities, novelty)
+            cuts = range(0, len(times), step)
+            return cls.join([cls.of_rows(*(c[at : at + step] for c in columns)) for at in cuts])
+
+        starts, weights = times // FINEST * FINEST, np.multiply(weights, copies, dtype=float)
+        evidence = weights * novelty
+        totals = np.empty((6, len(times)))
+        totals[ROWS], totals[WEIGHT], totals[EVIDENCE] = copies, weights, evidence
+        totals[EVIDENCE_SQUARES], totals[ANONYMOUS] = weights * evidence, evidence * (entities == 0)
+        sums = np.empty((7, scores.shape[1], len(times)))
+        sums[SCORES], sums[VOTES] = weights * scores.T, weights * votes.T
+        sums[SIGNAL] = signal = evidence * scores.T
+        sums[SIGNAL_PRODUCTS], sums[SIGNAL_SQUARES] = weights * signal, weights * signal * scores.T
+        # A sum's square is the sum of each term times the whole sum.
+        joint_weights, joint_votes = weights, sums[VOTES]
+        if entities.any():
+            joint = _entity_sums(starts, entities, np.vstack([weights, joint_votes]))
+            joint_weights, joint_votes = joint[0], joint[1:]
+        totals[WEIGHT_SQUARES] = weights * joint_weights
+        sums[VOTE_PRODUCTS] = sums[VOTES] * joint_weights
+        sums[VOTE_SQUARES] = sums[VOTES] * joint_votes
+
+        firsts = firsts_of(starts)
+        return cls(
+            starts[firsts],
+            np.full(len(firsts), FINEST),
+            np.add.reduceat(totals, firsts, axis=1).T,
+            np.add.reduceat(sums, firsts, axis=2).transpose(2, 0, 1).astype(np.float32),
+        )
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        columns = zip(*map(msgspec.structs.astuple, parts), strict=True)
+        joined = cls(*map(np.concatenate, columns))
+        steps = joined.starts[1:] - joined.starts[:-1]
+        if (steps > 0).all():
+            return joined
+        if (steps < 0).any():
+            joined = joined[joined.starts.argsort(kind="stable")]
+        return joined.merged(joined.starts, joined.widths)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, places: slice | Integers | Mask) -> Self:
+        return type(self)(*[column[places] for column in msgspec.structs.astuple(self)])
+
+    def weight(self) -> float:
+        return float(self.totals[:, WEIGHT].sum())
+
+    def measured(self) -> tuple[float, Floats, Floats]:
+        """Of them all together: the effective rows, the mean calibrated score and the mean vote."""
+        weight, squares = self.totals[:, WEIGHT : WEIGHT_SQUARES + 1].sum(axis=0).tolist()
+        scores, votes = self.sums[:, SCORES : VOTES + 1].sum(axis=0, dtype=float) / weight
+        return weight**2 / squares, scores, votes
+
+    def evidence_rows(self) -> Floats:
+        """As how many independent rows of equal weight each bucket counts."""
+        return self.totals[:, EVIDENCE] ** 2 / self.totals[:, EVIDENCE_SQUARES]
+
+    def between(self, start: float, end: float) -> Self:
+        """The buckets that begin at `start` or later, and before `end`."""
+        return self[slice(*self.starts.searchsorted([start, end]).tolist())]
+
+    def plus(self, new: Self, closed: float) -> Self:
+        """With these sums added. The newest bucket takes no more if it began before `closed`."""
+        if not len(self):
+            return new
+        last = float(self.starts[-1])
+        if (same := new.starts == last // FINEST * FINEST).any():
+            rows = max(self.totals[-1, ROWS], new.totals[same, ROWS].sum())
+            start = max(last + INSTANT * (rows >= SPLIT_ROWS), closed)
+            if start // FINEST == last // FINEST:
+                new = msgspec.structs.replace(new, starts=np.where(same, start, new.starts))
+        # Only the buckets from the new ones' time on are merged again.
+        cut = min(
+            int(self.starts.searchsorted(new.starts[0])), max(len(self) - 2 * SPLIT_BUCKETS, 0)
+        )
+        tail = self.join([self[cut:], new])
+        keys = tail.starts // FINEST + (tail.starts >= closed) / 2
+        if (keys[1:] == keys[:-1])[:-SPLIT_BUCKETS].any():
+            keys[-SPLIT_BUCKETS:] = -1 - np.arange(SPLIT_BUCKETS)
+            tail = tail.merged(keys, tail.widths)
+        return self.join([self[:cut], tail])
+
+    def merged(self, keys: Floats, widths: Floats) -> Self:
+        """Neighbours with the same key become one bucket."""
+        firsts = firsts_of(keys)
+        return type(self)(
+            self.starts[firsts],
+            np.maximum.reduceat(widths, firsts),
+            np.add.reduceat(self.totals, firsts),
+            np.add.reduceat(self.sums, firsts),
+        )
+
+    def coarsened(self, today: int, timezone: str) -> Self:
+        """As they are to be kept on this local day: at most about twice MOST_BUCKETS."""
+        if not len(self):
+            return self
+        shown = local(self.starts, timezone)
+        days = shown // DAY
+        # Days after today, left by a clock that has since stepped back, age as earlier ones do.
+        known = np.union1d(days, [today])
+        ages = np.abs(known.searchsorted(days) - known.searchsorted(today))
+        widths = np.select([ages < FINE_DAYS, ages < HOURLY_DAYS], [FINEST, HOUR], DAY)
+        # A late row joins the bucket that its neighbours are already in.
+        firsts = firsts_of(days)
+        widest = np.maximum.reduceat(self.widths, firsts).repeat(np.diff(firsts, append=len(days)))
+        widths = np.maximum(widths, np.where(widest == DAY, DAY, self.widths))
+        keys = np.where(widths == DAY, days + 0.5, self.starts - shown % widths)
+        kept = ages < KEPT_DAYS
+        return self[kept].merged(keys[kept], widths[kept]) if kept.any() else self[:0]
+
+    def moved(self, starts: Floats) -> Self:
+        """At other times, as after a step of the clock."""
+        steps = ((starts - self.starts) / FINEST).round() * FINEST
+        return self.join([msgspec.structs.replace(self, starts=self.starts + steps)])
+
+    def reordered(self, order: list[int]) -> Self:
+        """With class `order[i]` moved to position i."""
+        return msgspec.structs.replace(self, sums=self.sums[:, :, order])
+
+    def rescaled(self, offsets: Floats, factors: Floats) -> Self:
+        """With the evidence that each class's score s would have been, as offset + factor * s."""
+        sums = self.sums.copy()
+        signal, products, squares = self.sums[:, SIGNAL:].swapaxes(0, 1)
+        weight, weight_squares = (
+            self.totals[:, EVIDENCE, None],
+            self.totals[:, EVIDENCE_SQUARES, None],
+        )
+        sums[:, SIGNAL] = offsets * weight + factors * signal
+        sums[:, SIGNAL_PRODUCTS] = offsets * weight_squares + factors * products
+        sums[:, SIGNAL_SQUARES] = (
+            offsets**2 * weight_squares + 2 * offsets * factors * products + factors**2 * squares
+        )
+        # A weaker model's scores move less, but their variance falls only as the factor does.
+        mean = signal.sum(axis=0) / weight.sum()
+        variance = squares - 2 * mean * products + mean**2 * weight_squares
+        sums[:, SIGNAL_SQUARES] += np.maximum(factors - factors**2, 0) * variance
+        return msgspec.structs.replace(self, sums=sums)
+
+
+def firsts_of(keys: Floats | Integers) -> Integers:
+    """Where each run of equal keys begins."""
+    changes = np.ones(len(keys), bool)
+    changes[1:] = keys[1:] != keys[:-1]
+    return changes.nonzero()[0]
+
+
+def _entity_sums(starts: Floats, entities: Integers, terms: Floats) -> Floats:
+    """For each row, the sums of `terms` over the rows of its entity in its bucket."""
+    order = np.lexsort((entities, starts))
+    starts, entities = starts[order], entities[order]
+    is_first = entities == 0
+    is_first[0] = True
+    is_first[1:] |= (entities[1:] != entities[:-1]) | (starts[1:] != starts[:-1])
+    groups = np.empty_like(order)
+    groups[order] = is_first.cumsum() - 1
+    sums: Floats = np.add.reduceat(terms[:, order], is_first.nonzero()[0], axis=1)[:, groups]
+    return sums

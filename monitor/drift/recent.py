@@ -1,0 +1,72 @@
+"""A segment's newest rows, as nested stretches that all end now."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from monitor.arrays import Floats, Integers
+from monitor.config.values import DAY, HOUR
+from monitor.drift.history import Buckets
+from monitor.drift.stretches import Stretches
+from monitor.drift.usual import LONGEST_BLOCKS, SHORTEST_ROWS, Usual
+
+_LADDER = SHORTEST_ROWS * 2 ** (np.arange(80) / 2)  # the rows in each stretch
+# A sliding stretch crosses a high level by chance about as often as this many independent tests
+# would in the time that it covers.
+TESTS_A_TURN = 10
+# The time between tests is taken to lie between these. Without the second, the longest stretches
+# would be tested at a level that the error in the usual could reach.
+TEST_SECONDS = (20.0, 6 * HOUR)
+
+
+@dataclass(frozen=True)
+class Recent:
+    usual: Usual
+    starts: Floats  # of the buckets, newest first
+    counted: Floats  # the rows back to each of them
+    sums: Floats
+    places: Integers  # the buckets at which the stretches begin, the shortest first
+    stretches: Stretches
+    spread: Floats  # that each is allowed
+    doubt: Floats  # the variance of each one's expected log-odds
+
+    @classmethod
+    def of(cls, buckets: Buckets, usual: Usual, reach: float) -> Self | None:
+        """The sums go back at least to the time `reach`. None where there are too few rows."""
+        counted = buckets.evidence_rows()[::-1].cumsum()
+        if not len(counted) or counted[-1] < SHORTEST_ROWS:
+            return None
+        ladder = _LADDER[: _LADDER.searchsorted(LONGEST_BLOCKS * usual.block_rows) + 1]
+        places = np.unique(np.minimum(counted.searchsorted(ladder), len(counted) - 1))
+        held = max(int(places[-1]) + 1, len(buckets) - int(buckets.starts.searchsorted(reach)))
+        buckets = buckets[-held:]
+        sums = usual.terms(buckets)[::-1].cumsum(axis=0)
+        stretches = Stretches.of(sums[places], usual.dispersion)
+        spread = usual.allowance(stretches.rows[:, 0])
+        doubt = usual.level_doubt + usual.rhythm_doubt(stretches)
+        starts = buckets.starts[::-1]
+        return cls(usual, starts, counted[:held], sums, places, stretches, spread, doubt)
+
+    @property
+    def begins(self) -> Floats:
+        """When each stretch begins, as a column."""
+        return self.starts[self.places, None]
+
+    def place_of(self, time: float) -> int:
+        """The oldest bucket that begins at this time or later, or else the newest."""
+        return max(int((self.starts >= time).sum()) - 1, 0)
+
+    def since(self, time: float) -> Stretches:
+        return Stretches.of(self.sums[[self.place_of(time)]], self.usual.dispersion)
+
+
+def thresholds(usual: Usual, rows: Floats, rate: float) -> Floats:
+    """The z for stretches of these many rows, at which false alerts begin at `rate` a second."""
+    classes = len(usual.level)
+    scales = 2 * np.log2(LONGEST_BLOCKS * usual.block_rows / SHORTEST_ROWS)
+    tests = 2 * scales * (1 if classes == 2 else classes)
+    seconds = np.minimum(rows * (DAY / usual.rows_a_day / TESTS_A_TURN), TEST_SECONDS[1])
+    z: Floats = -ndtri(np.minimum((seconds + TEST_SECONDS[0]) * (rate / tests), 1e-3))
+    return z

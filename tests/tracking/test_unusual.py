@@ -1,0 +1,384 @@
+"""The usual and its alert, through the tracker, on weeks of generated traffic."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import pairwise
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pytest
+
+from monitor.config.load import build_config
+from monitor.model import fit_model
+from monitor.store.codec import pack, unpack
+from monitor.tracking.change import Change, TrackerState
+from monitor.tracking.inbox import Inbox
+from monitor.tracking.tracker import Tracker
+from tests.driver import Driver, batch_of, plan_for
+from tests.support import ROOT, draw
+
+HOUR, DAY = 3600, 86400
+MONDAY = datetime(2027, 1, 18, tzinfo=UTC).timestamp()
+MIX = np.array([0.97, 0.03])
+
+
+def nightly(times, zone=UTC):
+    """Odds that are three times as high before six in the morning."""
+    offset = datetime.fromtimestamp(times[0], zone).utcoffset().total_seconds()
+    return np.where((times + offset) % DAY < 6 * HOUR, 2, 2 / 3)
+
+
+def fitted(mix=MIX, seed=0, separation=2.5, **settings):
+    rng = np.random.default_rng(seed)
+    return plan_for(*draw(rng, mix, 20_000, prior=mix, separation=separation), **settings)
+
+
+class Stream:
+    """400 rows an hour, of which the last class follows `rhythm`."""
+
+    def __init__(self, model=None, mix=MIX, rhythm=nightly, days=14, segments=None, **driver):
+        self.rng, self.mix, self.rhythm, self.separation = (
+            np.random.default_rng(1),
+            mix,
+            rhythm,
+            2.5,
+        )
+        self.driver, self.segments = Driver(model or fitted(mix), **driver), segments
+        self.driver.now = MONDAY + days * DAY
+        if days:
+            self.past = batch_of(**self.rows(MONDAY, days * DAY))
+            self.driver.tracker.learn([self.past], self.driver.now)
+
+    def rows(self, start, seconds, odds=1, only=None, traffic=None):
+        """`odds` are the last class's or every class's, in all segments or `only` in one."""
+        times = np.sort(start + seconds * self.rng.random(round(400 * seconds / HOUR)))
+        chances, texts = np.tile(self.mix, (len(times), 1)), {}
+        chances[:, -1] *= self.rhythm(times)
+        moved = slice(None)
+        if self.segments:
+            names = self.rng.choice(list(self.segments), len(times), p=traffic)
+            chances[:, -1] *= [self.segments[name] for name in names]
+            texts, moved = {"segments": names.tolist()}, names == only if only else moved
+        chances[moved] *= odds if np.ndim(odds) else np.r_[np.ones(len(self.mix) - 1), odds]
+        picks = self.rng.random((len(times), 1)) * chances.sum(axis=1, keepdims=True)
+        labels, scores = (chances.cumsum(axis=1) < picks).sum(axis=1), np.empty_like(chances)
+        for label, pure in enumerate(np.eye(len(self.mix))):
+            scores[labels == label] = self.scores(pure, (labels == label).sum())
+        return {"scores": scores, "times": times, **texts}
+
+    def scores(self, mix, rows):
+        return draw(self.rng, mix, rows, prior=self.mix, separation=self.separation)[0]
+
+    def run(self, hours, odds=1, tick=HOUR, **how):
+        count = round(hours * HOUR / tick)
+        rows = (self.rows(self.driver.now, tick, odds, **how) for _ in range(count))
+        return [self.driver.tick(seconds=tick, **each) for each in rows]
+
+
+def pages(reports):
+    return sorted({report.unusual_since for report in reports} - {None})
+
+
+def test_until_it_is_learnt_the_report_says_what_is_missing():
+    reports = Stream(days=0).run(4 * 24, tick=3 * HOUR)
+    assert (reports[10].unusual, reports[10].classes["c1"].usual) == (None, None)
+    assert "1 of the 3 days" in reports[10].unusual_reason
+    assert (reports[-1].unusual, reports[-1].unusual_reason) == (False, None)
+
+
+def test_a_learnt_rhythm_raises_neither_alert_and_shows_in_the_usual():
+    assert any(report.shift for report in Stream(fitted(window="2400"), days=0).run(48))
+    reports = Stream().run(7 * 24)
+    assert {(report.unusual, report.shift) for report in reports} == {(False, False)}
+    night, noon = (reports[hour].classes["c1"] for hour in (3, 12))
+    assert (night.usual, noon.usual) == pytest.approx((0.058, 0.02), rel=0.15)
+    shares = [report.classes["c1"] for report in reports]
+    assert (
+        np.mean([each.usual_lower <= each.prevalence <= each.usual_upper for each in shares]) > 0.95
+    )
+    assert noon.usual_upper < night.usual
+
+
+def test_a_weekend_is_learnt():
+    stream = Stream(rhythm=lambda times: np.where((times - MONDAY) // DAY % 7 >= 5, 2.5, 0.6))
+    reports = stream.run(7 * 24, tick=3 * HOUR)
+    assert not pages(reports)
+    assert reports[-4].classes["c1"].usual == pytest.approx(0.072, rel=0.15)
+
+
+def test_the_rhythm_follows_local_time_across_a_change_of_clocks():
+    zone = ZoneInfo("America/New_York")  # whose clocks change on the 55th day
+
+    def rhythm(times):
+        hours = [datetime.fromtimestamp(time, zone).hour for time in times]
+        return np.where(np.equal(hours, 9), 10, 1)
+
+    learnt = {
+        name: Stream(fitted(timezone=name), rhythm=rhythm, days=55) for name in (zone.key, "UTC")
+    }
+    assert [len(pages(each.run(24))) for each in learnt.values()] == [0, 1]
+    assert learnt[zone.key].driver.tracker.learnt(MONDAY + 56 * DAY)["c1"].highest_hour % 24 == 9
+
+
+def test_an_attack_pages_once_with_its_date_and_size_and_then_clears():
+    stream = Stream()
+    stream.run(10)
+    onset, during = stream.driver.now, stream.run(6, 4, tick=600)
+    (paged,) = pages([*during, *(after := stream.run(24, tick=1800))])
+    assert 0 < paged.timestamp() - onset < 2 * HOUR
+    assert during[-1].unusual_from.timestamp() == pytest.approx(onset, abs=HOUR / 2)
+    share = during[-1].classes["c1"]
+    assert share.unusual
+    assert share.usual_upper < share.recent_lower < 0.076 < share.recent_upper
+    assert (after[8].unusual, after[8].shift, after[8].classes["c1"].recent) == (False, False, None)
+
+
+def test_the_page_hardly_depends_on_the_interval():
+    def paged(tick):
+        stream = Stream(fitted(interval=f"{tick}s"))
+        rows = stream.rows(stream.driver.now, 2 * HOUR, 3)
+        cuts = rows["times"].searchsorted(stream.driver.now + np.arange(0, 2 * HOUR + 1, tick))
+        parts = ({name: cells[a:b] for name, cells in rows.items()} for a, b in pairwise(cuts))
+        reports = (stream.driver.tick(seconds=tick, **part) for part in parts)
+        return next(report.time.timestamp() for report in reports if report.unusual)
+
+    assert paged(20) == pytest.approx(paged(300), abs=600)
+
+
+def test_a_lasting_change_pages_once_and_in_a_week_is_the_new_level():
+    stream = Stream()
+    reports = stream.run(12 * 24, 2, tick=3 * HOUR)
+    assert len(pages(reports)) == 1
+    assert all(report.unusual for report in reports[8:56])
+    assert (reports[-1].unusual, reports[-1].shift) == (False, True)
+    assert reports[-4].classes["c1"].usual == pytest.approx(0.04, rel=0.15)
+
+
+@pytest.mark.parametrize(("hours", "odds"), [(6, 4), (96, 6)])
+def test_an_incident_in_the_history_is_not_learnt_as_normal(hours, odds):
+    def rhythm(times):
+        return nightly(times) * np.where(
+            (times - MONDAY - 9.5 * DAY) // (hours * HOUR) == 0, odds, 1
+        )
+
+    stream = Stream(rhythm=rhythm, days=21)
+    assert not pages(stream.run(2.5 * 24, tick=2 * HOUR))
+    assert pages(stream.run(3, 4))
+
+
+THREE = np.array([0.8, 0.1, 0.1])
+
+
+@pytest.mark.parametrize(
+    ("then", "anew"),
+    [([1, 1, 2.2], False), ([1, 1, 15], True), ([1, 4, 2], True), ([1, 1, 0.2], True)],
+    ids=["the same", "much larger", "another class", "the other way"],
+)
+def test_it_fires_anew_only_when_something_else_takes_over(then, anew):
+    stream = Stream(mix=THREE)
+    first = stream.run(12, [1, 1, 2], tick=1800)
+    assert len(pages(first)) == 1
+    later = stream.run(6, then, tick=1800)
+    assert (len(pages(first + later)), later[-1].unusual) == (1 + anew, True)
+
+
+def test_in_heavy_traffic_a_change_and_its_end_show_at_the_next_tick():
+    stream = Stream()
+    mixes = ([0.94, 0.06], [0.7, 0.3], [0.94, 0.06], [1, 0])
+    reports = [stream.driver.tick(stream.scores(mix, 2000)) for mix in mixes]
+    assert [report.unusual for report in reports] == [False, True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("entities", "rows", "paged"),
+    [("one", 30, False), ("one", 1000, False), ("none", 30, False), ("each", 30, True)],
+)
+def test_a_burst_is_one_piece_of_evidence(entities, rows, paged):
+    stream = Stream()
+    stream.run(12)
+    names = {"one": ["a"] * rows, "none": [""] * rows, "each": list(map(str, range(rows)))}
+    burst = stream.driver.tick(np.tile([0.02, 0.98], (rows, 1)), 299, entities=names[entities])
+    reports = [burst, stream.driver.tick(seconds=1), *stream.run(1, tick=300)]
+    assert (any(r.unusual for r in reports), any(r.shift for r in reports)) == (paged, paged)
+
+
+def test_a_few_steady_entities_are_traffic_and_no_burst():
+    stream = Stream(days=0)
+
+    def tenants(rows):
+        return rows | {"entities": stream.rng.choice(list("abc"), len(rows["times"])).tolist()}
+
+    stream.driver.now += 7 * DAY
+    stream.driver.tracker.learn(
+        [batch_of(**tenants(stream.rows(MONDAY, 7 * DAY)))], MONDAY + 7 * DAY
+    )
+    for odds in [1] * 3 + [5] * 3:
+        report = stream.driver.tick(
+            seconds=HOUR, **tenants(stream.rows(stream.driver.now, HOUR, odds))
+        )
+    assert report.unusual
+
+
+SEGMENTS = {"eu": 0.7, "us": 0.7, "asia": 0.7, "risky": 3}
+
+
+def test_a_segment_is_judged_without_a_baseline_and_named_in_the_whole():
+    stream = Stream(segments=SEGMENTS)
+    whole = stream.run(4 * 24, 6, tick=4 * HOUR, only="us")
+    assert {each.segment for each in stream.driver.reports if each.unusual} == {"", "us"}
+    assert len(pages(whole)) == 1
+    assert whole[-1].unusual_reason.startswith('the segment "us" accounts for')
+
+
+def test_it_says_when_the_traffic_moved_instead():
+    stream = Stream(segments=SEGMENTS)
+    whole = stream.run(12, tick=2 * HOUR, traffic=[0.05, 0.05, 0.05, 0.85])[-1]
+    assert [each.segment for each in stream.driver.reports if each.unusual] == [""]
+    assert "shares of traffic moved" in whole.unusual_reason
+    assert '"risky" went from 25% to 85%' in whole.unusual_reason
+
+
+def test_a_move_in_every_segment_names_none():
+    assert Stream(segments=SEGMENTS).run(6, 4)[-1].unusual_reason == "no segment stands out"
+
+
+def rolled_out(stream):
+    stream.separation = 1.8
+    stream.driver.reload(fitted(seed=5, separation=1.8))
+
+
+def test_a_rollout_pages_nobody_and_costs_no_blind_day():
+    calm, attacked = Stream(), Stream()
+    for stream in (calm, attacked):
+        stream.run(8)
+        rolled_out(stream)
+    assert {report.unusual for report in calm.run(3 * 24, tick=2 * HOUR)} == {False}
+    attacked.run(1, tick=600)
+    assert pages(attacked.run(4, 4, tick=1200))
+
+
+def test_a_rollout_resolves_no_incident_but_its_end_does():
+    stream = Stream()
+    before = stream.run(12, 3)[-1]
+    rolled_out(stream)
+    after = [*stream.run(0.5, 3, tick=180), *stream.run(24, 3)]
+    assert {(r.unusual_since, r.shift_since) for r in after} == {
+        (before.unusual_since, before.shift_since)
+    }
+    assert None not in (before.unusual_since, before.shift_since)
+    ended = stream.run(24)
+    assert (pages(ended), ended[-1].unusual, ended[-1].shift) == (
+        [before.unusual_since],
+        False,
+        False,
+    )
+
+
+def test_a_restart_changes_no_verdict_even_with_the_classes_in_another_order():
+    streams = [Stream(mix=THREE) for _ in range(2)]
+    for stream in streams:
+        stream.run(30, [1, 2, 1], tick=2 * HOUR)
+    streams[1].driver = streams[1].driver.restarted(fitted(THREE, classes=["c2", "c0", "c1"]))
+    kept, restarted = (stream.driver.tick() for stream in streams)
+    assert (restarted.unusual, restarted.unusual_since) == (True, kept.unusual_since)
+    for name, share in kept.classes.items():
+        other = restarted.classes[name]
+        assert (other.unusual, other.usual) == (share.unusual, pytest.approx(share.usual, rel=1e-3))
+
+
+def test_after_a_crash_each_row_is_in_the_history_once():
+    stream, journal = Stream(days=0), []
+    stream.driver.tracker = Tracker(model := fitted(), Inbox(journal.append))
+    stream.run(2)
+    snapshot = stream.driver.tracker.snapshot(stream.driver.now)
+    journal.clear()
+    stream.run(1, tick=90)
+    state = unpack(pack(stream.driver.tracker.state), TrackerState)
+    stream.driver.add(stream.scores(MIX, 7))
+    changes, inbox = [unpack(pack(each), Change) for each in snapshot + journal], Inbox()
+    inbox.restore(changes, state, changes[-1].number)
+    (tracker := Tracker(model, inbox)).restore(changes, state, stream.driver.now)
+    assert tracker.history(stream.driver.now).weight() == 1207
+
+
+def test_a_history_file_is_learnt_once_and_touches_nothing_else():
+    stream = Stream(rhythm=lambda times: np.where(times > MONDAY + 13.9 * DAY, 10, 1))
+    driver = stream.driver.restarted()
+    assert driver.tracker.learn([stream.past], driver.now) == 0
+    assert driver.tracker.history(driver.now).weight() == len(stream.past)
+    report = driver.tick()
+    assert (report.rows, report.unusual, driver.tracker.status([]).rows) == (0, False, {"http": 0})
+
+
+def test_history_waits_for_its_classes_to_return():
+    stream = Stream()
+    assert stream.driver.reload(fitted(THREE)).tick().unusual is None
+    assert stream.driver.restarted().reload(fitted()).tick().unusual is False
+
+
+@pytest.mark.parametrize("step", [-3650 * DAY, -5 * HOUR, 40 * DAY, 3650 * DAY])
+def test_a_step_of_the_clock_or_an_outage_erases_nothing_and_pages_nobody(step):
+    stream = Stream(fitted(interval="2h"), doubtful=True)
+    stream.run(3)
+    stream.driver.tick(seconds=step)
+    stream.rhythm = lambda times: nightly(times - step)
+    reports = stream.run(30, tick=2 * HOUR)
+    stream.driver.tick(seconds=-step)
+    stream.rhythm = nightly
+    reports += stream.run(30, tick=2 * HOUR)
+    assert {report.unusual for report in reports} == {False}
+    assert stream.driver.tracker.history(stream.driver.now).weight() == 400 * (14 * 24 + 63)
+
+
+def test_the_shift_alert_sees_further_than_a_short_window():
+    def alerted(days):
+        stream = Stream(fitted(window="300"), rhythm=np.ones_like, days=days)
+        return np.mean([report.shift for report in stream.run(48, 1.7)[24:]])
+
+    assert (alerted(0) < 0.3, alerted(14)) == (True, 1)
+
+
+def test_the_forecast_for_a_doubling_comes_true():
+    stream = Stream(rhythm=np.ones_like)
+    forecast = stream.driver.tracker.learnt(stream.driver.now)["c1"]
+    assert forecast.mean == pytest.approx(0.03, rel=0.1)
+    first, delays = stream.driver, []
+    for _ in range(5):
+        stream.driver, onset = first.restarted(), first.now
+        delays.append(pages(stream.run(8, 2, tick=1200))[0].timestamp() - onset)
+    assert 0.5 < np.median(delays) / forecast.seconds_to_catch_doubling < 1.5
+
+
+def test_a_model_without_a_reference_learns_its_usual_too():
+    prior = {"c0": 0.97, "c1": 0.03}
+    settings = {"classes": list(prior), "training_prior": prior, "calibration": "none"}
+    config = build_config({"models": {"m": settings}}, ROOT, "test").models["m"]
+    stream = Stream(fit_model("m", config, None))
+    calm = stream.run(24)
+    assert not pages(calm)
+    assert calm[12].classes["c1"].usual == pytest.approx(0.02, rel=0.2)
+    assert pages(stream.run(3, 4))
+
+
+def test_scores_that_drift_are_not_told_as_a_share_that_they_cannot_bear():
+    """A weak model's inputs move: it stays calibrated, and the truth goes from 10% to 20%."""
+    rng = np.random.default_rng(0)
+
+    def scores(count, centre, width):
+        chances = 1 / (1 + np.exp(-rng.normal(centre, width, count)))
+        return np.c_[1 - chances, chances]
+
+    reference = scores(20_000, -2.3, 0.5)
+    driver = Driver(plan_for(reference, (rng.random(20_000) < reference[:, 1]) * 1))
+    times = np.sort(driver.now - 7 * DAY * rng.random(50_000))
+    driver.tracker.learn([batch_of(scores(50_000, -2.3, 0.5), times)], driver.now)
+    share = [driver.tick(scores(300, -1.4, 0.1), HOUR) for _ in range(6)][-1].classes["c1"]
+    assert (share.unusual, share.emq > 0.9) == (True, True)
+    assert share.usual < share.recent < 0.4
+    assert share.recent_lower < 0.2 < share.recent_upper
+
+
+def test_a_heap_of_rows_has_no_usual():
+    stream = Stream(replace(fitted(), in_time_order=False), days=0)
+    report = stream.run(1)[-1]
+    assert (report.unusual, report.unusual_reason) == (None, None)
