@@ -18,7 +18,7 @@ class Filling(NamedTuple):
 
     times: Floats
     weights: Floats  # what is missing
-    votes: Floats  # the mean vote a cycle earlier
+    means: Floats  # the mean calibrated scores a cycle earlier
 
 
 def filling(buckets: Buckets, cycle: float, start: float, now: float) -> Filling | None:
@@ -33,8 +33,8 @@ def filling(buckets: Buckets, cycle: float, start: float, now: float) -> Filling
     places = ((end - buckets.starts - FINEST / 2) // width).astype(int).clip(0)
     count = max(int(places.max(initial=0)) + 1, math.ceil((end - start) / width) + slots)
     weights = np.bincount(places, buckets.totals[:, history.WEIGHT], count).astype(float)
-    votes = np.zeros((count, buckets.sums.shape[2]))
-    np.add.at(votes, places, buckets.sums[:, history.VOTES])
+    sums = np.zeros((count, buckets.sums.shape[2]))
+    np.add.at(sums, places, buckets.sums[:, history.SCORES])
     now_held, before = weights[:-slots], weights[slots:]
     lost = now_held < OUTAGE * before
     # An outage begins and ends within the slots beside it.
@@ -42,4 +42,4 @@ def filling(buckets: Buckets, cycle: float, start: float, now: float) -> Filling
     if not len(holes := np.flatnonzero(beside & (now_held < before))):
         return None
     times = end - (holes + 0.5) * width
-    return Filling(times, (before - now_held)[holes], votes[holes + slots] / before[holes, None])
+    return Filling(times, (before - now_held)[holes], sums[holes + slots] / before[holes, None])

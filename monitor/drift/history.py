@@ -20,14 +20,11 @@ SPLIT_ROWS, SPLIT_BUCKETS = 500, 32
 INSTANT = 1e-3  # seconds, by which a bucket that is split off is later at least
 _CELLS_AT_ONCE = 500_000  # of rows times classes, which bounds the memory that a large batch takes
 
-# Two sets of sums are kept. Measuring a period, a row counts by its weight w. As evidence of a
-# change it counts by e, which is w times its novelty: see `entities`.
-# The columns of `totals`: the rows, the sums of w, w w, e and w e, and e where no entity is named.
-ROWS, WEIGHT, WEIGHT_SQUARES, EVIDENCE, EVIDENCE_SQUARES, ANONYMOUS = range(6)
-# The columns of `sums`, for a class's vote v and calibrated score s: the sums of w s, w v, w w v,
-# (w v)**2, e s, w e s and w e s s. In w w, w w v and (w v)**2, an entity's rows
-# in a bucket are summed before they are multiplied.
-SCORES, VOTES, VOTE_PRODUCTS, VOTE_SQUARES, SIGNAL, SIGNAL_PRODUCTS, SIGNAL_SQUARES = range(7)
+# As evidence, a row counts by e: its own weight w, times its novelty (see `entities`).
+# The columns of `totals`: the rows, the sums of e and of w e, and of e where no entity is named.
+ROWS, WEIGHT, WEIGHT_SQUARES, ANONYMOUS = range(4)
+# The columns of `sums`, for a class's calibrated score s: the sums of e s, w e s and w e s s.
+SCORES, PRODUCTS, SQUARES = range(3)
 
 
 class Buckets(msgspec.Struct, frozen=True, eq=False):
@@ -35,19 +32,18 @@ class Buckets(msgspec.Struct, frozen=True, eq=False):
 
     starts: Floats
     widths: Floats
-    totals: Floats  # (buckets, 6)
-    sums: Floats  # (buckets, 7, classes)
+    totals: Floats  # (buckets, 4)
+    sums: Floats  # (buckets, 3, classes)
 
     @classmethod
     def empty(cls, classes: int) -> Self:
-        return cls(np.empty(0), np.empty(0), np.empty((0, 6)), np.empty((0, 7, classes), "f4"))
+        return cls(np.empty(0), np.empty(0), np.empty((0, 4)), np.empty((0, 3, classes), "f4"))
 
     @classmethod
     def of_rows(
         cls,
         times: Floats,
         scores: Floats,
-        votes: Floats,
         weights: Floats,
         copies: Floats,
         entities: Integers,
@@ -56,28 +52,17 @@ class Buckets(msgspec.Struct, frozen=True, eq=False):
         """Sum some rows, in order of time. `copies` is how many arrived rows each stands for."""
         step = max(_CELLS_AT_ONCE // scores.shape[1], 1)
         if len(times) > step:
-            columns: tuple[Any, ...] = (times, scores, votes, weights, copies, entities, novelty)
+            columns: tuple[Any, ...] = (times, scores, weights, copies, entities, novelty)
             cuts = range(0, len(times), step)
             return cls.join([cls.of_rows(*(c[at : at + step] for c in columns)) for at in cuts])
 
         starts, weights = times // FINEST * FINEST, np.multiply(weights, copies, dtype=float)
         evidence = weights * novelty
-        totals = np.empty((6, len(times)))
-        totals[ROWS], totals[WEIGHT], totals[EVIDENCE] = copies, weights, evidence
-        totals[EVIDENCE_SQUARES], totals[ANONYMOUS] = weights * evidence, evidence * (entities == 0)
-        sums = np.empty((7, scores.shape[1], len(times)))
-        sums[SCORES], sums[VOTES] = weights * scores.T, weights * votes.T
-        sums[SIGNAL] = signal = evidence * scores.T
-        sums[SIGNAL_PRODUCTS], sums[SIGNAL_SQUARES] = weights * signal, weights * signal * scores.T
-        # A sum's square is the sum of each term times the whole sum.
-        joint_weights, joint_votes = weights, sums[VOTES]
-        if entities.any():
-            joint = _entity_sums(starts, entities, np.vstack([weights, joint_votes]))
-            joint_weights, joint_votes = joint[0], joint[1:]
-        totals[WEIGHT_SQUARES] = weights * joint_weights
-        sums[VOTE_PRODUCTS] = sums[VOTES] * joint_weights
-        sums[VOTE_SQUARES] = sums[VOTES] * joint_votes
-
+        totals = np.array([copies, evidence, weights * evidence, evidence * (entities == 0)])
+        sums = np.empty((3, scores.shape[1], len(times)))
+        sums[SCORES] = evidence * scores.T
+        sums[PRODUCTS] = weights * sums[SCORES]
+        sums[SQUARES] = sums[PRODUCTS] * scores.T
         firsts = firsts_of(starts)
         return cls(
             starts[firsts],
@@ -103,18 +88,25 @@ class Buckets(msgspec.Struct, frozen=True, eq=False):
     def __getitem__(self, places: slice | Integers | Mask) -> Self:
         return type(self)(*[column[places] for column in msgspec.structs.astuple(self)])
 
+    def count(self) -> int:
+        """The rows that came."""
+        return round(float(self.totals[:, ROWS].sum()))
+
     def weight(self) -> float:
         return float(self.totals[:, WEIGHT].sum())
 
-    def measured(self) -> tuple[float, Floats, Floats]:
-        """Of them all together: the effective rows, the mean calibrated score and the mean vote."""
-        weight, squares = self.totals[:, WEIGHT : WEIGHT_SQUARES + 1].sum(axis=0).tolist()
-        scores, votes = self.sums[:, SCORES : VOTES + 1].sum(axis=0, dtype=float) / weight
-        return weight**2 / squares, scores, votes
+    def mean(self) -> Floats:
+        """Each class's mean calibrated score, or 0 without rows."""
+        mean: Floats = self.sums[:, SCORES].sum(axis=0, dtype=float) / (self.weight() or 1)
+        return mean
+
+    def together(self) -> float:
+        """As how many independent rows of equal weight they all count."""
+        return self.weight() ** 2 / float(self.totals[:, WEIGHT_SQUARES].sum())
 
     def evidence_rows(self) -> Floats:
         """As how many independent rows of equal weight each bucket counts."""
-        return self.totals[:, EVIDENCE] ** 2 / self.totals[:, EVIDENCE_SQUARES]
+        return self.totals[:, WEIGHT] ** 2 / self.totals[:, WEIGHT_SQUARES]
 
     def between(self, start: float, end: float) -> Self:
         """The buckets that begin at `start` or later, and before `end`."""
@@ -179,22 +171,18 @@ class Buckets(msgspec.Struct, frozen=True, eq=False):
         return msgspec.structs.replace(self, sums=self.sums[:, :, order])
 
     def rescaled(self, offsets: Floats, factors: Floats) -> Self:
-        """With the evidence that each class's score s would have been, as offset + factor * s."""
-        sums = self.sums.copy()
-        signal, products, squares = self.sums[:, SIGNAL:].swapaxes(0, 1)
-        weight, weight_squares = (
-            self.totals[:, EVIDENCE, None],
-            self.totals[:, EVIDENCE_SQUARES, None],
-        )
-        sums[:, SIGNAL] = offsets * weight + factors * signal
-        sums[:, SIGNAL_PRODUCTS] = offsets * weight_squares + factors * products
-        sums[:, SIGNAL_SQUARES] = (
+        """As if each class's score s had been offset + factor * s."""
+        sums, (signal, products, squares) = np.empty_like(self.sums), self.sums.swapaxes(0, 1)
+        weight, weight_squares = self.totals[:, [WEIGHT]], self.totals[:, [WEIGHT_SQUARES]]
+        sums[:, SCORES] = offsets * weight + factors * signal
+        sums[:, PRODUCTS] = offsets * weight_squares + factors * products
+        sums[:, SQUARES] = (
             offsets**2 * weight_squares + 2 * offsets * factors * products + factors**2 * squares
         )
         # A weaker model's scores move less, but their variance falls only as the factor does.
-        mean = signal.sum(axis=0) / weight.sum()
+        mean = self.mean()
         variance = squares - 2 * mean * products + mean**2 * weight_squares
-        sums[:, SIGNAL_SQUARES] += np.maximum(factors - factors**2, 0) * variance
+        sums[:, SQUARES] += np.maximum(factors - factors**2, 0) * variance
         return msgspec.structs.replace(self, sums=sums)
 
 
@@ -203,16 +191,3 @@ def firsts_of(keys: Floats | Integers) -> Integers:
     changes = np.ones(len(keys), bool)
     changes[1:] = keys[1:] != keys[:-1]
     return changes.nonzero()[0]
-
-
-def _entity_sums(starts: Floats, entities: Integers, terms: Floats) -> Floats:
-    """For each row, the sums of `terms` over the rows of its entity in its bucket."""
-    order = np.lexsort((entities, starts))
-    starts, entities = starts[order], entities[order]
-    is_first = entities == 0
-    is_first[0] = True
-    is_first[1:] |= (entities[1:] != entities[:-1]) | (starts[1:] != starts[:-1])
-    groups = np.empty_like(order)
-    groups[order] = is_first.cumsum() - 1
-    sums: Floats = np.add.reduceat(terms[:, order], is_first.nonzero()[0], axis=1)[:, groups]
-    return sums

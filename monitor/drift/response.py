@@ -45,9 +45,9 @@ class Response:
         self.amplification = np.sqrt(self._spread.per_row(prior) / own.per_row(prior)) / self.gain
         self._reference_error = np.sqrt(own.from_reference(prior, 0))
 
-    def votes(self, scores: Floats) -> Floats:
-        """Of rows or of mean scores. They are unbiased under label shift, and may pass 0 or 1."""
-        return scores @ self._correction.inverse.T.astype(scores.dtype)
+    def votes(self, means: Floats) -> Floats:
+        """From mean scores. They are unbiased under label shift, and may pass 0 or 1."""
+        return means @ self._correction.inverse.T
 
     def mix(self, mean_score: Floats) -> Floats:
         """The mix that explains a mean score under label shift."""

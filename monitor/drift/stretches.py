@@ -62,11 +62,11 @@ class Stretches:
 
 def bucket_terms(buckets: Buckets, expected: Floats, doubts: Floats, dispersion: Floats) -> Floats:
     """Each bucket's part in the sums that `Stretches.of` takes, without its bursts."""
-    terms = np.empty(buckets.sums.shape)
-    terms[:, _WEIGHT] = weight = buckets.totals[:, history.EVIDENCE, None]
-    terms[:, _WEIGHT_SQUARES] = buckets.totals[:, history.EVIDENCE_SQUARES, None]
+    terms = np.empty((len(buckets), 7, expected.shape[1]))
+    terms[:, _WEIGHT] = weight = buckets.totals[:, history.WEIGHT, None]
+    terms[:, _WEIGHT_SQUARES] = buckets.totals[:, history.WEIGHT_SQUARES, None]
     terms[:, _EXPECTED], terms[:, _DOUBT] = weight * expected, weight * doubts
-    terms[:, _SIGNAL:] = buckets.sums[:, history.SIGNAL :]
+    terms[:, _SIGNAL:] = buckets.sums
     if (anonymous := buckets.totals[:, history.ANONYMOUS]).any():
         _remove_bursts(terms, anonymous, expected, dispersion)
     return terms

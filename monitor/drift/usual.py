@@ -115,8 +115,7 @@ def fit_usual(buckets: Buckets, timezone: str, step: Step) -> Usual:
         return bucket_terms(buckets, expected, np.zeros_like(expected), dispersion)
 
     # The past is judged as the present will be: each block by the level of those before it.
-    weights, signal = buckets.totals[:, history.EVIDENCE], buckets.sums[:, history.SIGNAL]
-    levels = np.tile(logit(signal.sum(axis=0, dtype=float) / weights.sum()), (len(blocks), 1))
+    levels = np.tile(logit(buckets.mean()), (len(blocks), 1))
     for _ in range(2):  # what counts as a burst depends on the level
         seen = Stretches.of(np.add.reduceat(terms_at(levels), blocks), dispersion)
         own, noise = levels + seen.departure(), seen.noise()
@@ -165,9 +164,9 @@ def _blocks(days: Floats, rows: Floats, after_step: Mask) -> Integers:
 def _dispersion(recent: Buckets) -> Floats:
     # Each bucket counts by its effective rows, so that one huge weight does not decide.
     parts = recent.evidence_rows() / recent.evidence_rows().sum()
-    signal, products, squares = recent.sums[:, history.SIGNAL :].swapaxes(0, 1)
-    mean = inside((parts / recent.totals[:, history.EVIDENCE]) @ signal)
-    parts /= recent.totals[:, history.EVIDENCE_SQUARES]
+    signal, products, squares = recent.sums.swapaxes(0, 1)
+    mean = inside((parts / recent.totals[:, history.WEIGHT]) @ signal)
+    parts /= recent.totals[:, history.WEIGHT_SQUARES]
     variance = parts @ (squares - 2 * mean * products) + mean**2
     dispersion: Floats = np.clip(variance / (mean * (1 - mean)), SMALLEST_DISPERSION, 1)
     return dispersion
@@ -179,7 +178,7 @@ def _rhythm(buckets: Buckets, shown: Floats, dispersion: Floats) -> tuple[Rhythm
         buckets, shown = buckets[within_hours], shown[within_hours]
     hourly, shown = buckets.merged(shown // HOUR, buckets.widths), shown[firsts_of(shown // HOUR)]
     hours, rows = week_hours(shown), hourly.evidence_rows()
-    means = inside(hourly.sums[:, history.SIGNAL] / hourly.totals[:, history.EVIDENCE, None])
+    means = inside(hourly.sums[:, history.SCORES] / hourly.totals[:, history.WEIGHT, None])
     days = np.unique(shown // DAY, return_inverse=True)[1]
     rhythm = fit_rhythm(days, hours, means, rows[:, None] / dispersion)
 

@@ -39,11 +39,10 @@ class History(msgspec.Struct, eq=False):
     entities: Entities = msgspec.field(default_factory=Entities)
     newest: float = -math.inf  # the time of the newest row
 
-    def add(self, rows: Rows, novelty: Floats, response: Response) -> None:
+    def add(self, rows: Rows, novelty: Floats) -> None:
         """Take calibrated rows, in order of time."""
-        scores, votes = rows.calibrated, response.votes(rows.calibrated)
         new = Buckets.of_rows(
-            rows.times, scores, votes, rows.weights, rows.copies, rows.entities, novelty
+            rows.times, rows.calibrated, rows.weights, rows.copies, rows.entities, novelty
         )
         self.buckets = self.buckets.plus(new, max(self.rolled_out, self.learnt_until))
         self.revision += 1

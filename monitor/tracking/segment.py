@@ -97,8 +97,8 @@ class Segment:
     def remember(self, quantifier: Quantifier, rows: Rows, novelty: Floats, now: float) -> None:
         """Add calibrated rows to the history."""
         self.estimator.use(quantifier)
-        response = self._response(rows)
-        self._history.add(rows, novelty, response)
+        self._response(rows)  # which notes a rollout before the new version's rows come
+        self._history.add(rows, novelty)
         self._history.age(now, self._model.config.timezone)
 
     def learnt(

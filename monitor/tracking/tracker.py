@@ -136,7 +136,7 @@ class Tracker:
         return self._segment(segment).learnt(self._window.quantifier, rows, now, chance)
 
     def history(self, now: float, segment: str = "") -> Buckets | None:
-        """The sums of all rows so far, in the model's order of classes. They never change."""
+        """The sums of all rows so far, in the model's order of classes."""
         self.settle(now)
         self._remember(now)
         history = self._histories.get(segment)

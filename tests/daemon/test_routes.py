@@ -330,7 +330,7 @@ def test_replay_reports_what_the_daemon_did(daemon):
     for ours, theirs in zip(live, map(json.loads, replayed), strict=True):
         for key in ("state", "rows", "shift", "misfit", "change_points"):
             assert ours[key] == theirs[key]
-        untimed = {"shift_since": None}
+        untimed = dict.fromkeys(("shift_since", "recent_start", "recent_end"))
         assert fraud(ours) | untimed == pytest.approx(fraud(theirs) | untimed, abs=1e-4)
 
 

@@ -298,14 +298,14 @@ def test_after_a_crash_each_row_is_in_the_history_once():
     changes, inbox = [unpack(pack(each), Change) for each in snapshot + journal], Inbox()
     inbox.restore(changes, state, changes[-1].number)
     (tracker := Tracker(model, inbox)).restore(changes, state, stream.driver.now)
-    assert tracker.history(stream.driver.now).weight() == 1207
+    assert tracker.history(stream.driver.now).count() == 1207
 
 
 def test_a_history_file_is_learnt_once_and_touches_nothing_else():
     stream = Stream(rhythm=lambda times: np.where(times > MONDAY + 13.9 * DAY, 10, 1))
     driver = stream.driver.restarted()
     assert driver.tracker.learn([stream.past], driver.now) == 0
-    assert driver.tracker.history(driver.now).weight() == len(stream.past)
+    assert driver.tracker.history(driver.now).count() == len(stream.past)
     report = driver.tick()
     assert (report.rows, report.unusual, driver.tracker.status([]).rows) == (0, False, {"http": 0})
 
@@ -327,7 +327,7 @@ def test_a_step_of_the_clock_or_an_outage_erases_nothing_and_pages_nobody(step):
     stream.rhythm = nightly
     reports += stream.run(30, tick=2 * HOUR)
     assert {report.unusual for report in reports} == {False}
-    assert stream.driver.tracker.history(stream.driver.now).weight() == 400 * (14 * 24 + 63)
+    assert stream.driver.tracker.history(stream.driver.now).count() == 400 * (14 * 24 + 63)
 
 
 def test_the_shift_alert_sees_further_than_a_short_window():

@@ -29,5 +29,5 @@ class Move(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def measure(buckets: Buckets, response: Response, hedge: Hedge) -> Shares:
-    rows, mean_score, mean_vote = buckets.measured()
-    return hedge(mean_score, response.shares(mean_vote, rows))
+    mean = buckets.mean()
+    return hedge(mean, response.shares(response.votes(mean), buckets.together()))

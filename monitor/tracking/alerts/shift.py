@@ -102,9 +102,8 @@ class ShiftAlert:
         )
 
         def judged(novelty: Floats | None) -> tuple[Parts, Shift]:
-            parts = self._filled(
-                test, test.parts_of_rows(rows.calibrated, weights, novelty, starts), times, now
-            )
+            parts = test.parts_of_rows(rows.calibrated, weights, novelty, starts)
+            parts = self._filled(test, response, parts, times, now)
             return parts, test.judge(parts, z, *self._firing(), self._model.config.alert.tolerance)
 
         parts, shift = judged(None)
@@ -215,7 +214,9 @@ class ShiftAlert:
             self._test = profiles, anchor, ShiftTest(profiles, *self._baseline, anchor)
         return self._test[2]
 
-    def _filled(self, test: ShiftTest, parts: Parts, times: Floats, now: float) -> Parts:
+    def _filled(
+        self, test: ShiftTest, response: Response, parts: Parts, times: Floats, now: float
+    ) -> Parts:
         """With the rows that an outage took from a cycle, as they were in the one before."""
         if not (cycle := self._model.span.cycle) or not self._model.in_time_order:
             return parts
@@ -227,7 +228,9 @@ class ShiftAlert:
         held = np.array([[self._history.buckets.between(at, math.inf).weight()] for at in begins])
         total = np.maximum(held + added.sum(axis=1, keepdims=True), 1e-30)
         means = (
-            parts.means + (added @ test.mixed(holes.votes) - (total - held) * parts.means) / total
+            parts.means
+            + (added @ test.mixed(response.votes(holes.means)) - (total - held) * parts.means)
+            / total
         )
         return parts._replace(means=means)
 

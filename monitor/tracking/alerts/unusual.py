@@ -9,7 +9,6 @@ import numpy as np
 
 from monitor.arrays import Floats
 from monitor.config.values import DAY, HOUR
-from monitor.drift import history as columns
 from monitor.drift.attribution import Part, account_for
 from monitor.drift.history import FINEST, Buckets
 from monitor.drift.local_time import day_start
@@ -73,7 +72,7 @@ class UnusualAlert:
         self.band: Shares | None = None
         self.moves: dict[str, Move] = {}
         self._fitted: object = None
-        self._fitted_rows = 0.0
+        self._fitted_rows = 0
         self._accounted: object = None
 
     def firing(self) -> set[str]:
@@ -111,7 +110,7 @@ class UnusualAlert:
         state, history, timezone = self._state, self._history, self._model.config.timezone
         step_time = max(history.rolled_out, state.level_since)
         past = history.buckets.between(-math.inf, self._advance(step_time, now))
-        rows = float(past.totals[:, columns.ROWS].sum())
+        rows = past.count()
         fitted = (state.fitted_until, step_time, *state.left_out[-1:])
         if fitted == self._fitted and abs(rows - self._fitted_rows) <= LATE_SHARE * rows:
             return self.usual
@@ -258,8 +257,8 @@ class UnusualAlert:
         earlier = buckets.between(began - max(WEEK, 4 * length), began)
         # Segments have their own busy hours, so the same hours of earlier days are compared.
         earlier = earlier[(earlier.starts - began) % DAY < length]
-        weight, observed = _mean(during, leader)
-        usual_weight, expected = _mean(earlier, leader)
+        weight, observed = during.weight(), float(during.mean()[leader])
+        usual_weight, expected = earlier.weight(), float(earlier.mean()[leader])
         if self.usual and weight:
             sums = self.usual.terms(during).sum(axis=0)[None]
             expected = float(Stretches.of(sums, self.usual.dispersion).expected[0, leader])
@@ -269,17 +268,10 @@ class UnusualAlert:
 
 
 def _rollout_step(past: Buckets, response: Response) -> Floats:
-    week = past.between(past.starts[-1] - WEEK, math.inf)
-    mean = week.sums[:, columns.SIGNAL].sum(axis=0) / week.totals[:, columns.EVIDENCE].sum()
+    mean = past.between(past.starts[-1] - WEEK, math.inf).mean()
     drift = ROLLOUT_DRIFT * (logit(mean) - logit(response.profiles.prior))
     size: Floats = np.sqrt(ROLLOUT_STEP**2 + 2 * response.reference_error() ** 2 + drift**2)
     return size
-
-
-def _mean(buckets: Buckets, index: int) -> tuple[float, float]:
-    """Their weight as evidence, and one class's mean score."""
-    weight = float(buckets.totals[:, columns.EVIDENCE].sum())
-    return weight, float(buckets.sums[:, columns.SIGNAL, index].sum()) / (weight or 1)
 
 
 def _as_share(mean_score: Floats, response: Response, hedge: Hedge) -> tuple[Floats, Floats]:
