@@ -17,8 +17,9 @@ referenceVolume: {}
 # To download references, make that volume an emptyDir and fill it here. Its name is `references`.
 initContainers: []
 
-# A Secret whose key `token` guards the API and /metrics. Without one the chart makes its own.
-# Name yours under Argo CD or `helm template`, which would make a new token each time.
+# A Secret whose key `token` guards the API and /metrics. Its key `post-token`, if it has one, is
+# for senders, and can only post. Without a Secret the chart makes its own, with both.
+# Name yours under Argo CD or `helm template`, which would make new tokens each time.
 tokenSecret: ""
 
 # More environment variables, such as a source's password from a Secret.

@@ -9,9 +9,9 @@ spec:
   predictor:
     logger:
       mode: response
-      # The logger cannot set a header, so the token goes in the URL in place of TOKEN.
-      # Whoever may read this resource or its pods can then read the token.
-      url: http://kserve:TOKEN@prevalence-monitor:19464/v1/models/fraud/scores
+      # The logger cannot set a header, and it logs this URL. So put the token that can only
+      # post in place of POST_TOKEN: it is the key post-token of the release's Secret.
+      url: http://kserve:POST_TOKEN@prevalence-monitor:19464/v1/models/fraud/scores
     model:
       modelFormat: {name: sklearn}
       storageUri: pvc://models/fraud

@@ -8,9 +8,9 @@
 {{- if not (and $parsed.models $parsed.listen) }}
   {{- fail "config is not block-style YAML with the key `models`. Try it with `prevalence-monitor check`." }}
 {{- end }}
-{{- range $key := list "token_file" "tls" }}
+{{- range $key := list "token_file" "post_token_file" "tls" }}
   {{- if get $parsed $key }}
-    {{- fail (printf "config sets %s, whose files the chart does not mount. Remove it: the token comes from tokenSecret, and TLS from your ingress or mesh." $key) }}
+    {{- fail (printf "config sets %s, whose files the chart does not mount. Remove it: the tokens come from tokenSecret, and TLS from your ingress or mesh." $key) }}
   {{- end }}
 {{- end }}
 {{- $size := len $config }}

@@ -7,4 +7,5 @@ metadata:
   {{- include "monitor.metadata" . | nindent 2 }}
 data:
   token: {{ dig "data" "token" (randAlphaNum 40 | b64enc) $installed | quote }}
+  post-token: {{ dig "data" "post-token" (randAlphaNum 40 | b64enc) $installed | quote }}
 {{- end }}

@@ -42,6 +42,10 @@ spec:
             - name: PREVALENCE_MONITOR_TOKEN
               valueFrom:
                 secretKeyRef: {name: {{ include "monitor.tokenSecret" . | quote }}, key: token}
+            - name: PREVALENCE_MONITOR_POST_TOKEN
+              valueFrom:
+                secretKeyRef:
+                  {name: {{ include "monitor.tokenSecret" . | quote }}, key: post-token, optional: true}
             {{- range .Values.env }}
             - {{ toJson . }}
             {{- end }}

@@ -12,6 +12,7 @@ from monitor.config.values import Address, Name, Section
 DEFAULT_LISTEN = "127.0.0.1:19464"
 DEFAULT_STATE_DIR = "prevalence-state"
 TOKEN_VARIABLE = "PREVALENCE_MONITOR_TOKEN"
+POST_TOKEN_VARIABLE = "PREVALENCE_MONITOR_POST_TOKEN"
 
 
 class TlsConfig(Section, frozen=True):
@@ -25,6 +26,7 @@ class Config(Section, frozen=True):
     state_dir: Path = Path(DEFAULT_STATE_DIR)
     keep_state: bool = True
     token_file: Path | None = None
+    post_token_file: Path | None = None
     no_auth: bool = False
     tls: TlsConfig | None = None
     notify: tuple[str, ...] | str = ()

@@ -9,15 +9,24 @@ import ssl
 from codecs import BOM_UTF8
 from collections.abc import Mapping
 from functools import lru_cache
+from pathlib import Path
 from urllib.parse import urlsplit
 
-from monitor.config.daemon import TOKEN_VARIABLE, Config, TlsConfig
+from monitor.config.daemon import POST_TOKEN_VARIABLE, TOKEN_VARIABLE, Config, TlsConfig
 from monitor.errors import ConfigError
 
 
 class Access:
     def __init__(self, config: Config) -> None:
-        self._token = _read_token(config)
+        self._token = _read_token("token_file", config.token_file, TOKEN_VARIABLE)
+        self._post_token = _read_token(
+            "post_token_file", config.post_token_file, POST_TOKEN_VARIABLE
+        )
+        if self._post_token and self._token in (None, self._post_token):
+            raise ConfigError(
+                "a token that can only post needs another one beside it, which guards reading. "
+                f"Give that in {TOKEN_VARIABLE} or token_file."
+            )
         self._local_only = self._token is None and not config.no_auth
         if self._local_only and not _is_loopback(config.address.host):
             raise ConfigError(
@@ -31,7 +40,7 @@ class Access:
 
     def renew(self, newer: "Access") -> None:
         self._token, self._local_only = newer._token, newer._local_only
-        self._current_tls = newer.tls
+        self._post_token, self._current_tls = newer._post_token, newer.tls
 
     def _use_current_certificate(self, connection: ssl.SSLObject, *_: object) -> None:
         connection.context = self._current_tls or connection.context
@@ -39,8 +48,11 @@ class Access:
     def refusal(self, method: str, headers: Mapping[str, str]) -> tuple[int, str] | None:
         """The status and reason with which to refuse a request, if it is to be refused."""
         host = headers.get("Host", "localhost")
-        if self._token and not hmac.compare_digest(_offered_token(headers), self._token):
-            return 401, "a token is needed. Send `Authorization: Bearer <token>`"
+        if self._token and not hmac.compare_digest(offered := _offered_token(headers), self._token):
+            if not (self._post_token and hmac.compare_digest(offered, self._post_token)):
+                return 401, "a token is needed. Send `Authorization: Bearer <token>`"
+            if method != "POST":  # 401, so that a browser asks again
+                return 401, "this token can only post scores and labels. Reading needs the other"
         # A web page can point its own name at 127.0.0.1, and is then of the same origin.
         if self._local_only and not _names_loopback(host):
             return 403, "this daemon answers only as localhost. For other names, give it a token"
@@ -50,15 +62,15 @@ class Access:
         return None
 
 
-def _read_token(config: Config) -> bytes | None:
-    if config.token_file is None:
-        return os.environb.get(TOKEN_VARIABLE.encode(), b"").strip() or None
+def _read_token(key: str, file: Path | None, variable: str) -> bytes | None:
+    if file is None:
+        return os.environb.get(variable.encode(), b"").strip() or None
     try:
-        token = config.token_file.read_bytes().removeprefix(BOM_UTF8).strip()
+        token = file.read_bytes().removeprefix(BOM_UTF8).strip()
     except OSError as error:
-        raise ConfigError(f"token_file {config.token_file}: {error.strerror}. Check it.") from None
+        raise ConfigError(f"{key} {file}: {error.strerror}. Check it.") from None
     if not token:
-        raise ConfigError(f"token_file {config.token_file} is empty. Write the token in it.")
+        raise ConfigError(f"{key} {file} is empty. Write the token in it.")
     return token
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import http.client
+import signal
 import socket
 import ssl
 import subprocess
@@ -9,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from monitor.config.daemon import TOKEN_VARIABLE
+from monitor.config.daemon import POST_TOKEN_VARIABLE, TOKEN_VARIABLE
 from monitor.config.load import build_config
 from monitor.errors import ConfigError
 from monitor.server.access import Access
@@ -62,6 +63,33 @@ def test_web_pages_can_neither_post_nor_rebind_a_name(tmp_path):
         for host in ("localhost:1", "LOCALHOST", "[::1]:1", "127.0.0.1"):
             assert daemon.post("m", ROW, headers={"Host": host})[0] == 200
         assert daemon.metric("rows_total") == 4
+
+
+@pytest.mark.parametrize("token", ["", "sender"])
+def test_a_token_that_only_posts_needs_another_beside_it(tmp_path, monkeypatch, token):
+    monkeypatch.setenv(TOKEN_VARIABLE, token)
+    monkeypatch.setenv(POST_TOKEN_VARIABLE, "sender")
+    with pytest.raises(ConfigError, match="guards reading"):
+        Access(build_config({"models": {"m": PLAIN}}, tmp_path, "config"))
+
+
+def test_the_senders_token_can_only_post_and_is_rotated_by_itself(tmp_path):
+    (secret := tmp_path / "senders").write_text("first-secret\n")
+    in_url = {"Authorization": f"Basic {base64.b64encode(b'kserve:first-secret').decode()}"}
+    models, env = {"m": PLAIN | {"labels": {"sampling": "random"}}}, {TOKEN_VARIABLE: TOKEN}
+    with RunningDaemon(tmp_path, models, env=env, post_token_file="senders") as daemon:
+        for headers in (in_url, bearer("first-secret")):
+            assert daemon.post("m", ROW, headers=headers)[0] == 200
+            assert daemon.post("m", {"labels": {}}, "labels", headers)[0] != 401
+            for path in GUARDED:
+                status, answer = daemon.request(path, headers=headers)
+                assert (status, b"can only post" in answer) == (401, True)
+        secret.write_text("second-secret")
+        daemon.process.send_signal(signal.SIGHUP)
+        eventually(lambda: daemon.post("m", ROW, headers=bearer("second-secret"))[0] == 200)
+        assert daemon.post("m", ROW, headers=in_url)[0] == 401
+        assert daemon.post("m", ROW, headers=bearer(TOKEN))[0] == 200
+    assert "-secret" not in daemon.log.read_text()
 
 
 def test_a_token_guards_all_but_the_probes_and_never_shows(tmp_path):

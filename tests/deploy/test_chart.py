@@ -4,6 +4,7 @@ import subprocess
 import pytest
 import yaml
 
+from monitor.config.daemon import POST_TOKEN_VARIABLE
 from tests.deploy.servers import DEPLOY, load, output
 from tests.support import program
 
@@ -55,15 +56,19 @@ def test_runbook_links_start_at_the_given_url():
 @pytest.mark.parametrize(("given", "name"), [("", "prevalence-monitor"), ("ours", "ours")])
 def test_the_daemon_and_prometheus_share_one_token(given, name):
     release = render(*KAFKA, f"--set=tokenSecret={given}")
-    (variable,) = container(release)["env"]
+    variable, senders = container(release)["env"]
     (endpoint,) = release["ServiceMonitor"]["spec"]["endpoints"]
     assert variable["valueFrom"]["secretKeyRef"] == {"name": name, "key": "token"}
     assert endpoint["authorization"]["credentials"] == {"name": name, "key": "token"}
+    assert senders["name"] == POST_TOKEN_VARIABLE
+    # A Secret of the user's need not have it.
+    optional = {"name": name, "key": "post-token", "optional": True}
+    assert senders["valueFrom"]["secretKeyRef"] == optional
     assert ("Secret" in release) == (not given)
 
 
 def test_no_two_installations_get_the_same_token():
-    assert render()["Secret"]["data"]["token"] != render()["Secret"]["data"]["token"]
+    assert len({token for _ in range(2) for token in render()["Secret"]["data"].values()}) == 4
 
 
 @pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n"), ("---\n", "\n")])
