@@ -1,12 +1,15 @@
 import json
+import os
 import re
 import time
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import pytest
 
 from deploy.dashboards.verdict import VERDICTS
-from tests.deploy.servers import DEPLOY, Monitoring, ScriptedDaemon
+from tests.deploy.servers import DEPLOY, Monitoring, ScriptedDaemon, output
 from tests.support import RunningDaemon, draw, eventually, write_table
 
 BOARDS = {
@@ -48,17 +51,50 @@ def test_a_dashboard_is_ready_to_provision(board):
     assert len(cells) == len(set(cells))
 
 
-@pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
-def test_names_in_a_table_stay_text(board):
-    (table,) = (panel for panel in board["panels"] if panel["type"] == "table")
-    shown = table["transformations"][-1]["options"]["includeByName"]
-    as_text = {
-        override["matcher"]["options"]
-        for override in table["fieldConfig"]["overrides"]
-        if {"id": "unit", "value": "string"} in override["properties"]
-    }
-    assert "class" in as_text
-    assert as_text == {name for name in shown if not name.startswith("Value #")}
+@pytest.fixture(params=["grafana-11", "grafana-12"])
+def drawn(request):
+    """A dashboard's table as that Grafana's own library shows it, given each query's series."""
+    if "GRAFANA_MODULES" not in os.environ:
+        pytest.skip("GRAFANA_MODULES names no folder with Grafana's libraries")
+
+    def drawn(board, series_of):
+        (panel,) = (each for each in BOARDS[board]["panels"] if each["type"] == "table")
+        series = {target["refId"]: series_of(target) for target in panel["targets"]}
+        script, given = (
+            Path(__file__).parent / "grafana/table.cjs",
+            {"panel": panel, "series": series},
+        )
+        env = os.environ | {"NODE_PATH": os.environ["GRAFANA_MODULES"]}
+        answer = output("node", script, request.param, input=json.dumps(given), env=env)
+        (rows,) = json.loads(answer.splitlines()[-1])
+        return rows
+
+    return drawn
+
+
+def selected(cell):
+    (link,) = cell["links"]
+    return {name[4:]: value for name, (value,) in parse_qs(urlsplit(link).query).items()}
+
+
+@pytest.mark.parametrize(("board", "linked"), [("fleet", "model"), ("model", "class")])
+def test_names_in_a_table_stay_text_and_their_links_select_them(drawn, board, linked):
+    names = ["0", "1", "007", "1e3", "0.50", "true", "a&b=c #d", CLASS]
+    labels = ("job", "model", "segment", "class")
+    series = [{"metric": dict.fromkeys(labels, name), "value": [0, "0.25"]} for name in names]
+    rows = {row["class"]["text"]: row for row in drawn(board, lambda _: series)}
+    assert sorted(rows) == sorted(names)
+    for name, row in rows.items():
+        assert {row[label]["text"] for label in labels if label in row} == {name}
+        assert selected(row[linked])[linked] == name
+        assert set(selected(row[linked]).values()) == {name}
+        assert float(row["Estimate"]["text"].removesuffix("%")) == 25
+
+
+def test_a_mark_has_its_query_where_each_grafana_reads_it():
+    marks = BOARDS["model"]["annotations"]["list"]
+    assert len(marks) == 4
+    assert all(mark["expr"] == mark["target"]["expr"] for mark in marks)
 
 
 @pytest.fixture(scope="module")
@@ -187,6 +223,15 @@ def test_a_segment_is_chosen_by_its_exact_name(monitoring):
     assert sorted(reader.options["segment"]) == sorted([SEGMENT, "eu"])
     (estimate,) = reader.panel("Share of $class")
     assert estimate["metric"]["segment"] == SEGMENT
+
+
+def test_the_fleet_shows_one_row_for_each_and_the_worst_first(monitoring, drawn):
+    rows = drawn("fleet", Reader(monitoring, "fleet").run)
+    shown = [(row["model"]["text"], row["segment"]["text"]) for row in rows]
+    assert len(shown) == len(set(shown)) == 7
+    assert [row["Verdict"]["text"] for row in rows[:2]] == ["Unusual", "Shifted, in doubt"]
+    assert rows[1]["class"]["text"] == CLASS
+    assert selected(rows[shown.index((MODEL, SEGMENT))]["model"])["segment"] == SEGMENT
 
 
 def test_the_fleet_gives_each_model_and_segment_its_verdict(monitoring):
