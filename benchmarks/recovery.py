@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from tests.sources.brokers import FileFeed, KafkaCluster, RedisServer
+from tests.sources.apache import ApacheKafka
+from tests.sources.brokers import FileFeed, RedisServer
 from tests.support import RunningDaemon, draw, eventually
 
 KINDS = ("http", "file", "redis", "kafka")
@@ -57,8 +58,12 @@ def open_feed(kind, folder):
     if kind in ("http", "file"):
         yield FileFeed(folder) if kind == "file" else None
     else:
-        with RedisServer(folder) if kind == "redis" else KafkaCluster() as server:
+        with open_server(kind, folder) as server:
             yield server.feed()
+
+
+def open_server(kind, folder):
+    return RedisServer(folder) if kind == "redis" else ApacheKafka(folder)
 
 
 class Load(threading.Thread):
@@ -92,16 +97,25 @@ class Load(threading.Thread):
 
 
 def kill_trial(kind, folder, kills):
+    """With Kafka, every tenth turn, from the first, also kills the broker."""
     chance = random.Random(0)
+
+    def while_counting():
+        before = counted(daemon)
+        eventually(lambda: counted(daemon) > before, 120)
+        time.sleep(chance.uniform(0, 0.7))
+
     with open_feed(kind, folder) as feed:
         model = MODEL | {"sources": [feed.source] if feed else []}
         with RunningDaemon(folder, {"m": model}) as daemon:
             (load := Load(daemon, feed)).start()
             try:
-                for _ in range(kills):
-                    before = counted(daemon)
-                    eventually(lambda before=before: counted(daemon) > before)
-                    time.sleep(chance.uniform(0, 0.7))
+                for turn in range(kills):
+                    while_counting()
+                    if kind == "kafka" and turn % 10 == 0:
+                        feed.cluster.go_away()
+                        feed.cluster.come_back()
+                        while_counting()
                     daemon.kill()
                     daemon.start()
                 eventually(lambda: len(load.acknowledged) > 10)
@@ -113,6 +127,7 @@ def kill_trial(kind, folder, kills):
             if feed:
                 eventually(lambda: daemon.metric("source_lag_messages") == 0)
                 check_window(daemon, "m", values)
+                assert not daemon.metric("source_lost_messages_total")
             rows = counted(daemon)
     assert len(values) <= rows <= len(values) + load.in_doubt, (len(values), rows)
     return f"{len(values):,} rows acknowledged, {rows:,} counted"
@@ -120,7 +135,7 @@ def kill_trial(kind, folder, kills):
 
 def outage_trial(kind, folder, seconds):
     values = scores(0, 3000)
-    with RedisServer(folder) if kind == "redis" else KafkaCluster() as server:
+    with open_server(kind, folder) as server:
         feed = server.feed()
         models = {"m": MODEL | {"sources": [feed.source]}, "other": MODEL}
         feed.send(one_by_one(values[:1000]))
@@ -185,7 +200,7 @@ class Group:
 
 
 def replica_trial(folder, rows):
-    with KafkaCluster() as cluster, ExitStack() as running:
+    with ApacheKafka(folder) as cluster, ExitStack() as running:
 
         def start(name, models):
             (folder / name).mkdir()

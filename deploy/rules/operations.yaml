@@ -118,6 +118,26 @@ groups:
             left to read, so a shift would be seen late.
           runbook_url: docs/runbook.md#prevalencesourcelagging
 
+      # The count is stored, and mostly rises just after an outage, when increase() has no start.
+      - record: instance:prevalence_source_lost_messages:increase1h
+        expr: |
+          max without (model) (
+            prevalence_source_lost_messages_total
+              - last_over_time(prevalence_source_lost_messages_total[7d] offset 1h) > 0
+            or prevalence_source_lost_messages_total
+              - min_over_time(prevalence_source_lost_messages_total[1h]))
+
+      - alert: PrevalenceMessagesLost
+        expr: instance:prevalence_source_lost_messages:increase1h > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Messages of {{ $labels.target }} were removed before they were read
+          description: >-
+            {{ $labels.instance }} found {{ $value | humanize }} of them gone in the last hour.
+            No estimate has their rows. Have {{ $labels.source }} keep messages longer.
+          runbook_url: docs/runbook.md#prevalencemessageslost
+
       # Labels that did not join are still waiting or have been given up.
       - alert: PrevalenceFewLabelsJoin
         expr: |

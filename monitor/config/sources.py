@@ -17,7 +17,7 @@ REFERENCE = re.compile(r"\$\{(env|file):([^}]+)\}")
 
 # Counting each row once rests on these, so `settings` cannot change them.
 FIXED_KAFKA_SETTINGS = {
-    "auto.offset.reset": "earliest",
+    "auto.offset.reset": "error",
     "enable.auto.commit": "false",
     "enable.partition.eof": "true",
     "group.protocol": "classic",

@@ -1,16 +1,17 @@
 """Read a Redis stream for one model, through a consumer group."""
 
-import logging
 import math
 import re
 import socket
 import time
 import uuid
 from collections.abc import Mapping
+from copy import copy
 from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
 
+import msgspec
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -21,12 +22,12 @@ from monitor.formats.message import Message
 from monitor.live.intake import Intake
 from monitor.sources.entries import entry_body
 from monitor.sources.source import LATE_SECONDS, SAVE_EVERY
-
-log = logging.getLogger(__name__)
+from monitor.sources.trimming import Tally, id_order
 
 START = "0-0"
 BATCH, BATCH_BYTES = 10_000, 4 * 2**20
 TIMEOUT = 5.0
+LAG_EVERY = 0.5
 SIGN_OF_LIFE = 2.0  # seconds within which a running consumer asks for entries
 CLOCK_IDS = range(10**12, 10**13)  # milliseconds, from 2001 on; other ids were numbered by hand
 
@@ -44,6 +45,7 @@ class RedisSource:
         self._last: str = position.get("last", START)
         self._backlog: str = position.get("backlog", START)  # the last entry of unknown age
         self._looked: float = position.get("looked", -math.inf)
+        self._tally = msgspec.convert(position, Tally)
         self._consumer = position.get("consumer", f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}")
         self._redis: Any = redis.Redis.from_url(
             _resolve_url(config.url, secrets),
@@ -62,13 +64,14 @@ class RedisSource:
         if not self._joined:
             self._join()
         # Entries that were handed to us and never stored come before new ones.
-        entries = self._fetch(self._last) or self._fetch(">")
+        if not (entries := self._fetch(self._last)):
+            if time.monotonic() - self._lag_time > LAG_EVERY:
+                self._measure()
+            entries = self._fetch(">")
         if entries:
             self._deliver(entries)
         if not self._settled or abs(time.time() - self._looked) > SAVE_EVERY:
             self._settle()
-        if time.monotonic() - self._lag_time > 0.5:
-            self.lag, self._lag_time = self._group_info().get("lag"), time.monotonic()
         return bool(entries)
 
     def close(self) -> None:
@@ -76,23 +79,25 @@ class RedisSource:
 
     def _join(self) -> None:
         stream, group = self._stream, self._group
-        try:
-            self._redis.xgroup_create(stream, group, START, mkstream=True)
-            created = True
-        except redis.ResponseError as error:
-            if "BUSYGROUP" not in str(error):
-                raise
-            created = False
+        # A Redis at maxmemory refuses XGROUP CREATE, even of a group that it has.
+        if created := not (self._redis.exists(stream) and self._group_info()):
+            try:
+                self._redis.xgroup_create(stream, group, START, mkstream=True)
+            except redis.OutOfMemoryError:
+                raise ConnectionError("Redis is at maxmemory, and cannot make the group") from None
+            except redis.ResponseError as error:
+                if "BUSYGROUP" not in str(error):  # Another replica was quicker.
+                    raise
         info = self._redis.xinfo_stream(stream)
-        if created and _order(info["last-generated-id"]) < _order(self._last):
+        if created and id_order(info["last-generated-id"]) < id_order(self._last):
             self._last = self._backlog = START  # It was deleted, and its ids have begun again.
         if time.time() - self._looked > LATE_SECONDS:
             self._backlog = info["last-generated-id"].decode()
         if not self._replicas() and self._group_info()["last-delivered-id"] != self._last.encode():
-            self._redis.xgroup_setid(stream, group, self._last)
-        trimmed = info.get("entries-added", 0) > info["length"] > 0
-        if trimmed and _order(START) < _order(self._last) < _order(info["first-entry"][0]):
-            log.warning("%r was trimmed past the last entry read: some may be lost.", stream)
+            # Without that count Redis no longer knows the group's lag.
+            passed = self._tally.passed
+            read = passed and min(passed, info.get("entries-added", 0))
+            self._redis.xgroup_setid(stream, group, self._last, entries_read=read or None)
         self._joined = True
         self._settle()
 
@@ -107,6 +112,12 @@ class RedisSource:
                     self._redis.xgroup_delconsumer(self._stream, self._group, others.pop())
         return others
 
+    def _measure(self) -> None:
+        stream, before = self._redis.xinfo_stream(self._stream), copy(self._tally)
+        self.lag = self._tally.look(stream, self._group_info(), self._last)
+        self._lag_time = time.monotonic()
+        self._settled &= self._tally == before
+
     def _fetch(self, after: str) -> list[Any]:
         wanted = {self._stream: after}
         reply = self._redis.xreadgroup(self._group, self._consumer, wanted, self._count)
@@ -114,11 +125,11 @@ class RedisSource:
 
     def _deliver(self, entries: list[Any]) -> None:
         ids = [entry_id for entry_id, _ in entries]
-        if _order(ids[0]) <= (last := _order(self._last)):  # Redis went back to a snapshot.
-            entries = [entry for entry in entries if _order(entry[0]) > last]
+        if id_order(ids[0]) <= (last := id_order(self._last)):  # Redis went back to a snapshot.
+            entries = [entry for entry in entries if id_order(entry[0]) > last]
         messages, size, trimmed = [], 1, 0
         for entry_id, flat in entries:
-            if not flat:
+            if not flat:  # It was handed to us, and trimmed while we were away.
                 trimmed += 1
                 continue
             pairs = iter(flat)
@@ -127,8 +138,8 @@ class RedisSource:
                 body = entry_body(fields)
                 size += len(body)
                 messages.append(Message(body, self._time_of(entry_id)))
-        if trimmed:
-            log.warning("%d entries were trimmed from %r before being read.", trimmed, self._stream)
+        self._tally.note_read(len(entries))
+        self._tally.lost += trimmed
         if entries:
             self._last = ids[-1].decode()
         if self._take(messages):
@@ -140,7 +151,7 @@ class RedisSource:
     def _time_of(self, entry_id: bytes) -> float:
         if (milliseconds := int(entry_id.partition(b"-")[0])) in CLOCK_IDS:
             return milliseconds / 1000
-        return -math.inf if _order(entry_id) <= _order(self._backlog) else math.nan
+        return -math.inf if id_order(entry_id) <= id_order(self._backlog) else math.nan
 
     def _settle(self) -> None:
         """Acknowledge what a crash or a failing store left pending, once that is on disk."""
@@ -155,16 +166,12 @@ class RedisSource:
     def _take(self, messages: list[Message]) -> bool:
         self._looked = time.time()
         position = {"consumer": self._consumer, "last": self._last, "backlog": self._backlog}
-        return self._intake.take(messages, position | {"looked": self._looked})
+        position |= {"looked": self._looked, **msgspec.structs.asdict(self._tally)}
+        return self._intake.take(messages, position)
 
     def _group_info(self) -> dict[str, Any]:
         groups = self._redis.xinfo_groups(self._stream)
         return next((group for group in groups if group["name"] == self._group.encode()), {})
-
-
-def _order(entry_id: str | bytes) -> list[int]:
-    text = entry_id if isinstance(entry_id, str) else entry_id.decode()
-    return [int(part) for part in text.split("-")]
 
 
 def _resolve_url(written: str, secrets: Secrets) -> str:

@@ -11,7 +11,7 @@ from monitor.config.secrets import Secrets
 from monitor.config.sources import FileConfig, RedisConfig, SourceConfig
 from monitor.errors import ConfigError
 from monitor.live.intake import Intake
-from monitor.sources.source import Source
+from monitor.sources.source import CONNECTING, Source
 from monitor.status import SourceStatus
 
 log = logging.getLogger(__name__)
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 CLIENTS = {"kafka": "confluent_kafka", "redis": "redis"}
 PAUSE = 0.1
 LONGEST_BACKOFF = 5.0
+LOSS_LOG_SECONDS = 60
 STEADY = 1.0  # seconds; a source that fails again sooner was never back
 
 
@@ -43,6 +44,8 @@ class Runner:
         self._lags: dict[str, float | None] = {}
         self._up, self._failures, self._backoff = False, 0, PAUSE
         self._error: str | None = None
+        self._logged_lost = {model: self._lost(model) or 0 for model in intakes}
+        self._next_loss_log = 0.0
 
     def start(self) -> None:
         self._thread.start()
@@ -65,12 +68,36 @@ class Runner:
                 kind=self._config.kind,
                 target=self._config.target,
                 up=self._up,
-                error=None if self._up else self._error or "connecting",
+                error=None if self._up else self._error or CONNECTING,
                 failures=self._failures,
                 lag=self._lags.get(model),
+                lost=self._lost(model),
             )
             for model in self._intakes
         ]
+
+    def _lost(self, model: str) -> int | None:
+        """The count is stored with the position, as most losses are found just after a start."""
+        if isinstance(self._config, FileConfig):
+            return None
+        return int((self._intakes[model].position() or {}).get("lost", 0))
+
+    def _log_losses(self) -> None:
+        """At most once a minute, since a source that falls behind loses messages all the time."""
+        if time.monotonic() < self._next_loss_log:
+            return
+        lost = {model: self._lost(model) or 0 for model in self._intakes}
+        new = max(count - self._logged_lost[model] for model, count in lost.items())
+        self._logged_lost = lost
+        self._next_loss_log = time.monotonic() + (LOSS_LOG_SECONDS if new > 0 else PAUSE)
+        if new > 0:
+            log.warning(
+                "%d messages were removed from the %s source %r before they were read. "
+                "Have the server keep them longer.",
+                new,
+                self._config.kind,
+                self._config.target,
+            )
 
     def _run(self) -> None:
         while not self._stopping.is_set():
@@ -99,7 +126,7 @@ class Runner:
 
                 sources[model] = RedisSource(config, model, self._intakes, self._secrets)
             else:
-                from monitor.sources.kafka import KafkaSource
+                from monitor.sources.kafka.consumer import KafkaSource
 
                 shared = KafkaSource(config, self._intakes, self._secrets)
                 opened.callback(shared.close)
@@ -114,8 +141,11 @@ class Runner:
         while not self._stopping.is_set():
             busy = [source.read() for source in distinct]
             self._lags = {model: source.lag for model, source in sources.items()}
-            if time.monotonic() >= trusted_from:
-                problem = next(filter(None, (source.problem for source in distinct)), None)
+            self._log_losses()
+            problem = next(filter(None, (source.problem for source in distinct)), None)
+            if problem == CONNECTING:
+                trusted_from = time.monotonic() + (STEADY if self._error else 0)
+            elif time.monotonic() >= trusted_from:
                 self._failures += bool(problem and not self._error)
                 self._report(problem)
                 self._backoff = PAUSE

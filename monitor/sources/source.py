@@ -5,6 +5,7 @@ from typing import Protocol
 # Untimed rows that turn up later than this after they were written are a backlog. It leaves
 # time for a restart, for a finished file to be moved into place, and for a clock that is off.
 LATE_SECONDS = 300.0
+CONNECTING = "connecting"  # the one problem that is no fault
 SAVE_EVERY = 60.0  # seconds; an idle source stores its position too, to know when it last looked
 
 
@@ -17,7 +18,7 @@ class Source(Protocol):
 
     @property
     def lag(self) -> float | None:
-        """Unread messages."""
+        """Unread messages, or None while that is not known."""
 
     def read(self) -> bool:
         """Deliver the next messages, if any. False asks for a pause before the next call."""

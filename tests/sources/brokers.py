@@ -1,19 +1,17 @@
 """Real Redis and librdkafka's test cluster on loopback, and one way to write to each source."""
 
 import json
-import signal
 import subprocess
 import sys
 import uuid
 from contextlib import closing, suppress
+from types import MappingProxyType
 
 import redis
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from tests.support import eventually, free_port, program
 
-# The test cluster rebalances for a whole session timeout, so a short one keeps trials quick.
-QUICK_GROUP = {"session.timeout.ms": "3000", "heartbeat.interval.ms": "300"}
 _CLUSTER = """
 import sys
 from confluent_kafka import Producer
@@ -64,6 +62,9 @@ class RedisServer(Server):
 class KafkaCluster(Server):
     """Four partitions to a topic, each keeping its last 5 MB."""
 
+    # It rebalances for a whole session timeout, so a short one keeps trials quick.
+    GROUP = MappingProxyType({"session.timeout.ms": "3000", "heartbeat.interval.ms": "300"})
+
     def __init__(self):
         self.process = subprocess.Popen(
             [sys.executable, "-c", _CLUSTER], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -72,11 +73,8 @@ class KafkaCluster(Server):
         settings = {"enable.idempotence": True, "compression.type": "zstd", "log_level": 0}
         self.producer = Producer({"bootstrap.servers": self.brokers, **settings})
 
-    def go_away(self):
-        self.process.send_signal(signal.SIGSTOP)
-
-    def come_back(self):
-        self.process.send_signal(signal.SIGCONT)
+    def create(self, topic):
+        self.producer.list_topics(topic, timeout=30)
 
     def feed(self):
         return KafkaFeed(self)
@@ -110,22 +108,31 @@ class RedisFeed:
 
 
 class KafkaFeed:
-    def __init__(self, cluster):
-        self.producer, self.topic = cluster.producer, uuid.uuid4().hex
-        self.producer.list_topics(self.topic, timeout=30)  # creates it
+    def __init__(self, cluster, **topic):
+        self.cluster, self.producer, self.topic = cluster, cluster.producer, uuid.uuid4().hex
+        cluster.create(self.topic, **topic)
         self.source = {"type": "kafka", "brokers": cluster.brokers, "topic": self.topic}
-        self.source |= {"group": self.topic, "settings": QUICK_GROUP}
+        self.source |= {"group": self.topic, "settings": dict(cluster.GROUP)}
 
     def send(self, bodies, **options):
         """Without a key or a partition, messages go to each partition in turn."""
         for index, body in enumerate(bodies):
             spread = {} if "key" in options else {"partition": index % 4}
             self.producer.produce(self.topic, encoded(body), **spread | options)
-        assert self.producer.flush(60) == 0
+        assert self.producer.flush(240) == 0
+
+    def oldest(self):
+        """The first offset that each partition still has."""
+        with closing(self._consumer()) as consumer:
+            partitions = [TopicPartition(self.topic, index) for index in range(4)]
+            return [consumer.get_watermark_offsets(each, 30)[0] for each in partitions]
+
+    def _consumer(self):
+        return Consumer({"bootstrap.servers": self.source["brokers"], "group.id": self.topic})
 
     def commits(self):
-        """The group's offset and metadata for each partition."""
-        consumer = Consumer({"bootstrap.servers": self.source["brokers"], "group.id": self.topic})
-        with closing(consumer):
+        """The group's offset and window start for each partition."""
+        with closing(self._consumer()) as consumer:
             partitions = [TopicPartition(self.topic, index) for index in range(4)]
-            return [(each.offset, each.metadata) for each in consumer.committed(partitions, 30)]
+            found = consumer.committed(partitions, 30)
+            return [(each.offset, (each.metadata or "").partition(" ")[0]) for each in found]

@@ -1,6 +1,7 @@
 import pytest
 
 from monitor.sources.runner import Runner
+from tests.sources.apache import ApacheKafka
 from tests.sources.brokers import KafkaCluster, RedisServer
 from tests.sources.intake import Stoppable, source_config
 
@@ -14,6 +15,12 @@ def redis_server(tmp_path_factory):
 @pytest.fixture(scope="session")
 def kafka_cluster():
     with KafkaCluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="package")
+def apache_kafka(tmp_path_factory):
+    with ApacheKafka(tmp_path_factory.mktemp("kafka")) as cluster:
         yield cluster
 
 

@@ -5,14 +5,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.formats.message import Message
-from monitor.sources.offsets import CHECKPOINTS, Commit, Fetched, ModelOffsets, PartitionPosition
+from monitor.sources.kafka.offsets import (
+    CHECKPOINTS,
+    Commit,
+    Fetched,
+    ModelOffsets,
+    PartitionPosition,
+)
 from tests.sources.intake import FakeIntake, bodies
 from tests.support import eventually
 
 
-@pytest.fixture
-def feed(kafka_cluster):
-    return kafka_cluster.feed()
+@pytest.fixture(params=["kafka_cluster", pytest.param("apache_kafka", marks=pytest.mark.slow)])
+def feed(request):
+    return request.getfixturevalue(request.param).feed()
 
 
 def test_messages_keep_their_time_and_event_headers(start, feed):
@@ -36,13 +42,12 @@ def test_a_tombstone_is_no_message(start, feed, caplog):
     assert "names no model" not in caplog.text
 
 
-def test_a_position_of_format_1_is_read_and_written_with_its_keys():
+def test_a_position_of_format_1_is_read():
     stored = {"tracks": {"0": {"next": 9, "counted": 9, "marks": [[4, 1.0]]}}, "rebuilding": False}
     (intake := FakeIntake()).take([], stored)
     offsets = ModelOffsets(intake)
     assert offsets.partitions[0].window_start == 4
-    offsets.save()
-    assert intake.position() == stored
+    assert (offsets.partitions[0].next, offsets.partitions[0].unread) == (9, False)
 
 
 def test_keys_choose_the_model_and_a_later_model_gets_its_backlog(start, feed, caplog):

@@ -1,6 +1,7 @@
 import gzip
 import json
 import math
+import time
 
 import pytest
 from hypothesis import given
@@ -10,6 +11,7 @@ from monitor.formats.bodies.decode import decode
 from monitor.formats.message import Message
 from monitor.formats.schema import Schema
 from monitor.sources.entries import entry_body
+from monitor.sources.trimming import Tally
 from tests.sources.brokers import RedisServer
 from tests.sources.intake import FakeIntake, bodies
 from tests.support import eventually
@@ -131,7 +133,7 @@ def test_the_stored_position_wins_over_the_groups(start, feed, group_place):
     intake.wait_for(range(10))
 
 
-def test_trimmed_entries_are_logged_and_block_nothing(start, feed, caplog):
+def test_trimmed_entries_are_counted_and_block_nothing(start, feed, caplog):
     feed.send(bodies([0]))
     runner = start(feed.source, m=(intake := FakeIntake()))
     intake.wait_for([0])
@@ -139,10 +141,88 @@ def test_trimmed_entries_are_logged_and_block_nothing(start, feed, caplog):
     feed.send(bodies(range(1, 6)))
     feed.client.xreadgroup(GROUP, intake.position()["consumer"], {feed.stream: ">"}, count=2)
     feed.client.xtrim(feed.stream, 2, approximate=False)
-    start(feed.source, m=intake)
+    runner = start(feed.source, m=intake)
     intake.wait_for([0, 4, 5])
-    eventually(lambda: pending(feed) == 0)
-    assert "trimmed" in caplog.text
+    eventually(lambda: pending(feed) == 0 and runner.statuses()[0].lag == 0)
+    assert runner.statuses()[0].lost == 3
+    assert "were removed from the redis source" in caplog.text
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_maxlen_loses_what_was_never_read_and_leaves_no_lag(start, feed, shared):
+    feed.send(bodies(range(-20, 10)))
+    feed.client.xtrim(feed.stream, 10, approximate=False)  # before the first start, so no loss
+    runner = start(feed.source, m=(intake := FakeIntake()))
+    intake.wait_for(range(10))
+    eventually(lambda: runner.statuses()[0].lag == 0)
+    runner.stop()
+    if shared:
+        feed.send(bodies(range(-5, 0)))
+        feed.client.xreadgroup(GROUP, "another", {feed.stream: ">"})
+    feed.send(bodies(range(10, 5010)))
+    feed.client.xtrim(feed.stream, 1000, approximate=False)
+    for _ in range(2):
+        runner = start(feed.source, m=intake)
+        intake.wait_for([*range(10), *range(4010, 5010)])
+        eventually(lambda runner=runner: runner.statuses()[0].lag == 0)
+        assert runner.statuses()[0].lost == 4000
+        runner.stop()
+
+
+@given(st.lists(st.tuples(st.sampled_from(["add", "trim", "read", "look"]), st.integers(0, 9))))
+def test_every_entry_is_read_or_lost_whenever_the_looks_come(steps):
+    tally, kept, added, last, read = Tally(), [], 0, 0, 0
+    for step, size in [("look", 0), *steps, ("read", 10**6), ("look", 0)]:
+        unread = [number for number in kept if number > last]
+        if step == "add":
+            kept, added = [*kept, *range(added + 1, added + size + 1)], added + size
+        elif step == "trim":
+            kept = kept[size:]
+        elif step == "read" and (given := unread[:size]):
+            tally.note_read(len(given))
+            last, read = given[-1], read + len(given)
+        elif step == "look":
+            stream = {"entries-added": added, "length": len(kept)}
+            stream |= {"last-generated-id": f"{added}-0", "first-entry": kept and [f"{kept[0]}-0"]}
+            assert tally.look(stream, {}, f"{last}-0") >= len(unread)
+            assert tally.lost <= added - read - len(unread)
+    assert tally.lost == added - read
+
+
+def test_lag_is_known_after_a_crash(start, feed):
+    class Slow(FakeIntake):
+        def take(self, messages, position, again):
+            time.sleep(0.3 * bool(messages))
+            return super().take(messages, position)
+
+    feed.send(bodies([0]))
+    runner = start(feed.source, m=(intake := Slow()))
+    intake.wait_for([0])
+    runner.stop()
+    feed.send(bodies(range(1, 3000)))
+    feed.client.xreadgroup(GROUP, intake.position()["consumer"], {feed.stream: ">"}, count=2)
+    runner = start(feed.source, m=intake)
+    assert 2000 < eventually(lambda: runner.statuses()[0].lag) < 3000
+    intake.wait_for(range(3000))
+    assert eventually(lambda: feed.client.xinfo_groups(feed.stream)[0]["lag"] == 0)
+    assert runner.statuses()[0].lost == 0
+
+
+def test_a_redis_at_maxmemory_is_read(start, tmp_path):
+    with RedisServer(tmp_path) as server:
+        feed = server.feed()
+        feed.send(bodies([0]))
+        runner = start(feed.source, m=(intake := FakeIntake()))
+        intake.wait_for([0])
+        runner.stop()
+        feed.send(bodies(range(1, 100)))
+        feed.client.xreadgroup(GROUP, intake.position()["consumer"], {feed.stream: ">"}, count=2)
+        feed.client.config_set("maxmemory", 1)
+        runner = start(feed.source, m=intake)
+        intake.wait_for(range(100))
+        eventually(lambda: runner.statuses()[0].up and runner.statuses()[0].lag == 0)
+        newcomer = start(feed.source | {"group": "new"}, m=FakeIntake())
+        eventually(lambda: "maxmemory" in newcomer.statuses()[0].error)
 
 
 def test_a_stream_that_is_deleted_and_begun_again(start, feed):

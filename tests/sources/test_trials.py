@@ -4,6 +4,8 @@ import pytest
 
 from benchmarks import recovery
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("kind", recovery.KINDS)
 def test_kills_lose_no_row_and_repeat_none(tmp_path, kind):

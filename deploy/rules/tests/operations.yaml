@@ -132,6 +132,38 @@ tests:
                 a has 50k messages of scores left to read, so a shift would be seen late.
               runbook_url: docs/runbook.md#prevalencesourcelagging
 
+  - name: a loss is told once for all models, also when it is found after a long outage
+    interval: 10m
+    input_series:
+      - series: 'prevalence_source_lost_messages_total{instance="a", model="m", source="redis", target="scores"}'
+        values: 0 0 30x10 stale _x17 4030x20
+      - series: 'prevalence_source_lost_messages_total{instance="a", model="n", source="redis", target="scores"}'
+        values: 0 0 30x10 stale _x17 4030x20
+    alert_rule_test:
+      - {alertname: PrevalenceMessagesLost, eval_time: 11m, exp_alerts: []}
+      - alertname: PrevalenceMessagesLost
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: &lost {severity: warning, instance: a, source: redis, target: scores}
+            exp_annotations:
+              summary: Messages of scores were removed before they were read
+              description: >-
+                a found 30 of them gone in the last hour. No estimate has their rows. Have redis
+                keep messages longer.
+              runbook_url: docs/runbook.md#prevalencemessageslost
+      - {alertname: PrevalenceMessagesLost, eval_time: 91m, exp_alerts: []}
+      - alertname: PrevalenceMessagesLost
+        eval_time: 321m
+        exp_alerts:
+          - exp_labels: *lost
+            exp_annotations:
+              summary: Messages of scores were removed before they were read
+              description: >-
+                a found 4k of them gone in the last hour. No estimate has their rows. Have redis
+                keep messages longer.
+              runbook_url: docs/runbook.md#prevalencemessageslost
+      - {alertname: PrevalenceMessagesLost, eval_time: 391m, exp_alerts: []}
+
   - name: labels that wait or were given up have not joined, and a handful proves nothing
     interval: 1m
     input_series:

@@ -20,6 +20,9 @@ class Commit(NamedTuple):
     window_start: int = 0
 
 
+UNREAD = Commit(-1)  # by anyone in the group
+
+
 class Fetched(NamedTuple):
     """A model's messages from one partition, in order."""
 
@@ -32,6 +35,7 @@ class PartitionPosition(msgspec.Struct, rename={"checkpoints": "marks"}):
     counted: int = 0  # messages before this are in some replica's counters
     # Offsets inside the window, each with the newest time of the messages up to the next one.
     checkpoints: list[tuple[int, float]] = []
+    unread: bool = False  # reading begins at its oldest message, so none before that is lost
 
     @property
     def window_start(self) -> int:
@@ -39,6 +43,7 @@ class PartitionPosition(msgspec.Struct, rename={"checkpoints": "marks"}):
 
     def advance(self, offset: int) -> None:
         self.next, self.counted = max(self.next or 0, offset), max(self.counted, offset)
+        self.unread = False
 
     def add_checkpoint(self, offset: int, time: float) -> None:
         """Past the limit, the two neighbours that cover the fewest messages become one."""
@@ -52,6 +57,8 @@ class PartitionPosition(msgspec.Struct, rename={"checkpoints": "marks"}):
 class _TopicPosition(msgspec.Struct, rename={"partitions": "tracks"}):
     partitions: dict[int, PartitionPosition] = {}
     rebuilding: bool = False
+    topic_id: str = ""
+    lost: int = 0
 
 
 class ModelOffsets:
@@ -80,16 +87,41 @@ class ModelOffsets:
         for position in lost:
             position.next = None
         for partition, commit in commits.items():
-            position = self.partitions.setdefault(partition, PartitionPosition())
+            position = self.partitions.setdefault(partition, PartitionPosition(unread=True))
+            position.unread &= commit == UNREAD
             position.counted = max(position.counted, commit.counted)
             if position.next is None:
                 position.next = commit.window_start
         self.is_new = False
         self.save()
 
+    def follow(self, topic_id: str) -> bool:
+        """Whether the offsets are known to be this topic's. Those of an earlier one are dropped."""
+        known, self._position.topic_id = (
+            self._position.topic_id,
+            topic_id or self._position.topic_id,
+        )
+        if known and topic_id and known != topic_id:
+            for partition, position in self.partitions.items():
+                if position.next is None:
+                    self.partitions[partition] = PartitionPosition()
+                else:
+                    self.restart(partition, 0)
+        return bool(known) and known == topic_id
+
     def restart(self, partition: int, offset: int) -> None:
         """The partition's log was replaced, and its offsets are in use a second time."""
         self.partitions[partition] = PartitionPosition(offset, offset)
+
+    def forget_topic(self) -> None:
+        self._position.topic_id = ""
+
+    def skip_to(self, partition: int, oldest: int) -> None:
+        """The brokers no longer have the messages before `oldest`."""
+        position = self.partitions[partition]
+        if not position.unread:
+            self._position.lost += max(oldest - position.counted, 0)
+        position.advance(oldest)
 
     def deliver(self, fetched: Mapping[int, Fetched], ends: Mapping[int, int]) -> None:
         """Take what is unread in `fetched`. Each partition has been read up to its `ends`."""

@@ -9,95 +9,93 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from monitor.config.secrets import Secrets
 from monitor.config.sources import FIXED_KAFKA_SETTINGS, KafkaConfig
 from monitor.formats.message import Message
 from monitor.live.intake import Intake
-from monitor.sources.offsets import Commit, Fetched, ModelOffsets
+from monitor.sources.kafka.cluster import TIMEOUT, ClientErrors, Cluster, Survey, client_settings
+from monitor.sources.kafka.health import Health
+from monitor.sources.kafka.offsets import UNREAD, Commit, Fetched, ModelOffsets
 
 log = logging.getLogger(__name__)
 
 BATCH = 10_000
-TIMEOUT = 5.0
 COMMIT_EVERY = 1.0
-PROBE_AFTER = 2.0  # seconds of silence, which an idle topic and a dead broker share
 DEFAULT_SETTINGS = {
-    "client.id": "prevalence-monitor",
     "session.timeout.ms": "10000",  # how long a killed replica keeps its partitions
     "heartbeat.interval.ms": "1000",
     "fetch.queue.backoff.ms": "10",  # the default idles for a second whenever the queue fills
-    "log_level": "0",  # its errors reach our log through the callback, with secrets removed
+    "topic.metadata.refresh.interval.ms": "10000",  # how soon an added partition is read
 }
-_SECRET_KEY = re.compile("password|passphrase|secret|token$|jaas|key.pem|oauthbearer.config")
-_METADATA = re.compile(r"window_start=(\d+)")
+_END, _NO_SUCH_OFFSET = KafkaError._PARTITION_EOF, KafkaError._AUTO_OFFSET_RESET
+_METADATA = re.compile(r"window_start=(\d+)(?: topic=(\S+))?")
 
 
 class KafkaSource:
-    problem: str | None = None
-
     def __init__(self, config: KafkaConfig, intakes: Mapping[str, Intake], secrets: Secrets):
         self._topic = config.topic
         self._models = {name.encode(): ModelOffsets(intake) for name, intake in intakes.items()}
         self._only = None if config.by_key or len(intakes) > 1 else next(iter(self._models))
         self._fetching: dict[int, int] = {}  # the next offset of each partition that is ours
         self._granted: list[int] | None = None  # an assignment that we have yet to act on
-        self._heard = self._commit_time = time.monotonic()
+        self._heard = self._commit_time = -math.inf
         self._strays, self._strays_logged = 0, -math.inf
-        self._client_error: KafkaError | None = None
+        self._errors = ClientErrors()
+        self.problem: str | None = None
         self.lag: float | None = None
 
-        settings = {key: secrets.resolve(value) for key, value in config.settings.items()}
-        secrets.hide(*(value for key, value in settings.items() if _SECRET_KEY.search(key)))
-        own: dict[str, Any] = {
-            "bootstrap.servers": secrets.resolve(config.servers),
-            "group.id": config.group,
-            "error_cb": self._note_error,
-        }
+        settings = client_settings(config, secrets)
+        own: dict[str, Any] = {"group.id": config.group, "error_cb": self._errors}
         try:
-            self._consumer = Consumer(DEFAULT_SETTINGS | settings | FIXED_KAFKA_SETTINGS | own)
+            self._cluster = Cluster(config.topic, settings)
+            try:
+                self._consumer = Consumer(DEFAULT_SETTINGS | settings | FIXED_KAFKA_SETTINGS | own)
+            except BaseException:
+                self._cluster.close()
+                raise
         except KafkaException as error:
             raise ValueError(f"{error.args[0].str()}. Mend the source's settings") from None
-        self._subscribed = False
+        self._topic_id = self._cluster.latest.topic_id
+        # Whether our offsets are known to come from this very topic.
+        self._same_log = any([model.follow(self._topic_id) for model in self._models.values()])  # noqa: C419
+        self._health, self._in_group = Health(self._errors), False
+        self._consumer.subscribe([self._topic], self._on_assign, self._on_revoke)
 
     def read(self) -> bool:
-        if not self._subscribed:
-            self._probe()
-            self._consumer.subscribe([self._topic], self._on_assign, self._on_revoke)
-            self._subscribed = True
         records = self._consumer.consume(BATCH, 0.1)
+        survey = self._cluster.latest
+        self._check_topic(survey)
         if self._granted is not None:
             self._assign(self._granted)  # Any records predate it, and will be fetched again.
         elif records:
             self._deliver(records)
-        elif time.monotonic() - self._heard > PROBE_AFTER:
-            self._probe()
-        if self._client_error and self._client_error.fatal():
-            raise ConnectionError(self._client_error.str())
+        if self._cluster.failure and time.monotonic() - self._heard > TIMEOUT:
+            raise ConnectionError(self._cluster.failure)
+        if (error := self._errors.latest) and error.fatal():
+            raise ConnectionError(error.str())
         if time.monotonic() - self._commit_time > COMMIT_EVERY:
             self._commit()
-        self.lag = self._unread()
+        if len(records) == BATCH:
+            self._health.busy()
+        self.problem, self.lag = self._health.problem(survey, self._fetching), self._unread(survey)
         return True  # `consume` has waited already
 
     def close(self) -> None:
+        self._cluster.close()
         with suppress(KafkaException):
             self._consumer.close()
 
-    def _note_error(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:  # The one before it says why.
-            self._client_error = error
-
-    def _probe(self) -> None:
-        try:
-            error = self._consumer.list_topics(self._topic, TIMEOUT).topics[self._topic].error
-        except KafkaException as failure:
-            self._consumer.poll(0)  # Runs the error callback.
-            cause = self._client_error or failure.args[0]
-            raise ConnectionError(f"no broker answers: {cause.str()}") from None
-        if error:
-            raise ConnectionError(f"the topic cannot be read: {error.str()}")
-        self._heard, self._client_error = time.monotonic(), None
+    def _check_topic(self, survey: Survey) -> None:
+        if survey.topic_id and survey.topic_id != self._topic_id:
+            if self._topic_id:
+                raise ConnectionError("the topic was deleted and made anew")
+            # The brokers did not tell at first. Reading has gone on, whichever topic it is.
+            self._topic_id = survey.topic_id
+            for model in self._models.values():
+                model.forget_topic()
+                model.follow(survey.topic_id)
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self._granted = [each.partition for each in partitions]
@@ -107,50 +105,67 @@ class KafkaSource:
         try:
             self._commit()
         finally:
-            self._fetching, self._granted = {}, None
+            self._fetching, self._granted, self._in_group = {}, None, False
+            self._health.left()
 
     def _assign(self, partitions: list[int]) -> None:
         asked = [TopicPartition(self._topic, partition) for partition in partitions]
-        commits = dict.fromkeys(partitions, Commit())
+        commits = dict.fromkeys(partitions, UNREAD)
         for each in self._consumer.committed(asked, TIMEOUT) if asked else ():
             if each.error:
                 raise ConnectionError(f"the group's offsets cannot be read: {each.error.str()}")
-            if ours := _METADATA.fullmatch(each.metadata or ""):
+            ours = _METADATA.fullmatch(each.metadata or "")
+            if ours and not (ours[2] and self._topic_id and ours[2] != self._topic_id):
                 commits[each.partition] = Commit(each.offset, int(ours[1]))
         models = self._models.values()
         joining = all(model.is_new for model in models)
         for model in models:
             # The commits say nothing of a model that has just been added beside others.
             added = model.is_new and not joining
-            model.assign(dict.fromkeys(commits, Commit()) if added else commits)
+            model.assign(dict.fromkeys(commits, UNREAD) if added else commits)
+        self._granted, self._in_group = None, True
+        self._fetch_from_positions(partitions)
+        self._health.joined()
+        log.info("Reading the partitions %s of the topic %r.", partitions, self._topic)
+
+    def _fetch_from_positions(self, partitions: list[int]) -> None:
         self._fetching = {
-            partition: min(model.partitions[partition].next or 0 for model in models)
+            partition: min(model.partitions[partition].next or 0 for model in self._models.values())
             for partition in partitions
         }
-        self._granted = None
-        self._consumer.assign(
-            [
-                TopicPartition(self._topic, partition, offset or OFFSET_BEGINNING)
-                for partition, offset in self._fetching.items()
-            ]
-        )
-        log.info("Reading the partitions %s of the topic %r.", partitions, self._topic)
+        places = [TopicPartition(self._topic, *each) for each in self._fetching.items()]
+        self._consumer.assign(places)
+
+    def _find_place(self, partitions: set[int]) -> None:
+        """The brokers have no message at our offset in these partitions."""
+        self._check_topic(self._cluster.survey())
+        for partition in partitions:
+            asked = TopicPartition(self._topic, partition)
+            oldest, end = self._consumer.get_watermark_offsets(asked, TIMEOUT)
+            if cut := self._fetching[partition] > end:
+                log.warning("Partition %d of %r was cut back or replaced.", partition, self._topic)
+            for model in self._models.values():
+                if cut:
+                    model.restart(partition, end if self._same_log else oldest)
+                else:
+                    model.skip_to(partition, oldest)
+        self._fetch_from_positions(list(self._fetching))
+        self._commit()
 
     def _deliver(self, records: list[Any]) -> None:
         self._heard, now, fetching = time.monotonic(), time.time(), self._fetching
         fetched = {key: defaultdict[int, Fetched](lambda: Fetched([], [])) for key in self._models}
+        ends, misplaced = dict[int, int](), set[int]()
         for record in records:
             error, partition, offset = record.error(), record.partition(), record.offset()
-            if error and error.code() != KafkaError._PARTITION_EOF:
+            if error and error.code() not in (_END, _NO_SUCH_OFFSET):
                 raise ConnectionError(error.str())
             if partition not in fetching:
                 continue  # It was revoked while this batch gathered.
-            if offset < fetching[partition]:
-                log.warning("Partition %d of %r was cut back or replaced.", partition, self._topic)
-                for key, model in self._models.items():
-                    model.restart(partition, offset)
-                    fetched[key].pop(partition, None)
-            fetching[partition] = offset if error else offset + 1
+            if error and error.code() == _NO_SUCH_OFFSET:
+                misplaced.add(partition)
+                continue
+            ends[partition] = offset if error else offset + 1
             if error or (body := record.value()) is None:
                 continue  # The partition's end, or a tombstone, which only deletes its key.
             if (own := fetched.get(self._only or record.key())) is None:
@@ -165,8 +180,11 @@ class KafkaSource:
                     _http_headers(headers) if headers else None,
                 )
             )
+        fetching |= ends
         for key, model in self._models.items():
-            model.deliver(fetched[key], fetching)
+            model.deliver(fetched[key], ends)
+        if misplaced:
+            self._find_place(misplaced)
 
     def _note_stray(self, key: bytes | None) -> None:
         self._strays += 1
@@ -189,26 +207,24 @@ class KafkaSource:
             model.drop_old_checkpoints()
             if not model.save():
                 return
-        commits = {}
+        commits, topic = [], self._topic_id and f" topic={self._topic_id}"
         for partition in self._fetching:
             positions = [model.partitions[partition] for model in self._models.values()]
-            commits[partition] = Commit(
-                min(position.counted for position in positions),
-                min(position.window_start for position in positions),
-            )
-        self._consumer.commit(
-            offsets=[
-                TopicPartition(self._topic, partition, counted, f"window_start={start}")
-                for partition, (counted, start) in commits.items()
-            ]
-        )
+            if not any(position.unread for position in positions):
+                counted = min(position.counted for position in positions)
+                note = f"window_start={min(each.window_start for each in positions)}{topic}"
+                commits.append(TopicPartition(self._topic, partition, counted, note))
+        if commits:
+            self._consumer.commit(offsets=commits)
 
-    def _unread(self) -> int:
+    def _unread(self, survey: Survey) -> int | None:
+        if not self._in_group or self._fetching.keys() & survey.faults.keys():
+            return None
         unread = 0
         for partition, offset in self._fetching.items():
             asked = TopicPartition(self._topic, partition)
-            _, end = self._consumer.get_watermark_offsets(asked, cached=True)
-            unread += max(end - offset, 0)
+            _, fetched_end = self._consumer.get_watermark_offsets(asked, cached=True)
+            unread += max(survey.ends.get(partition, 0) - offset, fetched_end - offset, 0)
         return unread
 
 
