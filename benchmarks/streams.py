@@ -12,10 +12,11 @@ import numpy as np
 
 from benchmarks import peers
 from benchmarks.populations import geometric_mean, print_table, real_streams
-from benchmarks.trials import Trial, mean_result
+from benchmarks.trials import PURE_WINDOWS, WINDOW, Trial, mean_result
 from monitor.quantify import hedge, teaching
 
-DRAWS = 6  # of waves, labels and pure streams
+# Waves, labels and pure streams are drawn this often, and more often to reach so many windows.
+DRAWS, WINDOWS = 3, 200
 LAST_LABELS = 50
 # The candidates, around the product's own values.
 HEDGES = [
@@ -49,8 +50,8 @@ class Bench:
     """One stream's trials."""
 
     def __init__(self, stream):
-        self.stream, self.ours = stream, cache(self._ours)
-        self._kept = cache(self._draw)
+        self.stream, self._kept = stream, cache(self._draw)
+        self.ours, self.other = cache(self._ours), cache(self._judge)
 
     def _draw(self, kind, seed):
         stream, rng = self.stream, np.random.default_rng(seed)
@@ -67,17 +68,19 @@ class Bench:
         """Each draw's trial, and how to play it."""
         kind, how = TRIALS[name]
         fixed = kind in ("real", "small", "large")
-        for seed in range(1 if fixed and "late" not in how else DRAWS):
+        windows = PURE_WINDOWS if kind in ("pure", "huge") else len(self.stream.windows(WINDOW))
+        draws = 1 if fixed and "late" not in how else max(DRAWS, WINDOWS // windows)
+        for seed in range(draws):
             trial = (self._draw if kind == "huge" else self._kept)(kind, 0 if fixed else seed)
-            yield trial, how | ({"chosen": trial.chosen(100 + seed)} if "late" in how else {})
+            yield trial, how | ({"chosen": trial.chosen([seed, windows])} if "late" in how else {})
 
     def _ours(self, name, settings):
         with ExitStack() as patches:
             for setting in settings:
                 patches.enter_context(patch.object(*setting))
-            return self.other(name, lambda trial, **how: trial.tracked(**how))
+            return self._judge(name, lambda trial, **how: trial.tracked(**how))
 
-    def other(self, name, method):
+    def _judge(self, name, method):
         return mean_result(trial.misses(method(trial, **how)) for trial, how in self.runs(name))
 
 

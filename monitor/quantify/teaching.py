@@ -24,7 +24,10 @@ FLEETING, FADING = 0.05, 4.0
 # Drift may also scale the mean score's move, or the step from there, by this standard deviation.
 SCALING = 0.5
 # The chance of label shift before any label: where the scores show no strain, and where they do.
-TRUSTED, DOUBTED = 0.95, 0.1
+TRUSTED, DOUBTED = 0.95, 0.15
+# The step from the mean score is a bet on a wave. On a drifting stream, labels can show a wave
+# better, so up to this part of the step is taken back as they come.
+TAKEN_BACK = 0.7
 FEW_LABELS = 20.0  # as many as this count as much as what the scores alone suggest
 
 
@@ -111,6 +114,8 @@ def teach(
     taken = np.append(seen, now)
     mean_scores = np.vstack([past.mean_scores, hedged.mean_score])[taken]
     steps = np.vstack([past.estimates, estimate.prevalence])[taken] - mean_scores
+    weakness = 1 - hedged.drift.strength if hedged.drift else 0
+    guesses = steps * (1 - TAKEN_BACK * hedged.doubt * weakness * count / (count + FEW_LABELS))
     lengths = np.append(past.windows, 1)
     ages = lengths[::-1].cumsum()[::-1] - lengths / 2
     ages[-1] += window.overlap
@@ -122,9 +127,11 @@ def teach(
     if seen[-1] == now:  # Labels on the window's first part alone miss how the rest has drifted.
         noises[:, -1, -1] += (window.awaited * DRIFT_SIZES[0]) ** 2 * variance
     trust = TRUSTED + (DOUBTED - TRUSTED) * hedged.doubt
-    error, error_variance, shifted = _posterior(processes, noises, (surprise - steps[:-1]).T, trust)
+    error, error_variance, shifted = _posterior(
+        processes, noises, (surprise - guesses[:-1]).T, trust
+    )
 
-    mix = np.maximum(estimate.prevalence + error, 0) + 1e-12
+    mix = np.maximum(hedged.mean_score + guesses[-1] + error, 0) + 1e-12
     mix /= mix.sum()
     taught = _interval(estimate.shares, mix, error_variance, window.rows, count, shifted)
     return estimate.moved(taught, estimate.basis if shifted.min() > 0.5 else "labels")
