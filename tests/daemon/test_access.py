@@ -2,7 +2,6 @@
 
 import base64
 import http.client
-import signal
 import socket
 import ssl
 import subprocess
@@ -85,7 +84,6 @@ def test_the_senders_token_can_only_post_and_is_rotated_by_itself(tmp_path):
                 status, answer = daemon.request(path, headers=headers)
                 assert (status, b"can only post" in answer) == (401, True)
         secret.write_text("second-secret")
-        daemon.process.send_signal(signal.SIGHUP)
         eventually(lambda: daemon.post("m", ROW, headers=bearer("second-secret"))[0] == 200)
         assert daemon.post("m", ROW, headers=in_url)[0] == 401
         assert daemon.post("m", ROW, headers=bearer(TOKEN))[0] == 200
