@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from monitor.client import Reporter
+    from monitor.frames import track
     from monitor.quantify.em import emq
     from monitor.quantify.quantifier import Quantifier
 
-__all__ = ["Quantifier", "Reporter", "emq"]
+__all__ = ["Quantifier", "Reporter", "emq", "track"]
 
 # Loaded on first use, so that a model server that only reports scores never loads scipy.
 _HOMES = {
     "Quantifier": "monitor.quantify.quantifier",
     "Reporter": "monitor.client",
     "emq": "monitor.quantify.em",
+    "track": "monitor.frames",
 }
 
 

@@ -9,7 +9,8 @@ NAME_LENGTH = 200  # of a model, class, segment or version
 ID_LENGTH = 500
 WEIGHTS = (1e-12, 1e12)  # beside 0. Sums of their squares stay within float32
 SECONDS_AHEAD = 300.0
-HISTORY_SECONDS = 397 * 86400.0  # 13 months
+HISTORY_DAYS = 400  # 13 months
+OFFLINE_FACTOR = 10  # on the caps of rows, for a command that has the memory to itself
 REPEAT_SECONDS = 900.0
 REPEAT_IDS = 250_000  # a repeat is known if no more ids than this came in between
 

@@ -1,12 +1,18 @@
 """From a model's config to the fitted model and the way its rows are read."""
 
 import logging
-from typing import NamedTuple
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from monitor.batch import Batch
 from monitor.config.model import ModelConfig
-from monitor.errors import ConfigError
+from monitor.errors import ConfigError, ScoreError
 from monitor.formats.schema import Schema
 from monitor.formats.tables.reference import read_reference
+from monitor.formats.tables.scores import TableReader, read_scores
 from monitor.model import Model, fit_model
 
 log = logging.getLogger(__name__)
@@ -16,12 +22,20 @@ class Loaded(NamedTuple):
     model: Model
     schema: Schema
 
+    def past(self) -> Iterator[Batch]:
+        """The rows of the config's `history`."""
+        path = self.model.config.history
+        return read_scores(path, self.schema.without("id", "label")) if path else iter(())
 
-def load_model(name: str, config: ModelConfig) -> Loaded:
+
+def load_model(name: str, config: ModelConfig, frame: Any = None) -> Loaded:
+    """A data `frame` stands in for the config's reference."""
     try:
-        reference = read_reference(config) if config.reference else None
+        reference = read_reference(config, frame) if config.reference else None
         schema = Schema.of(config, reference)
         model = fit_model(name, config, reference, schema.positive)
+        if config.history:
+            _check_history(config.history, schema)
     except ConfigError as error:
         raise ConfigError(f"model {name!r}: {error}") from None
     for skipped in reference.skipped if reference else ():
@@ -33,3 +47,17 @@ def load_model(name: str, config: ModelConfig) -> Loaded:
             name,
         )
     return Loaded(model, schema)
+
+
+def _check_history(path: Path, schema: Schema) -> None:
+    """By its start, so that a reload fails before it changes anything."""
+    try:
+        batches = TableReader(path, schema.without("id", "label"), quiet=True).batches()
+        first = next((batch for batch in batches if len(batch) or batch.rejections), None)
+    except ScoreError as error:
+        raise ConfigError(f"history: {error}") from None
+    if first is None or not len(first):
+        cause = first.rejections[0].detail if first else "it is empty"
+        raise ConfigError(f"history: {path} has no usable row: {cause}.")
+    if np.isnan(first.times).all():
+        raise ConfigError(f"history: {path} has no timestamps. Add them, or name their column.")

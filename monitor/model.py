@@ -52,9 +52,20 @@ class Model:
         return self.identity.classes
 
     @property
+    def training_prior(self) -> Floats:
+        """As it is reported. EMQ's own gives every class a share, also one that has no rows."""
+        prior = self.quantifier.training_prior
+        return prior if self.baselines else np.round(prior)
+
+    @property
     def false_alarm_chance(self) -> float:
         """The budget of one tick."""
         return min(self.config.interval / self.config.alert.false_alarm_every, 0.05)
+
+    def quantifier_of(self, segment: str, shared: Quantifier) -> Quantifier:
+        """`shared` is the whole's, perhaps refitted for rounded scores."""
+        own = self.segment_references.get(segment)
+        return shared if own is None else shared.within(own)
 
     def same_as(self, other: "Model") -> bool:
         mine, theirs = self.segment_references, other.segment_references

@@ -80,3 +80,18 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def alerting(self) -> bool:
         return bool(self.unusual or self.shift or self.misfit)
+
+
+class PeriodClass(ClassReport, frozen=True, kw_only=True, gc=False):
+    # Against the period before, with a 95% interval.
+    change: float | None = None
+    change_lower: float | None = None
+    change_upper: float | None = None
+
+
+class PeriodReport(Report, frozen=True, kw_only=True):
+    """A day, week or month. It has no alerts, and nothing else that needs the rows themselves."""
+
+    start: datetime
+    end: datetime
+    classes: dict[str, PeriodClass]  # type: ignore[assignment]

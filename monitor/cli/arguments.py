@@ -52,6 +52,7 @@ def parser() -> ArgumentParser:
     estimate.add_argument("scores", type=Path, metavar="SCORES")
     estimate.add_argument("--config", type=Path, metavar="CONFIG", help="in place of --reference")
     estimate.add_argument("--model", metavar="NAME", help="needed if the config has several")
+    estimate.add_argument("--by", metavar="PERIOD", help="a report for each 1d, 1w or 1mo")
     _reference(estimate)
     _output(estimate)
 

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,11 +17,14 @@ from monitor.config.values import spell_duration
 from monitor.drift.outlook import outlook
 from monitor.export import text
 from monitor.export.notify import check_urls
+from monitor.export.usual import describe_usual
 from monitor.export.verdict import interval, percent
 from monitor.formats.tables.scores import read_scores
 from monitor.loading import Loaded, load_model
 from monitor.model import Model
 from monitor.sources.runner import require_client
+from monitor.tracking.alerts.shift import SHIFT_BUDGET
+from monitor.tracking.tracker import Tracker
 
 THIN_CLASS_ROWS = 30
 CALIBRATIONS = {
@@ -38,7 +42,7 @@ def main(arguments: Namespace) -> None:
         check_urls(load_config(arguments.config).notify_urls, need_secrets=False)
     print(f"{arguments.config or arguments.reference} is valid.")
     for loaded in all_loaded:
-        lines = [*_settings(loaded.model), *_reference(loaded.model)]
+        lines = [*_settings(loaded.model), *_reference(loaded.model), *_usual(loaded)]
         if arguments.sample:
             lines += _sample(loaded, arguments.sample)
         output.show(["", f"Model {loaded.model.name!r}", *(f"  {line}".rstrip() for line in lines)])
@@ -70,7 +74,7 @@ def _reference(model: Model) -> Iterator[str]:
     if quantifier.profiles is None or quantifier.reference is None:
         yield from _say(
             "No reference: the scores are taken to be calibrated to training_prior. If they are "
-            "not, the estimate is biased, and neither its interval nor a misfit alert will say so."
+            "not, the estimate is biased, and only a plain contradiction raises a misfit alert."
         )
         return
     fit = quantifier.calibration
@@ -84,7 +88,9 @@ def _reference(model: Model) -> Iterator[str]:
         )
 
     tolerance = model.config.alert.tolerance
-    best = outlook(quantifier.profiles, *baseline, tolerance, model.false_alarm_chance)
+    best = outlook(
+        quantifier.profiles, *baseline, tolerance, SHIFT_BUDGET * model.false_alarm_chance
+    )
     counts = np.bincount(quantifier.reference[1], minlength=len(quantifier.classes))
     header = ("class", "labelled rows", "baseline", "interval at best", "smallest shift detected")
     rows = [
@@ -98,6 +104,11 @@ def _reference(model: Model) -> Iterator[str]:
     ]
     yield from ["", *text.table((*header, "rows to see doubled odds"), rows), ""]
 
+    if best.rows_for_doubling[baseline.mix.argmin()] > model.span.rows > 0:
+        yield from _say(
+            f"The window may hold only {model.span.rows:,} rows, too few to see the rarest class's "
+            "odds double. Once the usual is learnt, the alerts read up to a week of history."
+        )
     if thin := [
         f"{n} ({c})" for n, c in zip(quantifier.classes, counts, strict=True) if c < THIN_CLASS_ROWS
     ]:
@@ -118,6 +129,18 @@ def _reference(model: Model) -> Iterator[str]:
     )
 
 
+def _usual(loaded: Loaded) -> Iterator[str]:
+    if loaded.model.config.history is None:
+        yield from _say(
+            "The unusual alert begins once three days of scores have come. With `history`, it "
+            "begins at once."
+        )
+        return
+    tracker, now = Tracker(loaded.model), time.time()
+    yield f"History: {tracker.learn(loaded.past(), now):,} rows."
+    yield from describe_usual(tracker.learnt(now), loaded.model.config.timezone)
+
+
 def _shifts(fall: float, rise: float) -> str:
     found = {"down to": fall, "up to": rise}
     return ", ".join(f"{way} {percent(to)}" for way, to in found.items() if to >= 0) or "none"
@@ -135,8 +158,8 @@ def _sample(loaded: Loaded, path: Path) -> Iterator[str]:
         cells = [f"{name} = {score:.4g}" for name, score in scores]
         for name, column in (("segment", first.segments), ("id", first.ids)):
             cells += [f"{name} {column[0]!r}"] if column is not None and column[0] else []
-        if not np.isnan(time := first.times[0]):
-            cells.append(f"time {np.datetime64(int(time), 's')}Z")
+        if not np.isnan(stamp := first.times[0]):
+            cells.append(f"time {np.datetime64(int(stamp), 's')}Z")
         yield from _say(f"The first is read as: {', '.join(cells)}.")
     yield from text.rejections(status)
     if (report := status.reports[0]).state == "ok" and report.misfit is not None:

@@ -1,4 +1,4 @@
-"""`estimate`: one report on a whole file."""
+"""`estimate`: one report on a whole file, or one for each of its days, weeks or months."""
 
 import math
 import time
@@ -6,39 +6,76 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
+from monitor import limits
 from monitor.cli import output
 from monitor.cli.options import offline_models
-from monitor.export import text
+from monitor.errors import ScoreError
+from monitor.export import periods, text
 from monitor.export.timeline import Timeline
+from monitor.export.verdict import leading_classes
 from monitor.formats.tables.scores import read_scores
 from monitor.loading import Loaded, load_model
+from monitor.periods import Period
 from monitor.span import Span
 from monitor.status import ModelStatus
+from monitor.tracking.offline import periods_of
 from monitor.tracking.tracker import Tracker
 
 
 def main(arguments: Namespace) -> None:
     output.check_report_path(arguments)
+    period = None if arguments.by is None else Period.parse(arguments.by)
     ((name, config),) = offline_models(arguments, one=True).items()
-    tracker, status = whole_file(load_model(name, config), arguments.scores)
-    timeline = Timeline()
-    timeline.add(status.reports)
-    output.finish(arguments, tracker, status, timeline)
+    loaded = load_model(name, config)
+    if period:
+        _by_period(arguments, loaded, period)
+        return
+    tracker, status = whole_file(loaded, arguments.scores)
+    output.tell_rejections(status)
+    output.write_report(arguments, tracker, status, _at_once(status))
     whole, *segments = status.reports
     output.show([output.as_json(whole, segments)] if arguments.json else text.summary(status))
+
+
+def _by_period(arguments: Namespace, loaded: Loaded, period: Period) -> None:
+    path = arguments.scores
+    reports, status = periods_of(
+        loaded.model, read_scores(path, loaded.schema), period, time.time()
+    )
+    text.require_rows(status, path)
+    if not reports:
+        raise ScoreError(f"{path} has no rows. Name a file of scores.")
+    output.tell_rejections(status)
+    if arguments.report:
+        tracker, status = whole_file(loaded, path)
+        panel = periods.PeriodsPanel(period, reports)
+        output.write_report(arguments, tracker, status, _at_once(status), panel)
+    if arguments.json:
+        output.show(map(output.as_json, reports))
+    else:
+        # The other of two classes is the same figures upside down.
+        classes = loaded.model.classes
+        output.show(
+            periods.describe(reports, classes if classes[2:] else leading_classes(reports[0]))
+        )
+
+
+def _at_once(status: ModelStatus) -> Timeline:
+    timeline = Timeline()
+    timeline.add(status.reports)
+    return timeline
 
 
 def whole_file(loaded: Loaded, path: Path) -> tuple[Tracker, ModelStatus]:
     """Track every row as one window, whatever its time or place in the file."""
     model, now = loaded.model, time.time()
     everything = Span(seconds=math.inf)
-    # No other model shares the memory here.
-    rows = 10 * model.sample_rows
+    rows = limits.OFFLINE_FACTOR * model.sample_rows
     tracker = Tracker(replace(model, span=everything, sample_rows=rows, in_time_order=False))
     for batch in read_scores(path, loaded.schema.without("timestamp")):
         tracker.add(batch, now, "file")
         if tracker.inbox.crowded:
             tracker.settle(now)
     status = tracker.status(tracker.tick(now))
-    output.require_rows(status, path)
+    text.require_rows(status, path)
     return tracker, status

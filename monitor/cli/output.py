@@ -4,12 +4,12 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from pathlib import Path
 
 import msgspec
 
-from monitor.errors import ConfigError, ScoreError
+from monitor.errors import ConfigError
 from monitor.export import text
+from monitor.export.periods import PeriodsPanel
 from monitor.export.timeline import Timeline
 from monitor.report import Report
 from monitor.status import ModelStatus
@@ -27,11 +27,6 @@ def show(lines: Iterable[str]) -> None:
     print("\n".join(lines), flush=True)
 
 
-def require_rows(status: ModelStatus, path: Path) -> None:
-    if status.rejected and not any(status.rows.values()):
-        raise ScoreError(f"{path} has no usable row. {' '.join(text.rejections(status))}")
-
-
 def check_report_path(arguments: Namespace) -> None:
     """Before the work, so that none of it is wasted."""
     if (path := arguments.report) is None:
@@ -42,9 +37,18 @@ def check_report_path(arguments: Namespace) -> None:
         raise ConfigError(f"--report {path}: no such folder. Create it, or name another.")
 
 
-def finish(arguments: Namespace, tracker: Tracker, status: ModelStatus, timeline: Timeline) -> None:
+def tell_rejections(status: ModelStatus) -> None:
     for line in text.rejections(status):
         print(line, file=sys.stderr)
+
+
+def write_report(
+    arguments: Namespace,
+    tracker: Tracker,
+    status: ModelStatus,
+    timeline: Timeline,
+    periods: PeriodsPanel | None = None,
+) -> None:
     if arguments.report:
         from monitor.export.html import Origin, render_report
 
@@ -52,7 +56,7 @@ def finish(arguments: Namespace, tracker: Tracker, status: ModelStatus, timeline
         origin = Origin(
             arguments.scores.name, reference.name if reference else None, datetime.now(UTC), every
         )
-        page = render_report(origin, status, timeline, tracker.convergence(""))
+        page = render_report(origin, status, timeline, tracker.convergence(""), periods)
         try:
             arguments.report.write_text(page, encoding="utf-8")
         except OSError as error:

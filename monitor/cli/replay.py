@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,15 +13,20 @@ from monitor.cli import output
 from monitor.cli.options import offline_models
 from monitor.errors import ConfigError, ScoreError
 from monitor.events import Event, changes
+from monitor.events import firing as firing_alerts
 from monitor.export import text
+from monitor.export.periods import PeriodsPanel
 from monitor.export.timeline import Timeline
+from monitor.export.usual import describe_pages, describe_usual
 from monitor.formats.tables.scores import count_rows, read_scores
 from monitor.loading import load_model
+from monitor.periods import Period
 from monitor.report import Report
 from monitor.tracking import replay
 from monitor.tracking.tracker import Tracker
 
 BATCHES_AHEAD = 32
+FEW_WEEKS = 4
 REPORT_EVENTS = 100_000
 
 
@@ -31,17 +36,18 @@ def main(arguments: Namespace) -> None:
     output.check_report_path(arguments)
     ((name, config),) = offline_models(arguments, one=True).items()
     loaded, path = load_model(name, config), arguments.scores
+    tracker, timeline = Tracker(loaded.model), Timeline(most_events=REPORT_EVENTS)
     if arguments.every:
         batches = _read_ahead(read_scores(path, loaded.schema.without("timestamp")))
         paced = replay.by_count(batches, config.interval, arguments.every)
     else:
         batches = _read_ahead(read_scores(path, loaded.schema))
         paced = replay.by_timestamp(batches, config.interval, loaded.model.span.seconds)
+        paced = replay.after_learning(tracker, loaded.past(), paced)
 
-    tracker, timeline = Tracker(loaded.model), Timeline(most_events=REPORT_EVENTS)
     silences = replay.Silences()
     before: Sequence[Report] = ()
-    ticks = shifted = misfitting = 0
+    ticks, firing, pages = 0, Counter[str](), list[tuple[str, Event]]()
     total = count_rows(path) if sys.stderr.isatty() else None
     with tqdm(
         total=total, unit=" rows", unit_scale=True, delay=1, disable=None, leave=False
@@ -58,24 +64,40 @@ def main(arguments: Namespace) -> None:
             if arguments.json:
                 print(output.as_json(reports[0]))
             else:
-                at = f"row {rows:,}" if arguments.every else None
+                at = f"row {rows:,}" if arguments.every else f"{reports[0].time:%Y-%m-%d %H:%M:%S}"
+                pages += [(at, event) for event in events if event.pages]
                 for line in _story(events, at):
                     bar.write(text.printable(line))
             before, ticks = reports, ticks + 1
-            shifted += bool(reports[0].shift)
-            misfitting += bool(reports[0].misfit)
+            firing.update(firing_alerts(reports[0]).keys())
 
     status = tracker.status(before)
-    output.require_rows(status, path)
+    text.require_rows(status, path)
     if not ticks:
         raise ScoreError(f"{path} has no rows. Name a file of scores.")
-    output.finish(arguments, tracker, status, timeline)
+    output.tell_rejections(status)
+    if arguments.report:
+        periods = None if arguments.every else _periods(tracker, before)
+        output.write_report(arguments, tracker, status, timeline, periods)
     if not arguments.json:
         totals = (
-            f"{ticks:,} ticks: {shifted:,} with a shift alert, {misfitting:,} with misfit. "
+            f"{ticks:,} ticks: {firing['unusual']:,} unusual, {firing['shift']:,} with a shift "
+            f"alert, {firing['misfit']:,} with misfit. "
             f"Change points: {before[0].change_points:,}."
         )
-        output.show(["", totals, "", "At the end:", *text.summary(status)])
+        output.show(["", totals, "", "At the end:", *text.summary(status), ""])
+        if not arguments.every:  # A made-up clock has no days.
+            learnt = tracker.learnt(before[0].time.timestamp())
+            output.show([*describe_usual(learnt, config.timezone), ""])
+        output.show(describe_pages(pages))
+
+
+def _periods(tracker: Tracker, latest: Sequence[Report]) -> PeriodsPanel:
+    """Weeks, or days where there are few."""
+    week = Period(1, "week")
+    period = week if len(tracker.periods(week, "")) > FEW_WEEKS else Period(1, "day")
+    reports = [each for report in latest for each in tracker.periods(period, report.segment)]
+    return PeriodsPanel(period, sorted(reports, key=lambda each: each.start))
 
 
 def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -87,11 +109,11 @@ def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
             yield batch
 
 
-def _story(events: Sequence[Event], at: str | None) -> list[str]:
+def _story(events: Sequence[Event], at: str) -> list[str]:
     lines = dict.fromkeys(
         "Change point: the scores differ from those just before."
         if event.subject == "change_point"
         else text.headline(event.report)
         for event in events
     )
-    return [f"{at or f'{events[0].report.time:%Y-%m-%d %H:%M:%S}'}  {line}" for line in lines]
+    return [f"{at}  {line}" for line in lines]

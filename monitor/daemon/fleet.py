@@ -44,10 +44,12 @@ class Fleet:
         for model in removed:
             self._schedule.cancel(model.name)
         for place, (name, model) in enumerate(models.items(), 1):
-            if name in self.models:
-                if model.loaded.model.same_as(loaded[name].model):
-                    continue
+            unchanged = name in self.models and model.loaded.model.same_as(loaded[name].model)
+            if name in self.models and not unchanged:
                 model.reconfigure(loaded[name])
+            model.learn_history()
+            if unchanged:
+                continue
             model.tick()
             interval = loaded[name].model.config.interval
             self._schedule.tick_every(interval, name, model.tick, place / len(models))

@@ -213,5 +213,5 @@ def _cut_short(fleet: Fleet, loaded: dict[str, Loaded]) -> str | None:
 
 def _files(config: Config) -> list[Path | None]:
     tls = (config.tls.certificate, config.tls.key) if config.tls else ()
-    tokens = (config.token_file, config.post_token_file)
-    return [*tokens, *tls, *(model.reference for model in config.models.values())]
+    tables = (path for model in config.models.values() for path in (model.reference, model.history))
+    return [config.token_file, config.post_token_file, *tls, *tables]

@@ -13,7 +13,8 @@ import jinja2
 
 from monitor.export import badges
 from monitor.export.charts import bar_position
-from monitor.export.panel import Panel
+from monitor.export.panel import REPORT_CHARTS, REPORT_SEGMENTS, Panel
+from monitor.export.periods import PeriodsPanel, direction, points
 from monitor.export.timeline import Timeline
 from monitor.export.verdict import MANY_REJECTED, agreement, clock, grounds, percent, verdict
 from monitor.status import DaemonStatus, ModelStatus
@@ -22,8 +23,6 @@ from monitor.tracking.stretch import MIN_LABELS
 STYLES = ("vendor/uplot/uPlot.min.css", "style.css")
 REPORT_SCRIPTS = ("vendor/uplot/LICENSE", "vendor/uplot/uPlot.iife.min.js", "charts.js")
 LIVE_SCRIPTS = (*REPORT_SCRIPTS, "vendor/idiomorph/idiomorph.min.js", "live.js")
-# A report cannot fetch more on a click, so it holds more than the page does, within a size.
-REPORT_CHARTS, REPORT_SEGMENTS = 12, 20
 
 
 class Origin(NamedTuple):
@@ -36,13 +35,18 @@ class Origin(NamedTuple):
 
 
 def render_report(
-    origin: Origin, status: ModelStatus, timeline: Timeline, convergence: Sequence[Sequence[float]]
+    origin: Origin,
+    status: ModelStatus,
+    timeline: Timeline,
+    convergence: Sequence[Sequence[float]],
+    periods: PeriodsPanel | None = None,
 ) -> str:
     """`convergence` is EM's path: the class shares at the start and after each pass."""
     return _render(
         "report.html",
         REPORT_SCRIPTS,
         origin=origin,
+        periods=periods,
         model=status,
         panel=Panel(status.reports[0], timeline, convergence, most_charts=REPORT_CHARTS),
         segments=badges.worst_segments(status, timeline),
@@ -52,7 +56,13 @@ def render_report(
 
 
 def render_page(
-    status: DaemonStatus, shown: Panel | None, now: datetime, *, notice: str | None, whole: bool
+    status: DaemonStatus,
+    shown: Panel | None,
+    now: datetime,
+    *,
+    notice: str | None,
+    whole: bool,
+    periods: PeriodsPanel | None = None,
 ) -> str:
     """The list of models, or the one that is `shown`. Unless `whole`, only what changes."""
     name = shown and shown.report.model
@@ -67,6 +77,7 @@ def render_page(
         if model and shown and not shown.report.segment
         else [],
         notice=notice,
+        periods=periods,
         now=now,
         live=True,
     )
@@ -125,6 +136,8 @@ def _templates() -> jinja2.Environment:
         clock=clock,
         verdict=verdict,
         grounds=grounds,
+        points=points,
+        direction=direction,
         agreement=agreement,
         alerting=badges.alerting,
         is_rejecting=badges.is_rejecting,

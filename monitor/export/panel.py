@@ -23,6 +23,8 @@ SPANS = {
 }
 USUAL_TICKS = 500  # a chart opens on the shortest span that holds this many
 FEW_CLASSES = 4  # so few are all charted, and keep their order
+# A report cannot fetch more on a click, so it holds more than the page does, within a size.
+REPORT_CHARTS, REPORT_SEGMENTS = 12, 20
 LIVE_EVENTS, REPORT_EVENTS = 100, 5000
 OTHER_EVENTS = 30  # change points and pauses, in a report
 ALERTS = ("unusual", "shift", "misfit")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from monitor.errors import ScoreError
 from monitor.export.verdict import agreement, grounds, interval, percent, verdict
 from monitor.report import ClassReport, Report
 from monitor.status import ModelStatus
@@ -56,6 +57,11 @@ def summary(status: ModelStatus) -> list[str]:
     if segments:
         lines += ["", *(printable(headline(report)) for report in segments)]
     return lines
+
+
+def require_rows(status: ModelStatus, origin: object) -> None:
+    if status.rejected and not any(status.rows.values()):
+        raise ScoreError(f"{origin} has no usable row. {' '.join(rejections(status))}")
 
 
 def rejections(status: ModelStatus) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor import limits
+from monitor.config.values import DAY
 from monitor.export.verdict import many_rejected
 from monitor.report import Report
 
@@ -88,7 +89,7 @@ class Trace:
         if self._size == len(self._points):
             ends = self._points["end"]
             # By the middle point, so that one wrong reading of the clock erases nothing.
-            kept = _thin(self._points[ends > ends[len(ends) // 2] - limits.HISTORY_SECONDS])
+            kept = _thin(self._points[ends > ends[len(ends) // 2] - limits.HISTORY_DAYS * DAY])
             self._size = len(kept)
             self._points[: self._size] = kept
         self._points[self._size] = point

@@ -8,13 +8,15 @@ from typing import Any
 
 import msgspec
 
+from monitor.errors import ScoreError
 from monitor.events import Event, changes
 from monitor.export.text import headline
 from monitor.export.timeline import Timeline
 from monitor.formats.bodies.decode import decode_in_pieces
 from monitor.formats.message import Message
 from monitor.loading import Loaded
-from monitor.report import Report
+from monitor.periods import Period
+from monitor.report import PeriodReport, Report
 from monitor.status import ModelStatus
 from monitor.store.journal import Journal
 from monitor.store.store import Store, record
@@ -43,8 +45,10 @@ class LiveModel:
         self._work = threading.Lock()  # whoever holds it may use the tracker
         self._tick_seconds = self._next_rejection_log = self._next_charts = 0.0
         self._told_of_labels = False
+        self._learnt_from: object = None
         self._failures: dict[str, str] = {}
         self._convergence: dict[str, list[list[float]]] = {}
+        self._periods: dict[tuple[Period, str], list[PeriodReport]] = {}
         self.journal: Journal | None = None
         stored, records = None, dict[str, bytes]()
         if store:
@@ -110,7 +114,7 @@ class LiveModel:
             if self.journal:
                 due = bool(events) or time.monotonic() > self._next_charts
                 self.journal.save_state(self._tracker.state, *self._timeline_records(due))
-            self.reports, self._convergence = reports, {}
+            self.reports, self._convergence, self._periods = reports, {}, {}
             self._log(events)
             self._tell(events)
 
@@ -148,15 +152,38 @@ class LiveModel:
             if self.journal:
                 self.journal.hasten_snapshot()
 
+    def learn_history(self) -> None:
+        """From the config's file of past scores, unless it is as it was."""
+        if (path := self.loaded.model.config.history) is None:
+            return
+        try:
+            if (stamp := (path, path.stat().st_ctime_ns)) == self._learnt_from:
+                return
+            with self._work:
+                rows = self._tracker.learn(self.loaded.past(), time.time())
+        except (OSError, ScoreError) as error:
+            log.error("model %r: its history cannot be read to the end: %s", self.name, error)
+            return
+        self._learnt_from = stamp
+        log.info("model %r: %d rows of its history were new", self.name, rows)
+        if self.journal and rows:
+            self.journal.hasten_snapshot()
+
     def convergence(self, segment: str) -> list[list[float]]:
         with self._work:
             if segment not in self._convergence:
                 self._convergence[segment] = self._tracker.convergence(segment)
             return self._convergence[segment]
 
+    def periods(self, period: Period, segment: str) -> list[PeriodReport]:
+        """As of the last tick."""
+        with self._work:
+            if (period, segment) not in self._periods:
+                self._periods[period, segment] = self._tracker.periods(period, segment)
+            return self._periods[period, segment]
+
     def status(self) -> ModelStatus:
-        status = self._tracker.status(self.reports, self._tick_seconds)
-        return msgspec.structs.replace(status, rejected_in_a_row=self.inbox.rejections().in_a_row)
+        return self._tracker.status(self.reports, self._tick_seconds)
 
     def _restore(self, stored: Sequence[Change], state: TrackerState) -> None:
         self._tracker.restore(stored, state, time.time())

@@ -6,6 +6,7 @@ unbiased vote `inverse(M) @ posterior` for the mix, and the votes' spread gives 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -82,16 +83,23 @@ class Correction:
         on_simplex: Floats = mix / mix.sum()
         return on_simplex
 
+    @cached_property
+    def _vote_spreads(self) -> tuple[Floats, Floats]:
+        """Each vote's variance within each class, and the square of its range."""
+        squares = (np.square(self.votes).T @ self.profiles.membership).astype(float)
+        by_class = np.maximum(squares - np.eye(len(squares)), 0)
+        return by_class, np.square(np.ptp(self.votes, axis=0).astype(float))
+
+    @cached_property
+    def reference_errors(self) -> Floats:
+        """(k, k): the variance of each vote's mean over each class of the reference."""
+        return self._vote_spreads[0] / self.profiles.rows
+
     def spread(self, mix: Floats) -> "Spread":
         """Each class's noise, with the other classes in the proportions of `mix`."""
-        membership, rows = self.profiles.membership, self.profiles.rows
-        mix = mix + 1e-6
-        squares = np.square(self.votes)
-        by_class = (squares.T @ membership).astype(float) - np.eye(len(mix))
-        by_class = np.maximum(by_class, 0)
+        rows, mix, (by_class, reach) = self.profiles.rows, mix + 1e-6, self._vote_spreads
         others = (1 - np.eye(len(mix))) * mix
         others /= others.sum(axis=1, keepdims=True)
-        reach = np.square(np.ptp(self.votes, axis=0).astype(float))
         rounding = (ROUNDING * np.abs(self.inverse) @ self.anchor) ** 2
         # What is unknown of one class is shared among all that it could be taken for.
         rivals = len(mix) - 1

@@ -236,11 +236,11 @@ class Quantifier:
         return None if self.reference is None else MisfitTest(*self.reference)
 
     @cached_property
-    def _strain_test(self) -> StrainTest:
+    def strain_test(self) -> StrainTest:
         return StrainTest(self._sampled_profiles(STRAIN_ROWS))
 
     @cached_property
-    def _strength(self) -> Floats:
+    def strength(self) -> Floats:
         profiles, mix = self._sampled_profiles(STRAIN_ROWS), self.expected_mix
         weights = profiles.membership @ mix
         unsure = uncertainty(profiles.scores, weights, self.score_prior, mix)
@@ -265,7 +265,7 @@ class Quantifier:
         if self.misfit_test is None:
             wrong_prior = contradicts_prior(calibrated, self.score_prior, shifted.emq)
             return Inspection(wrong_prior=wrong_prior)
-        strain = self._strain_test.measure(calibrated, weights, shifted.prevalence)
+        strain = self.strain_test.measure(calibrated, weights, shifted.prevalence)
         return Inspection(strain, self.misfit_test.stuck(scores, weights, shifted.prevalence))
 
     def hedge(
@@ -288,7 +288,7 @@ class Quantifier:
         if found.strain and (excess := memory.excess(found.strain)):
             unsure = uncertainty(calibrated, weights, self.score_prior, prior)
             noise = shifted.spread.about_realised(shifted.prevalence, found.strain.rows)
-            drift = Drift(excess, noise, prior, unsure, self._strength)
+            drift = Drift(excess, noise, prior, unsure, self.strength)
             shares = hedge(shares, mean_score, drift)
         if found.stuck and (kept := ~found.stuck.among(scores)).any():
             # They may be real, such as one attack's rows, or a default that says nothing.

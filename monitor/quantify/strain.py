@@ -43,22 +43,22 @@ class StrainTest:
         classes = len(profiles.prior)
         # With two classes, each one's posterior says the same.
         tested = 1 if classes == 2 else MOST_CLASSES
-        self._tested = np.argsort(-profiles.rows, kind="stable")[:tested]
+        self.tested = np.argsort(-profiles.rows, kind="stable")[:tested]
         self._evenly = (1 / profiles.prior).astype(np.float32)
         self._rows = np.maximum(profiles.rows, 1)
         means, squares = [], []
-        for features in self._features(profiles.scores).astype(float).transpose(1, 0, 2):
+        for features in self.features(profiles.scores).astype(float).transpose(1, 0, 2):
             means.append(features @ profiles.membership)
             products = (features[:, None] * features).reshape(9, -1)
             squares.append((products @ profiles.membership).reshape(3, 3, classes))
-        self._means = np.array(means)  # (tested, 3, k)
-        self._covariances = np.array(squares) - self._means[:, None] * self._means[:, :, None]
-        self._own = self._means[np.arange(len(self._tested)), :, self._tested]
-        self._others = np.arange(classes) != self._tested[:, None]
+        self.means = np.array(means)  # (tested, 3, k)
+        self._covariances = np.array(squares) - self.means[:, None] * self.means[:, :, None]
+        self._own = self.means[np.arange(len(self.tested)), :, self.tested]
+        self._others = np.arange(classes) != self.tested[:, None]
 
-    def _features(self, scores: Floats) -> Floats:
+    def features(self, scores: Floats) -> Floats:
         """(3, tested, n). Under an even mix, a rare class's posterior spreads from 0 to 1 too."""
-        posterior = scores.T[self._tested] * self._evenly[self._tested, None]
+        posterior = scores.T[self.tested] * self._evenly[self.tested, None]
         posterior /= scores @ self._evenly
         unsure = posterior * (1 - posterior)
         return np.stack([posterior, unsure, unsure * (2 * posterior - 1)])
@@ -69,15 +69,18 @@ class StrainTest:
         scores, weights = scores[sample], None if weights is None else weights[sample]
         rows = effective_rows(len(scores), weights)
         shares = np.full(len(scores), 1 / rows) if weights is None else weights / weights.sum()
-        mix = (mix + 1 / rows) / (1 + len(mix) / rows)
-        residual = (self._features(scores) @ shares).T - self._means @ mix
+        residual = (self.features(scores) @ shares).T - self.means @ _with_every_class(mix, rows)
+        return self.of_residual(residual, rows, mix)
 
+    def of_residual(self, residual: Floats, rows: float, mix: Floats) -> Strain:
+        """residual: (tested, 3), the mean features less those of the reference's classes."""
+        mix = _with_every_class(mix, rows)
         of_reference = self._covariances @ (mix**2 / self._rows)
         odd = ODD_ROW**2 * (rows**-2 + np.square(mix / self._rows).sum())
         precision = np.linalg.inv(of_reference + self._covariances @ (mix / rows) + odd * np.eye(3))
         # Leave out the direction in which a change of the class's own share moves the features.
         others = self._others * mix
-        shift = self._own - np.einsum("tfk,tk->tf", self._means, others / others.sum(1)[:, None])
+        shift = self._own - np.einsum("tfk,tk->tf", self.means, others / others.sum(1)[:, None])
         pull = np.einsum("tfg,tg->tf", precision, shift)
         length = (pull * shift).sum(axis=1) + 1e-30
         precision -= pull[:, None] * pull[:, :, None] / length[:, None, None]
@@ -88,6 +91,10 @@ class StrainTest:
         # The classes' posteriors move together, so they count as fewer tests than there are.
         tests = math.sqrt(min(len(mix) - 1, MOST_CLASSES))
         return Strain(math.sqrt(max(statistic, 0)), min(part, 1), tests, rows)
+
+
+def _with_every_class(mix: Floats, rows: float) -> Floats:
+    return (mix + 1 / rows) / (1 + len(mix) / rows)
 
 
 class StrainMemory(msgspec.Struct, frozen=True, array_like=True):

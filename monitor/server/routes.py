@@ -12,14 +12,19 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from monitor import limits
+from monitor.errors import ConfigError
 from monitor.export import metrics
+from monitor.export.periods import as_csv
 from monitor.formats.message import Message
 from monitor.live.model import LiveModel
 from monitor.names import plain_name
+from monitor.periods import Period
+from monitor.report import Report
 from monitor.server.access import Access
 from monitor.server.group_commit import REASONS_KEPT, GroupCommit, Outcome, Refusals
 from monitor.server.misaddressed import Misaddressed
 from monitor.server.page import page_route
+from monitor.server.periods import between
 from monitor.status import DaemonStatus
 
 HEADER_BYTES = SMALL_BODY_BYTES = 2**16
@@ -50,6 +55,7 @@ class Routes:
             web.post(f"{_MODEL}/scores", self.scores),
             web.post(f"{_MODEL}/labels", self.labels),
             web.get(_MODEL, self.report),
+            web.get(f"{_MODEL}/periods", self.periods),
             web.get("/v1/models", self.all_reports),
             web.get("/metrics", self.metrics),
             web.get("/-/healthy", self.healthy),
@@ -105,10 +111,26 @@ class Routes:
         return _answer(request, answer, [outcome.refused_labels, outcome.rejected], [], outcome)
 
     async def report(self, request: web.Request) -> web.Response:
+        return _json(self._latest(request))
+
+    async def periods(self, request: web.Request) -> web.Response:
+        model, segment, query = self._model(request), self._latest(request).segment, request.query
+        try:
+            period = Period.parse(query.get("by") or "1d")
+            reports = await asyncio.to_thread(model.periods, period, segment)
+            reports = between(reports, query, model.loaded.schema.timezone)
+        except ConfigError as error:
+            raise _RefusedError(400, str(error)) from None
+        if query.get("format") != "csv":
+            return _json(reports)
+        attached = {"Content-Disposition": 'attachment; filename="periods.csv"'}
+        return web.Response(body=as_csv(reports), content_type="text/csv", headers=attached)
+
+    def _latest(self, request: web.Request) -> Report:
         model, segment = self._model(request), plain_name(request.query.get("segment", ""))
         for report in model.reports:
             if report.segment == segment:
-                return _json(report)
+                return report
         if model.inbox.lacks_place(segment):
             problem = "has no place: every place is held by a segment with more traffic"
         else:

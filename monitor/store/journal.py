@@ -149,7 +149,7 @@ class Journal:
         self._writer.submit_in_turn(steps).add_done_callback(note)
 
     def hasten_snapshot(self) -> None:
-        self._began = -math.inf
+        self._began, self._backlog_bytes = -math.inf, self._backlog_bytes + 1
 
     def wait(self, seconds: float) -> None:
         """For the snapshot under way. After a failed one, the next may follow at once."""

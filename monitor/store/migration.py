@@ -15,7 +15,7 @@ from monitor.tracking.alerts.misfit import MisfitState
 from monitor.tracking.alerts.shift import ShiftState
 from monitor.tracking.change import Change, TrackerState, Version
 from monitor.tracking.estimator import EstimatorState
-from monitor.tracking.segment import SegmentState
+from monitor.tracking.segment_state import SegmentState
 from monitor.tracking.traffic import Traffic
 
 Plain = dict[str, Any]

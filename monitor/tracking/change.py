@@ -9,9 +9,10 @@ from monitor.identity import Identity
 from monitor.rows import WHOLE, Labels, Rows
 from monitor.span import Span
 from monitor.tracking.clock import ClockStep, Gap
+from monitor.tracking.days import DaySums
 from monitor.tracking.history import History
 from monitor.tracking.repeats import Sent
-from monitor.tracking.segment import SegmentState
+from monitor.tracking.segment_state import SegmentState
 
 
 class Version(msgspec.Struct, frozen=True):
@@ -58,6 +59,7 @@ class Change(msgspec.Struct, omit_defaults=True):
     # Only in a snapshot.
     identities: dict[int, Identity] = {}
     history: History | None = None
+    days: DaySums | None = None
     earlier_spans: list[tuple[Span, float]] = []
     earlier_horizons: list[tuple[float, float]] = []
 

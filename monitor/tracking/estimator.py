@@ -59,7 +59,7 @@ class Waiting(NamedTuple):
 class Estimator:
     def __init__(self, model: Model, segment: str, version: int, state: EstimatorState) -> None:
         self._model, self._version, self._state = model, version, state
-        self._own_reference = model.segment_references.get(segment)
+        self._segment = segment
         self._shared: Quantifier | None = None
         self._by_name = np.argsort(model.classes)
         self._lessons = Lessons(model.config.labels, version)
@@ -77,8 +77,7 @@ class Estimator:
     def use(self, shared: Quantifier) -> None:
         """Follow the quantifier that calibrates the window. It changes if scores come rounded."""
         if shared is not self._shared:
-            own, self._shared = self._own_reference, shared
-            self.quantifier = shared if own is None else shared.within(own)
+            self._shared, self.quantifier = shared, self._model.quantifier_of(self._segment, shared)
             self._inspected = self._read_rows = self._audited_rows = None
 
     def observe(self, rows: Rows) -> None:

@@ -117,6 +117,9 @@ class Histories:
             self._by_name[segment] = History(segment, classes, Buckets.empty(len(classes)))
         return self._by_name[segment]
 
+    def names(self) -> Collection[str]:
+        return self._by_name.keys()
+
     def get(self, segment: str) -> History | None:
         return self._by_name.get(segment)
 

@@ -15,7 +15,6 @@ from monitor.config.values import HOUR
 from monitor.identity import Identity
 from monitor.model import Model
 from monitor.rows import NO_TRUTH, WHOLE, Labels, Rows
-from monitor.status import RecentRejection
 from monitor.tracking import clock
 from monitor.tracking.arrival import Arrival, source_code, source_kind
 from monitor.tracking.change import Change, TrackerState, Version
@@ -188,9 +187,6 @@ class Inbox:
         with self._lock:
             kept = self._rejections
             return Rejections(kept.latest.copy(), kept.in_a_row, kept.total, kept.marks.copy())
-
-    def recent_rejections(self) -> tuple[RecentRejection, ...]:
-        return tuple(reversed(self.rejections().latest.values()))
 
     def rejected_share(self, rows: int, start: float | None) -> float:
         """Of the rows that came over the span of a window that holds `rows` from `start` on."""

@@ -15,10 +15,13 @@ from monitor.hashing import FIRST_OF_BATCH, combine, row_sums
 from monitor.rows import NO_TRUTH, Labels, Rows
 from monitor.tracking.clock import Gap, running_age, without_gaps
 
+LOT = 0.05  # of the horizon, by which the oldest row may outstay it
+
 
 class LabelJoin:
-    def __init__(self, classes: int, horizon: float) -> None:
-        self._cap, self._horizon = limits.waiting_rows(classes), horizon
+    def __init__(self, classes: int, horizon: float, room: int = 1) -> None:
+        """`room` multiplies the cap."""
+        self._cap, self._horizon = room * limits.waiting_rows(classes), horizon
         self.rows, self.labels = Rows.empty(classes), Labels.empty()
         self.stride = 1
         # Horizons that were edited away, each with when. They hold until their rows are gone.
@@ -54,26 +57,29 @@ class LabelJoin:
         loose = sample_labels(Labels.join([self.labels, *labels]), self.stride)
         self.rows, self.labels = _join(joined, loose)
 
-    def expire(self, now: float, gaps: tuple[Gap, ...]) -> Labels:
-        """Let old rows go, and give the labels that gave up on theirs."""
+    def expired_rows(self, now: float, gaps: tuple[Gap, ...]) -> int:
+        """How many of the oldest are to go. They go in lots, as their labels are then summed."""
         self.earlier_horizons = [
             (horizon, edited)
             for horizon, edited in self.earlier_horizons
             if horizon > max(self._horizon, running_age(edited, now, gaps))
         ]
-        oldest = now - max([self._horizon, *(horizon for horizon, _ in self.earlier_horizons)])
+        if not self._older(self.rows[:1], now - LOT * self._horizon, gaps):
+            return 0
+        return self._older(self.rows, now, gaps)
 
-        def expired(table: Rows | Labels) -> int:
-            old = table.times[: table.times.searchsorted(oldest)]
-            return int(without_gaps(old, gaps).searchsorted(oldest))
-
-        if len(self.rows) and (gone := expired(self.rows)):
-            self.rows = self.rows[gone:]
+    def expire_labels(self, now: float, gaps: tuple[Gap, ...]) -> Labels:
+        """Give the labels that gave up on their rows."""
         if not len(labels := self.labels):
             return labels
-        gone = max(expired(labels), len(labels) - self._cap)
+        gone = max(self._older(labels, now, gaps), len(labels) - self._cap)
         self.labels = labels[gone:]
         return labels[:gone]
+
+    def _older(self, table: Rows | Labels, now: float, gaps: tuple[Gap, ...]) -> int:
+        oldest = now - max([self._horizon, *(horizon for horizon, _ in self.earlier_horizons)])
+        old = table.times[: table.times.searchsorted(oldest)]
+        return int(without_gaps(old, gaps).searchsorted(oldest)) if len(old) else 0
 
 
 class WaitingKeys:

@@ -64,6 +64,18 @@ def _without_strays(times: Floats, slack: float) -> Floats:
     return np.where(stray, np.nan, times)
 
 
+def after_learning(
+    tracker: Tracker, past: Iterable[Batch], paced: Iterable[Paced]
+) -> Iterator[Paced]:
+    """The same, once the tracker has learnt from those of the `past` rows that came before."""
+    learnt = tracker.model.config.history is None
+    for batch, ticks, clock in paced:
+        if not learnt and len(batch):
+            tracker.learn(past, float(clock[0]) - 1e-3)
+            learnt = True
+        yield batch, ticks, clock
+
+
 class Silences:
     """Tells which steps between ticks are far longer than this file's usual one."""
 
@@ -91,6 +103,7 @@ def play(tracker: Tracker, paced: Iterable[Paced]) -> Iterator[list[Report]]:
     """The reports of each tick that has new rows."""
     current, now = None, UNTIMED_START
     for batch, ticks, clock in paced:
+        now = float(clock[0]) if current is None and len(batch) else now
         tracker.add(
             replace(batch.keep(slice(0)), rejections=()) if len(batch) else batch, now, "file"
         )

@@ -1,12 +1,8 @@
 """The whole model, or one segment, from tick to tick."""
 
-from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
-from itertools import repeat
-from math import isnan
+from collections.abc import Mapping
 from weakref import WeakKeyDictionary
 
-import msgspec
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
@@ -15,50 +11,21 @@ from monitor.config.values import HOUR, spell_duration
 from monitor.drift.response import Response
 from monitor.model import Model
 from monitor.quantify.quantifier import PROFILE_ROWS, Quantifier
-from monitor.report import ClassReport, Report, State
+from monitor.report import Report, State
 from monitor.rows import Rows
-from monitor.tracking.alerts.changes import ChangePoints, ChangePointsState
-from monitor.tracking.alerts.misfit import MisfitAlert, MisfitState
-from monitor.tracking.alerts.shift import ShiftAlert, ShiftState
-from monitor.tracking.alerts.unusual import ClassUsual, UnusualAlert, UnusualState
+from monitor.tracking.alerts.changes import ChangePoints
+from monitor.tracking.alerts.misfit import MisfitAlert
+from monitor.tracking.alerts.shift import ShiftAlert
+from monitor.tracking.alerts.unusual import ClassUsual, UnusualAlert
 from monitor.tracking.clock import ClockStep
-from monitor.tracking.estimator import Estimator, EstimatorState, Reading, Waiting
+from monitor.tracking.estimator import Estimator, Reading, Waiting
 from monitor.tracking.history import History
+from monitor.tracking.reporting import ReportBuilder
+from monitor.tracking.segment_state import SegmentState
 from monitor.tracking.stretch import Audited
-from monitor.tracking.traffic import Traffic
 
 # Segments without a reference of their own share one.
 _responses: WeakKeyDictionary[Quantifier, Response] = WeakKeyDictionary()
-
-
-class SegmentState(msgspec.Struct, omit_defaults=True):
-    """What a segment carries across restarts and reloads."""
-
-    traffic: Traffic = msgspec.field(default_factory=Traffic)
-    estimator: EstimatorState = msgspec.field(default_factory=EstimatorState)
-    shift: ShiftState = msgspec.field(default_factory=ShiftState)
-    unusual: UnusualState = msgspec.field(default_factory=UnusualState)
-    misfit: MisfitState = msgspec.field(default_factory=MisfitState)
-    change_points: ChangePointsState = msgspec.field(default_factory=ChangePointsState)
-    last_state: State = "too_few_rows"
-    last_estimate: float | None = None
-    unjudged_rows: int = 0  # that came since the alerts were last judged
-    judged_by: str = ""  # a digest of the settings that they were judged by
-
-    @property
-    def alerting(self) -> bool:
-        return bool(self.shift.since or self.unusual.incident)
-
-    def for_version(self, earlier: "SegmentState | None") -> "SegmentState":
-        """What holds for another version with the same classes, given how that one was left.
-
-        An incident goes on through a rollout. What was learnt of the scores does not.
-        """
-        earlier = earlier or SegmentState()
-        shift = self.shift if self.shift.since or not earlier.shift.since else earlier.shift
-        return msgspec.structs.replace(
-            self, estimator=earlier.estimator, misfit=earlier.misfit, shift=shift
-        )
 
 
 class Segment:
@@ -71,6 +38,7 @@ class Segment:
         self._shift = self._baseline and ShiftAlert(model, self._baseline, history, state.shift)
         self.unusual = UnusualAlert(model, history, state.unusual)
         self._misfit = MisfitAlert(model, state.misfit)
+        self.reports = ReportBuilder(model, name, state, self.unusual, self._misfit)
         self._audited: Audited | None = None
         self._read: tuple[int, Response] | None = None
         self._judged_revision = -1
@@ -147,7 +115,7 @@ class Segment:
             self._judge_window(rows, reading, response, now, chance)
             self.state.last_estimate = now
             reason = self._shift.waiting(now) if self._shift else None
-        return self.report(now, state, reason, rows, reading, audited, rejected_share)
+        return self.reports.build(now, state, reason, rows, reading, audited, rejected_share)
 
     def _state(self, now: float, rows: Rows) -> tuple[State, str | None]:
         traffic = self.state.traffic
@@ -213,122 +181,3 @@ class Segment:
             response = self._read[1]
         self._history.follow(self._model, response)
         return response
-
-    def report(
-        self,
-        now: float,
-        state: State,
-        reason: str | None = None,
-        rows: Rows | None = None,
-        reading: Reading | None = None,
-        audited: Audited | None = None,
-        rejected_share: float | None = None,
-    ) -> Report:
-        kept, timed, incident = self.state, self._timed, self.state.unusual.incident
-        estimate, prior = reading and reading.estimate, self._model.quantifier.training_prior
-        return Report(
-            model=self._model.name,
-            segment=self._name,
-            time=datetime.fromtimestamp(now, UTC),
-            state=state,
-            reason=reason,
-            rows=rows.count() if rows else 0,
-            rejected_share=rejected_share,
-            window_start=timed(float(rows.times[0]) if rows else None),
-            last_score=timed(kept.traffic.last_score),
-            last_estimate=timed(kept.last_estimate),
-            basis=reading.basis if reading else None,
-            unusual=incident is not None if kept.unusual.learnt else None,
-            unusual_since=timed(incident.since if incident else None),
-            unusual_from=timed(incident.began if incident else None),
-            unusual_reason=kept.unusual.reason,
-            shift=bool(kept.shift.class_since) if self._shift else None,
-            shift_since=timed(kept.shift.since if self._shift else None),
-            misfit=self._misfit.firing,
-            misfit_since=timed(self._misfit.since),
-            misfit_reason=self._misfit.reason,
-            change_points=kept.change_points.count,
-            last_change=timed(kept.change_points.last),
-            divergence=float(np.abs(estimate.prevalence - prior).sum() / 2) if estimate else None,
-            expected_accuracy=reading.expected.accuracy if reading else None,
-            em_iterations=estimate.iterations if estimate else None,
-            em_converged=estimate.converged if estimate else None,
-            audit_start=timed(audited.start if audited else None),
-            audit_end=timed(audited.end if audited else None),
-            audit_labels=audited.labels if audited else None,
-            accuracy=_known(audited.audit.performance.accuracy) if audited else None,
-            classes=self._class_reports(reading, audited),
-        )
-
-    def _class_reports(
-        self, reading: Reading | None, audited: Audited | None
-    ) -> dict[str, ClassReport]:
-        classes, shift = self._model.classes, self.state.shift if self._shift else ShiftState()
-        estimate, expected = reading and reading.estimate, reading and reading.expected
-        audit, then = audited and audited.audit, audited and audited.estimate
-
-        def listed(values: Floats | None) -> list[float | None]:
-            known: Iterable[float | None] = (
-                repeat(None, len(classes)) if values is None else map(_known, values.tolist())
-            )
-            return list(known)
-
-        band, learnt, unusual = self.unusual.band, self.state.unusual.learnt, self.unusual.firing()
-        usual, usual_lower, usual_upper = map(listed, band or (None, None, None))
-        moves = {name: each.move for name, each in shift.shifted.items()} if reading else {}
-        moves |= self.unusual.moves
-        prior = self._model.quantifier.training_prior.tolist()
-        baseline = listed(self._baseline.mix if self._baseline else None)
-        prevalence = listed(estimate.prevalence if estimate else None)
-        lower = listed(estimate.lower if estimate else None)
-        upper = listed(estimate.upper if estimate else None)
-        emq = listed(estimate.emq if estimate else None)
-        predicted = listed(reading.predicted if reading else None)
-        expected_precision = listed(expected.precision if expected else None)
-        expected_recall = listed(expected.recall if expected else None)
-        audited_share = listed(audit.prevalence if audit else None)
-        audited_lower = listed(audit.lower if audit else None)
-        audited_upper = listed(audit.upper if audit else None)
-        audit_estimate = listed(then.prevalence if then else None)
-        precision = listed(audit.performance.precision if audit else None)
-        recall = listed(audit.performance.recall if audit else None)
-        return {
-            name: ClassReport(
-                prevalence=prevalence[k],
-                lower=lower[k],
-                upper=upper[k],
-                emq=emq[k],
-                predicted=predicted[k],
-                training_prior=prior[k],
-                baseline=baseline[k],
-                shift=name in shift.class_since if self._shift else None,
-                shift_since=self._timed(shift.class_since.get(name)),
-                unusual=name in unusual if learnt else None,
-                usual=usual[k],
-                usual_lower=usual_lower[k],
-                usual_upper=usual_upper[k],
-                recent=move.share if (move := moves.get(name)) else None,
-                recent_lower=move.lower if move else None,
-                recent_upper=move.upper if move else None,
-                recent_start=self._timed(move.start) if move else None,
-                recent_end=self._timed(move.end) if move else None,
-                expected_precision=expected_precision[k],
-                expected_recall=expected_recall[k],
-                audited=audited_share[k],
-                audited_lower=audited_lower[k],
-                audited_upper=audited_upper[k],
-                audit_estimate=audit_estimate[k],
-                precision=precision[k],
-                recall=recall[k],
-            )
-            for k, name in enumerate(classes)
-        }
-
-    def _timed(self, seconds: float | None) -> datetime | None:
-        return (
-            datetime.fromtimestamp(seconds, UTC) if seconds and self._model.in_time_order else None
-        )
-
-
-def _known(value: float) -> float | None:
-    return None if isnan(value) else value

@@ -15,20 +15,25 @@ from monitor.drift.entities import Entities
 from monitor.drift.history import FINEST, INSTANT, Buckets
 from monitor.drift.local_time import local
 from monitor.model import Model
-from monitor.report import Report
+from monitor.periods import Period
+from monitor.quantify.quantifier import Quantifier
+from monitor.report import PeriodReport, Report
 from monitor.rows import WHOLE, Labels, Rows
-from monitor.status import LabelCounts, ModelStatus
+from monitor.status import ModelStatus
 from monitor.tracking.alerts.unusual import ClassUsual
 from monitor.tracking.arrival import past_rows, prepare
 from monitor.tracking.change import Aside, Change, TrackerState
 from monitor.tracking.clock import Gap, running_age
+from monitor.tracking.days import Days, SegmentDays
 from monitor.tracking.estimator import Waiting
 from monitor.tracking.history import Histories
 from monitor.tracking.inbox import Held, Inbox, Receipt
 from monitor.tracking.labels import LabelJoin
-from monitor.tracking.segment import Segment, SegmentState
+from monitor.tracking.segment import Segment
+from monitor.tracking.segment_state import SegmentState
+from monitor.tracking.status import model_status
 from monitor.tracking.versions import Versions
-from monitor.tracking.window import Window
+from monitor.tracking.window import Window, calibrated
 
 # Scores in one change of a snapshot: so few that storing it never holds up arriving rows.
 SNAPSHOT_CELLS = 250_000
@@ -52,6 +57,7 @@ class Tracker:
         self._versions = Versions(self._version)
         self._gaps: tuple[Gap, ...] = ()
         self._histories = Histories(model)
+        self._days = SegmentDays(model, self._version.code)
         self._codes = {"": WHOLE}
         self._segments: dict[str, Segment] = {}
         self.state = TrackerState(version=self._version.code)
@@ -110,7 +116,7 @@ class Tracker:
                 codes = np.array([self._codes.get(name, WHOLE) for name in names], np.uint16)
                 rows = rows.replace(segments=codes[rows.segments])
             quantifier = self.model.quantifier.rounded_like(rows.scores)
-            rows = rows.replace(calibrated=quantifier.calibration.apply(rows.scores))
+            rows = calibrated(rows, quantifier)
             novelty = entities.novelty(rows.times, rows.entities)
             days = local(rows.times, timezone) // DAY
             for name, members in self._by_name(rows):
@@ -120,6 +126,7 @@ class Tracker:
                     self._segment(name).remember(
                         quantifier, rows[members][new], novelty[members][new], now
                     )
+                    self._days_of(name, quantifier).add(rows[members][new])
                     last = float(rows.times[members][new][-1])
                     history.learnt_until = max(
                         history.learnt_until, last // FINEST * FINEST + INSTANT
@@ -142,11 +149,21 @@ class Tracker:
         history = self._histories.get(segment)
         return history.buckets if history else None
 
+    def periods(self, period: Period, segment: str) -> list[PeriodReport]:
+        """A report for each day, week or month that has rows."""
+        self._remember(self.state.time)
+        days, rows = self._days_of(segment), self._labels.rows
+        if delay := self.model.config.labels.delay:  # Younger rows' labels are incomplete.
+            rows = rows[: int(rows.times.searchsorted(self.state.time - delay, "right"))]
+        days.note_sample(self._window.rows_of(self._codes[segment]))
+        members = dict(self._by_name(rows)).get(segment) if self._labels.joined else None
+        return list(days.reports(period, None if members is None else Waiting(rows, members)))
+
     def standing(self, now: float, failure: str | None = None) -> list[Report]:
         """The alerts as they stand, with no estimate: before a first tick, or for a failed one."""
         segments = map(self._segment, sorted(self._codes))
         return [
-            each.report(now, "error" if failure else each.state.last_state, failure)
+            each.reports.build(now, "error" if failure else each.state.last_state, failure)
             for each in segments
         ]
 
@@ -160,30 +177,8 @@ class Tracker:
         return estimator.path(rows) if rows.count() >= self.model.min_rows else []
 
     def status(self, reports: Iterable[Report], tick_seconds: float = 0) -> ModelStatus:
-        counts = self.inbox.counts()
-
-        def under(prefix: str) -> dict[str, int]:
-            return {k.removeprefix(prefix): n for k, n in counts.items() if k.startswith(prefix)}
-
-        return ModelStatus(
-            name=self.model.name,
-            reports=tuple(reports),
-            rows=under("rows."),
-            rejected=under("rejected."),
-            repeated=counts.get("repeated", 0),
-            recent_rejections=self.inbox.recent_rejections(),
-            rows_past_segment_cap=counts.get("past_segment_cap", 0),
-            labels=LabelCounts(
-                joined=self._labels.joined,
-                waiting=len(self._labels.labels),
-                received=counts.get("labels.received", 0),
-                rejected=counts.get("labels.rejected", 0),
-                unmatched=self.state.unmatched_labels,
-            )
-            if self.model.config.labels.sampling
-            else None,
-            tick_seconds=tick_seconds,
-        )
+        unmatched = self.state.unmatched_labels
+        return model_status(self.model, self.inbox, self._labels, unmatched, reports, tick_seconds)
 
     def snapshot(self, now: float) -> list[Change]:
         """Changes that rebuild everything up to `state.number`. Later ticks do not alter them."""
@@ -198,6 +193,7 @@ class Tracker:
         return [
             summary,
             *(Change(history=each) for each in self._histories.snapshot()),
+            *(Change(days=each) for each in self._days.snapshot()),
             *self._versions.snapshot(),
             *(Change(rows=piece) for piece in self._window.rows.uncalibrated().pieces(size)),
             *(Change(waiting=piece) for piece in self._labels.rows.pieces(size)),
@@ -212,6 +208,8 @@ class Tracker:
         for change in changes:
             if change.history:
                 self._histories.restore(change.history)
+            if change.days:
+                self._days.restore(change.days)
         self._apply(changes, now)
         self.settle(now)
 
@@ -237,9 +235,7 @@ class Tracker:
                 self._remember(now)
             window.expire(now, self._gaps)
             self._versions.expire(now, self._gaps)
-            if gave_up := labels.expire(now, self._gaps):
-                state.unmatched_labels += int((gave_up.times > state.unmatched_until).sum())
-                state.unmatched_until = float(gave_up.times[-1])
+            self._expire_waiting(now)
         finally:  # or a change that raises would do so at every tick
             state.number, state.time = pending[-1].number if pending else state.number, now
             alerting = {name for name, kept in state.segments.items() if kept.alerting}
@@ -320,6 +316,25 @@ class Tracker:
                 self._segment(name).remember(
                     self._window.quantifier, rows[members], novelty[members], now
                 )
+                self._days_of(name).add(rows[members])
+
+    def _days_of(self, name: str, shared: Quantifier | None = None) -> Days:
+        """Ready for rows that `shared` calibrated, by default the window's quantifier."""
+        estimator, days = self._segment(name).estimator, self._days.of(name)
+        estimator.use(shared or self._window.quantifier)
+        days.use(estimator.quantifier)
+        return days
+
+    def _expire_waiting(self, now: float) -> None:
+        state, labels = self.state, self._labels
+        if gone := labels.expired_rows(now, self._gaps):
+            self._remember(now)
+            for name, members in self._by_name(labels.rows) if labels.joined else ():
+                self._days_of(name).keep_labels(Waiting(labels.rows, members), gone)
+            labels.rows = labels.rows[gone:]
+        if gave_up := labels.expire_labels(now, self._gaps):
+            state.unmatched_labels += int((gave_up.times > state.unmatched_until).sum())
+            state.unmatched_until = float(gave_up.times[-1])
 
     def _by_name(self, rows: Rows) -> Iterator[tuple[str, Selection]]:
         names = {code: name for name, code in self._codes.items()}
@@ -348,6 +363,7 @@ class Tracker:
                 segment.expect_rows_again()
         if change.clock_step:
             self._histories.move_clock(change.clock_step)
+            self._days.move_clock(change.clock_step)
         if (step := change.clock_step) and not seen:
             self.state.unmatched_until = step.apply_to(self.state.unmatched_until)
             for name in self._codes:
@@ -359,6 +375,7 @@ class Tracker:
             history = self._histories.of(name)
             self._segments[name] = Segment(self.model, name, self._version.code, state, history)
             self._histories.make_room(self._codes)
+            self._days.keep_only(self._histories.names())
         return self._segments[name]
 
     def _retire_silent(self, now: float) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from monitor import limits
 from monitor.arrays import Floats, Selection
-from monitor.drift.misfit import predictions
+from monitor.quantify.misfit import predictions
 from monitor.quantify.quantifier import Quantifier
 from monitor.quantify.scores import spread_sample
 from monitor.rows import WHOLE, Rows
@@ -26,7 +26,7 @@ class Window:
         self._span, self._cap = span, cap
         self._exact = self.quantifier = quantifier
         self._rng = np.random.default_rng(0)
-        self.rows = self.calibrate(Rows.empty(len(quantifier.classes)))
+        self.rows = calibrated(Rows.empty(len(quantifier.classes)), quantifier)
         self.strides: Floats | None = None  # by which the rows are thinned, if they are
         # Spans that were edited away, each with when. They hold until their rows are gone.
         self.earlier_spans: list[tuple[Span, float]] = []
@@ -45,7 +45,7 @@ class Window:
         """Take rows in, and give them back calibrated and in order of time."""
         rows = Rows.join(arrived)
         self._match_rounding(rows)
-        fresh = self.calibrate(rows)
+        fresh = calibrated(rows, self.quantifier)
         self.rows = Rows.join([self.rows, fresh])
         return fresh
 
@@ -68,18 +68,13 @@ class Window:
             self._parts = _windows(rows.times, rows, dict(rows.by_segment()), self._span, now)
         self.rows = rows
 
-    def calibrate(self, rows: Rows) -> Rows:
-        predicted, confidence = predictions(rows.scores)
-        calibrated = self.quantifier.calibration.apply(rows.scores)
-        return rows.replace(calibrated=calibrated, predicted=predicted, confidence=confidence)
-
     def _match_rounding(self, arrived: Rows) -> None:
         sample = np.concatenate([spread_sample(rows.scores) for rows in (self.rows, arrived)])
         if len(sample) < ROWS_TO_SHOW_ROUNDING:
             return
         if (quantifier := self._exact.rounded_like(sample)) is not self.quantifier:
             self.quantifier = quantifier
-            self.rows = self.calibrate(self.rows)
+            self.rows = calibrated(self.rows, quantifier)
 
     def _even_strides(self, rows: Rows) -> Floats:
         """Segments share the cap by the root of their size, so that small ones stay readable."""
@@ -89,6 +84,12 @@ class Window:
         # Powers of two merge rows in pairs, and so keep their copies alike.
         strides: Floats = 2 ** np.ceil(np.log2(needed))
         return strides
+
+
+def calibrated(rows: Rows, quantifier: Quantifier) -> Rows:
+    predicted, confidence = predictions(rows.scores)
+    scores = quantifier.calibration.apply(rows.scores)
+    return rows.replace(calibrated=scores, predicted=predicted, confidence=confidence)
 
 
 def _windows(times: Floats, rows: Rows, members: Parts, span: Span, now: float) -> Parts:

@@ -51,7 +51,7 @@ def test_people_get_what_would_have_fired(cli, scores_file):
     scores_file((0.2, 2000), (0.6, 2000))
     out = cli("replay config.yaml scores.csv --every 500")[1]
     assert "\nrow 2,500  Shift" in out
-    assert "8 ticks: 4 with a shift alert, 0 with misfit. Change points: 1." in out
+    assert "8 ticks: 0 unusual, 4 with a shift alert, 0 with misfit. Change points: 1." in out
 
 
 @pytest.mark.parametrize(

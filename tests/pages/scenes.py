@@ -107,7 +107,12 @@ class Scene:
 
     def live_models(self):
         return {
-            name: SimpleNamespace(timeline=timeline, convergence=partial(self.convergence, name))
+            name: SimpleNamespace(
+                name=name,
+                timeline=timeline,
+                convergence=partial(self.convergence, name),
+                periods=lambda *_: [],
+            )
             for name, timeline in self.histories.items()
         }
 

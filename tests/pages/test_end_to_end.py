@@ -123,6 +123,7 @@ def test_a_report_has_the_audit_the_segments_and_the_files_counts(page, tmp_path
     page.goto(report.as_uri())
     expect(page.locator("#accuracy")).to_contain_text("Audit of 750 labels: accuracy")
     expect(page.locator("#accuracy .audit")).to_be_visible()
+    expect(page.locator(".verdict")).to_contain_text("75.0% of the rows were rejected")
 
     config = tmp_path / "config.yaml"
     model = {"reference": reference.name, "window": 200, "labels": {"sampling": "random"}}

@@ -1,0 +1,45 @@
+"""What has been learnt of a stream, and the pages that it gave, for a terminal."""
+
+import calendar
+from collections.abc import Mapping, Sequence
+
+from monitor.config.values import spell_duration
+from monitor.events import Event
+from monitor.export.text import table
+from monitor.export.verdict import percent
+from monitor.tracking.alerts.unusual import ClassUsual
+
+
+def describe_usual(learnt: Mapping[str, ClassUsual] | str, timezone: str) -> list[str]:
+    """`learnt` may be a sentence on what is missing."""
+    if isinstance(learnt, str):
+        return [f"There is no unusual alert yet: {learnt}."]
+    rhythmic = any(each.lowest < each.highest for each in learnt.values())
+    rows = [
+        [
+            *(name, percent(each.mean)),
+            *(
+                [_at(each.lowest, each.lowest_hour), _at(each.highest, each.highest_hour)]
+                if each.lowest < each.highest
+                else ["", ""]
+            ),
+            spell_duration(seconds) if (seconds := each.seconds_to_catch_doubling) else "never",
+        ]
+        for name, each in learnt.items()
+    ]
+    found = f"a rhythm, in {timezone}" if rhythmic else "no daily or weekly rhythm"
+    header = ("class", "usual share", "lowest", "highest", "doubled odds page within")
+    return [f"The usual is learnt, and has {found}:", *table(header, rows)]
+
+
+def describe_pages(pages: Sequence[tuple[str, Event]]) -> list[str]:
+    """Each comes with the time or row at which it would have come."""
+    if not pages:
+        return ["You would have had no page."]
+    rows = [[at, event.report.segment, event.title] for at, event in pages]
+    count = "1 page" if len(pages) == 1 else f"{len(pages):,} pages"
+    return [f"You would have had {count}:", *table(("when", "segment", "what"), rows)]
+
+
+def _at(share: float, hour: int) -> str:
+    return f"{percent(share)} ({calendar.day_abbr[hour // 24]} {hour % 24:02}:00)"
