@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from monitor.report import ClassReport, Report
@@ -72,6 +73,14 @@ def changes(before: Sequence[Report], after: Sequence[Report]) -> list[Event]:
     """Each holds the reports of one tick. `before` may be empty."""
     known = {report.segment: report for report in before}
     return [event for new in after for event in _changes(known.get(new.segment), new)]
+
+
+def by_segment(events: Sequence[Event]) -> Iterator[tuple[str, Report]]:
+    """One title for all of each report's events."""
+    for _, together in groupby(events, key=lambda event: event.report.segment):
+        own = list(together)
+        title = ", ".join(event.title for event in own)
+        yield title[0].upper() + title[1:], own[0].report
 
 
 def _changes(old: Report | None, new: Report) -> Iterator[Event]:

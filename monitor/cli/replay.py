@@ -12,7 +12,7 @@ from monitor.batch import Batch
 from monitor.cli import output
 from monitor.cli.options import offline_models
 from monitor.errors import ConfigError, ScoreError
-from monitor.events import Event, changes
+from monitor.events import Event, by_segment, changes
 from monitor.events import firing as firing_alerts
 from monitor.export import text
 from monitor.export.periods import PeriodsPanel
@@ -110,10 +110,5 @@ def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 
 def _story(events: Sequence[Event], at: str) -> list[str]:
-    lines = dict.fromkeys(
-        "Change point: the scores differ from those just before."
-        if event.subject == "change_point"
-        else text.headline(event.report)
-        for event in events
-    )
-    return [f"{at}  {line}" for line in lines]
+    """A line for each segment that has news."""
+    return [f"{at}  {title}. {text.headline(report)}" for title, report in by_segment(events)]

@@ -4,12 +4,11 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import groupby
 from typing import NamedTuple
 
 import msgspec
 
-from monitor.events import Event
+from monitor.events import Event, by_segment
 from monitor.export.trace import Points, SavedTrace, Trace
 from monitor.export.verdict import verdict
 from monitor.report import Report
@@ -74,10 +73,9 @@ class Timeline:
                 if trace is None or report.classes.keys() != trace.class_set:
                     trace = self._traces[report.segment] = _new_trace(report)
                 trace.add(report, changed and not report.segment, after_gap)
-            for _, together in groupby(events, key=lambda event: event.report.segment):
-                own = list(together)
-                title, report = ", ".join(event.title for event in own), own[0].report
-                title, alert = title[0].upper() + title[1:], any(event.is_alert for event in own)
+            alerted = {event.report.segment for event in events if event.is_alert}
+            for title, report in by_segment(events):
+                alert = report.segment in alerted
                 entry = Entry(report.time, report.segment, title, verdict(report), alert, row)
                 self._entries.append(entry)
                 self._entry_count += 1

@@ -202,7 +202,11 @@ def _standing(report: Report, name: str) -> str:
     subject = f'"{name}"' if len(report.classes) == 2 else f'the class that differs most, "{name}",'
     standing = f"{subject} is at {_level(share)}"
     if report.unusual is not None and (band := interval(share.usual_lower, share.usual_upper)):
-        return f"{report.reason or 'no alert'}: {standing}, where {band} is usual"
+        outside = (
+            not (share.usual_lower or 0) <= (share.prevalence or 0) <= (share.usual_upper or 1)
+        )
+        calm = "nothing unusual enough to alert" if outside else "nothing unusual"
+        return f"{report.reason or calm}: {standing}, where {band} is usual"
     opening = "no baseline, so no shift alert" if share.baseline is None else "no shift alert"
     measure = "training prior" if share.baseline is None else "baseline"
     return (

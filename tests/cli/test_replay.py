@@ -1,4 +1,5 @@
 import json
+import re
 import tracemalloc
 
 import numpy as np
@@ -50,7 +51,8 @@ def test_one_wrong_timestamp_costs_only_its_row(cli, scores_file, row, slip):
 def test_people_get_what_would_have_fired(cli, scores_file):
     scores_file((0.2, 2000), (0.6, 2000))
     out = cli("replay config.yaml scores.csv --every 500")[1]
-    assert "\nrow 2,500  Shift" in out
+    assert "\nrow 2,500  Shift alert fired" in out
+    assert re.search(r"You would have had 1 page:\n.*\nrow 2,500 +shift alert fired", out)
     assert "8 ticks: 0 unusual, 4 with a shift alert, 0 with misfit. Change points: 1." in out
 
 

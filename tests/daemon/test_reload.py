@@ -237,7 +237,8 @@ def test_baseline_makes_todays_mix_the_new_normal(tmp_path):
         assert "no model has an estimate" in refusal(run_command("baseline", daemon.url))
         send(daemon, "m", batch(0.2, 1000, segment="quiet") | {"segment": ["quiet"] + [""] * 999})
         send(daemon, "m", batch(0.5, 2000, seed=2, segment="no"))
-        assert "blends" in run_command("baseline", daemon.url).stderr
+        too_soon = run_command("baseline", daemon.url)
+        assert (too_soon.returncode, too_soon.stdout, "blends" in too_soon.stderr) == (2, "", True)
         assert send(daemon, "m", batch(0.5, 4000, seed=3, segment="no"))["shift"]
         assert daemon.report("m", "no")["shift"]
         result = run_command("baseline", daemon.url)

@@ -59,7 +59,8 @@ LETTERS = dict.fromkeys(string.ascii_uppercase, 1 / 26)
         ),
         (
             report(own={"fraud": BAND}, unusual=False),
-            'No alert: "fraud" is at 2.0% (likely 1.8% to 2.2%), where 1.0% to 4.0% is usual.',
+            'Nothing unusual: "fraud" is at 2.0% (likely 1.8% to 2.2%), '
+            "where 1.0% to 4.0% is usual.",
         ),
         (
             report(rejected_share=0.5),

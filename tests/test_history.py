@@ -1,0 +1,91 @@
+"""A file of past scores teaches the usual at once, to the daemon, `replay` and `check`."""
+
+import re
+import time
+
+import numpy as np
+import pytest
+import yaml
+
+from tests.daemon.daemons import (
+    CLASSES,
+    batch,
+    fraud,
+    labelled,
+    referenced,
+    refusal,
+    reloaded,
+    send,
+)
+from tests.support import RunningDaemon, run_command, write_table
+
+HOUR, HOURS, HOURLY_ROWS = 3600, 21 * 24, 200
+
+
+def hourly_share(times):
+    return 0.2 + 0.08 * np.cos(2 * np.pi * times / (24 * HOUR))  # highest at midnight
+
+
+def traffic(path, start, hours, factor=1):
+    times = start + np.arange(hours * HOURLY_ROWS) * HOUR / HOURLY_ROWS
+    shares = factor * hourly_share(times[HOURLY_ROWS // 2 :: HOURLY_ROWS])
+    drawn = [labelled(share, HOURLY_ROWS, n + factor * 1000)[0] for n, share in enumerate(shares)]
+    return write_table(path, CLASSES, np.vstack(drawn), timestamp=times.round().tolist())
+
+
+@pytest.fixture
+def now():
+    return time.time() // 60 * 60
+
+
+@pytest.fixture
+def model(tmp_path, now):
+    return referenced(tmp_path, history=traffic(tmp_path / "past.csv", now - HOURS * HOUR, HOURS))
+
+
+def test_the_daemon_pages_at_once_and_keeps_the_incident_through_a_rollout(tmp_path, model, now):
+    with RunningDaemon(tmp_path, {"m": model}) as daemon:
+        calm = send(daemon, "m", batch(usual := hourly_share(now), 200))
+        assert (calm["unusual"], daemon.metric("rows_total")) == (False, 200)
+        assert fraud(calm)["usual"] == pytest.approx(usual, abs=0.04)
+        since = send(daemon, "m", batch(0.8, 1000, seed=2))["unusual_since"]
+        assert since is not None
+        assert daemon.metric("unusual_alert", **{"class": "fraud"}) == 1
+        daemon.kill()
+        assert daemon.start().report("m")["unusual_since"] == since
+        reloaded(daemon, lambda: referenced(tmp_path, seed=9))
+        assert send(daemon, "m", batch(0.8, 300, seed=3))["unusual_since"] == since
+        weeks = yaml.safe_load(daemon.request("/v1/models/m/periods?by=1w")[1])
+        assert sum(week["rows"] for week in weeks) == HOURS * HOURLY_ROWS + 1500
+
+
+def test_a_baseline_is_of_whole_days_and_not_of_this_hour(tmp_path, model, now):
+    with RunningDaemon(tmp_path, {"m": model}) as daemon:
+        send(daemon, "m", batch(hourly_share(now), 200))
+        printed = yaml.safe_load(run_command("baseline", daemon.url).stdout)
+    assert printed["models"]["m"]["alert"]["baseline"]["fraud"] == pytest.approx(0.2, abs=0.012)
+
+
+def test_check_and_replay_tell_of_the_rhythm_and_the_pages(tmp_path, model, now):
+    config = RunningDaemon(tmp_path, {"m": model | {"interval": "10m"}}).config
+    scores = traffic(tmp_path / "live.csv", now - 20 * HOUR, 6, factor=3)
+    checked, replayed = (
+        run_command("check", config).stdout,
+        run_command("replay", config, scores).stdout,
+    )
+    for out in (checked, replayed):
+        low, high = re.search(r"\n *fraud .*\(\w+ (\d\d):00\).*\(\w+ (\d\d):00\) +\d", out).groups()
+        assert (abs(int(low) - 12) <= 2, abs(int(high) - 12) >= 10) == (True, True)
+    assert f"History: {HOURS * HOURLY_ROWS:,} rows." in checked
+    assert re.search(r'had \d pages?:\n.*\n.*unusual alert fired \("fraud" up', replayed)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [(None, "No such file"), ("p_ok,p_fraud\n0.5,0.5\n", "has no timestamps")],
+)
+def test_a_history_that_cannot_be_used_is_refused(tmp_path, text, message):
+    if text:
+        (tmp_path / "past.csv").write_text(text)
+    config = RunningDaemon(tmp_path, {"m": referenced(tmp_path, history="past.csv")}).config
+    assert message in refusal(run_command("check", config))
