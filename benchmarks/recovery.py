@@ -1,18 +1,26 @@
 """Kill the daemon, take its brokers away, and move its partitions. Each trial checks itself."""
 
 import http.client
+import json
 import random
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from monitor.config.secrets import Secrets
+from monitor.drift.history import ROWS
+from monitor.live.learnt import Learnt
+from monitor.sources.kafka.cluster import Cluster, client_settings
+from monitor.sources.kafka.state_topic import StateTopic
 from tests.sources.apache import ApacheKafka
 from tests.sources.brokers import FileFeed, RedisServer
+from tests.sources.intake import source_config
 from tests.support import RunningDaemon, draw, eventually
 
 KINDS = ("http", "file", "redis", "kafka")
@@ -159,76 +167,173 @@ def outage_trial(kind, folder, seconds):
     return f"reported after {noticed:.1f} s; caught up {caught_up:.1f} s after its return"
 
 
+class Pager(HTTPServer):
+    """Keeps what `notify` sends to its `url`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            self.server.notices.append(json.loads(body))
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), self.Handler)
+        self.notices, self.url = [], f"json://127.0.0.1:{self.server_port}/"
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+
+@contextmanager
+def open_state_topic(feed):
+    config = source_config(feed.source)
+    settings = client_settings(config, Secrets())
+    with (
+        closing(Cluster(feed.topic, settings)) as cluster,
+        closing(StateTopic(config, settings, cluster)) as topic,
+    ):
+        yield topic
+
+
+def learnt_rows(feed, models):
+    """How many rows each model's published history holds."""
+    with open_state_topic(feed) as topic:
+        topic.refresh()
+        learnt = {name: Learnt.load(topic.published(name)[0].publication.learnt) for name in models}
+    return {
+        name: int(change.history.buckets.totals[:, ROWS].sum())
+        for name, each in learnt.items()
+        for change in each.sums
+        if change.history and not change.history.segment
+    }
+
+
 class Group:
-    """Three models, each whole on one partition, and one whose partitions differ in their mix."""
+    """Models that are each whole on one partition, and one whose partitions differ in their mix.
 
-    PLACES = (("a", 0), ("b", 2), ("c", 3), *(("split", partition) for partition in range(4)))
+    Every other whole model is away from its baseline.
+    """
 
-    def __init__(self, cluster, rows):
-        self.feed, self.rows, self.turn = cluster.feed(), rows, 0
-        self.sent = {name: np.empty(0) for name in ("a", "b", "c", "split")}
-        self.models = dict.fromkeys(self.sent, MODEL | {"sources": [self.feed.source]})
+    PARTITIONS = 6
 
-    def send(self, age=0):
+    def __init__(self, cluster, models):
+        self.feed, self.turn = cluster.feed(leaders=[1] * self.PARTITIONS), 0
+        self.whole = [f"m{number}" for number in range(models)]
+        self.shifted = self.whole[::2]
+        self.places = [
+            (name, number * self.PARTITIONS // models, 0.2 if name in self.shifted else 0.5)
+            for number, name in enumerate(self.whole)
+        ]
+        self.places += [("split", at, 0.1 + at / 10) for at in range(self.PARTITIONS)]
+        self.sent = {name: np.empty(0) for name, _, _ in self.places}
+
+    def models(self, **source):
+        model = MODEL | {"interval": "1s", "sources": [self.feed.source | source]}
+        return dict.fromkeys(self.sent, model)
+
+    def send(self, rows, age=0):
         stamp = int(1000 * (time.time() - age))
-        for name, partition in self.PLACES:
+        for name, partition, share in self.places:
             self.turn += 1
-            values = scores(self.turn, self.rows, share=0.9 if age > 3600 else 0.1 + partition / 10)
+            values = scores(self.turn, rows, share=0.9 if age > 3600 else share)
             self.feed.send(one_by_one(values), key=name, partition=partition, timestamp=stamp)
             if age < 3600:
                 self.sent[name] = np.append(self.sent[name], values)
 
-    def compare(self, replicas, single):
-        """The largest gap to the single daemon: of a whole model, and of the split one."""
+    def holders(self, replicas):
+        """Each model's reports that have rows, once the replicas hold every row just once."""
 
         def settled():
-            shares = {name: [each.report(name) for each in replicas] for name in self.sent}
-            held = {name: [each for each in shares[name] if each["rows"]] for name in shares}
+            reports = [each.report(name) for name in self.sent for each in replicas]
+            held = {name: [] for name in self.sent}
+            for report in reports:
+                if report["rows"] or report["shift"]:
+                    held[report["model"]].append(report)
             rows = {name: sum(each["rows"] for each in held[name]) for name in held}
-            whole = all(rows[name] == len(values) for name, values in self.sent.items())
-            return whole and len(held["split"]) == len(replicas) and held
+            return (
+                all(rows[name] == len(values) for name, values in self.sent.items())
+                and all(len(held[name]) == 1 for name in self.whole)
+                and len(held["split"]) == len(replicas)
+                and held
+            )
 
+        return eventually(settled, 180)
+
+    def gaps(self, holders, single):
+        """The largest gap to the single daemon: of a whole model, and of the split one."""
         gaps = {}
-        for name, reports in eventually(settled, 120).items():
+        for name, reports in holders.items():
             expected = check_window(single, name, self.sent[name])["classes"]["1"]
             estimates = [report["classes"]["1"]["prevalence"] for report in reports]
             merged = np.average(estimates, weights=[report["rows"] for report in reports])
             gaps[name] = abs(merged - expected["prevalence"])
             assert expected["lower"] <= merged <= expected["upper"]
-            assert name == "split" or (len(reports) == 1 and gaps[name] < 1e-4)
-        return max(gaps[name] for name in "abc"), gaps["split"]
+            assert name == "split" or gaps[name] < 1e-4
+        return max(gaps[name] for name in self.whole), gaps["split"]
 
 
-def replica_trial(folder, rows):
-    with ApacheKafka(folder) as cluster, ExitStack() as running:
+def replica_trial(cluster, folder, models, rows):
+    group, gaps, alerts = Group(cluster, models), [], []
 
-        def start(name, models):
-            (folder / name).mkdir()
-            return running.enter_context(RunningDaemon(folder / name, models))
+    def start(name, models, **settings):
+        (folder / name).mkdir()
+        return running.enter_context(RunningDaemon(folder / name, models, **settings))
 
-        group = Group(cluster, rows)
-        group.send(age=7200)
-        group.send(age=1800)
-        alone = MODEL | {"sources": [group.feed.source | {"group": "alone"}]}
-        single = start("single", dict.fromkeys(group.models, alone))
-        replicas = [start(f"replica{index}", group.models) for index in range(3)]
-        group.send()
-        gaps = [group.compare(replicas, single)]
+    def told():
+        notices = [(json.loads(each["alert"]), each["type"]) for each in pager.notices]
+        return sorted((model, kind) for (model, _, _), kind in notices if model != "split")
+
+    def compare():
+        group.send(rows)
+        holders = group.holders(replicas)
+        gaps.append(group.gaps(holders, single))
+        alerts.append({name: holders[name][0]["shift_since"] for name in group.whole})
+
+    def published_alerts():
+        with open_state_topic(group.feed) as topic:
+            topic.refresh()
+            newest = [topic.published(name)[:1] for name in group.shifted]
+        states = (each and Learnt.load(each[0].publication.learnt).segments for each in newest)
+        return all(state and state[""].alerting for state in states)
+
+    with closing(Pager()) as pager, ExitStack() as running:
+        group.send(rows, age=7200)
+        group.send(rows, age=1800)
+        single = start("single", group.models(group="alone"))
+        replicas = [start(f"replica{n}", group.models(), notify=pager.url) for n in range(3)]
+        compare()
+        eventually(lambda: len(told()) >= len(group.shifted) and published_alerts())
+        compare()  # so that the one that dies has rows that it has not published
         replicas.pop(0).kill()
-        group.send()
-        gaps.append(group.compare(replicas, single))
-        replicas.append(start("newcomer", group.models))
-        group.send()
-        gaps.append(group.compare(replicas, single))
+        compare()
+        replicas.append(start("newcomer", group.models(), notify=pager.url))
+        compare()
+    assert [name for name, since in alerts[0].items() if since] == group.shifted
+    assert all(later == alerts[0] for later in alerts)
+    assert told() == sorted((name, "failure") for name in group.shifted)
+    learnt = learnt_rows(group.feed, group.whole)
+    assert learnt == {name: len(group.sent[name]) for name in group.whole}
     whole, split = 100 * np.max(gaps, axis=0)
-    return f"off a single daemon by {whole:.4f} points; the split model, merged, by {split:.4f}"
+    return (
+        f"off a single daemon by {whole:.4f} points, and the split model, merged, by {split:.4f}; "
+        f"{len(group.shifted)} alerts kept their start and were told once; "
+        f"{sum(learnt.values()):,} rows sent, as many in the histories"
+    )
 
 
 def main() -> None:
     trials = {f"50 `kill -9`, {kind}": (kill_trial, [kind], 50) for kind in KINDS}
     trials |= {f"{kind} away for a minute": (outage_trial, [kind], 60) for kind in KINDS[2:]}
-    trials["Three replicas; one dies, one joins"] = (replica_trial, [], 5000)
     print("| Trial | Result |\n|---|---|")
     for name, (trial, kind, size) in trials.items():
         with tempfile.TemporaryDirectory() as folder:
             print(f"| {name} | {trial(*kind, Path(folder), size)} |", flush=True)
+    with tempfile.TemporaryDirectory() as folder, ApacheKafka(folder) as cluster:
+        result = replica_trial(cluster, Path(folder), models=30, rows=1000)
+    print(f"| Three replicas, 30 models; one dies, one joins | {result} |")

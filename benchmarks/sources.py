@@ -3,7 +3,7 @@
 import tempfile
 import time
 import timeit
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,12 @@ from confluent_kafka import Consumer, TopicPartition
 
 from benchmarks.recovery import KINDS, MODEL, counted, open_feed, scores
 from monitor import Reporter
+from tests.sources.apache import ApacheKafka
+from tests.sources.brokers import encoded
 from tests.support import RunningDaemon, eventually
 
 SHAPES = ((300_000, 1), (4_000, 1_000))  # messages, and rows in each
+SCALE_SHAPES = ((1_000_000, 1), (100_000, 100))
 CHUNK = 10_000
 
 
@@ -86,6 +89,57 @@ def throughput():
             print(f"| {kind} | {rows:,} | {ours:,.0f} | {bare:,.0f} | {ours / bare:.0%} |")
 
 
+def cpu_seconds(daemon):
+    lines = daemon.request("/metrics")[1].decode().splitlines()
+    return next(float(each.split()[1]) for each in lines if each.startswith("process_cpu_seconds"))
+
+
+def through_replicas(feed, folder, replicas, rows):
+    """Rows a second, and a second of CPU, while a group reads the backlog of four models."""
+    source = feed.source | {"group": f"of{replicas}"}
+    models = {f"m{at}": MODEL | {"interval": "10s", "sources": [source]} for at in range(4)}
+    with ExitStack() as running:
+        daemons = []
+        for _ in range(replicas):
+            daemons.append(
+                running.enter_context(RunningDaemon(tempfile.mkdtemp(dir=folder), models))
+            )
+        eventually(lambda: all(each.metric("source_up") == 4 for each in daemons))
+        used = -sum(map(cpu_seconds, daemons))
+        feed.producer.commit_transaction(60)
+        began = time.perf_counter()
+        while sum(each.metric("rows_total") for each in daemons) < rows:
+            assert time.perf_counter() - began < 300
+            time.sleep(0.25)
+        return rows / (time.perf_counter() - began), rows / (used + sum(map(cpu_seconds, daemons)))
+
+
+def scale_out():
+    print("\n| Rows a message | Reader | Rows a second | Per core |\n|--:|---|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder, ApacheKafka(folder) as cluster:
+        for messages, rows in SCALE_SHAPES:
+            values = scores(0, rows)
+            body = encoded({"scores": np.c_[1 - values, values].round(4).tolist()})
+            for replicas in (1, 2):
+                feed = cluster.feed()
+                # A transaction's messages show all at once, so sending is not in the figure.
+                settings = {"transactional.id": feed.topic, "transaction.timeout.ms": 600_000}
+                feed.producer = cluster.new_producer(**settings)
+                feed.producer.init_transactions(60)
+                feed.producer.begin_transaction()
+                for sent in range(0, messages, CHUNK):
+                    for at in range(4):
+                        chunk = [body] * (min(CHUNK, messages - sent) // 4)
+                        feed.send(chunk, key=f"m{at}", partition=at)
+                speed, per_core = through_replicas(feed, folder, replicas, messages * rows)
+                print(f"| {rows:,} | {replicas} replica(s) | {speed:,.0f} | {per_core:,.0f} |")
+            began = time.process_time()
+            with closing(bare_kafka(feed)) as arrivals:
+                speed = rows * rate(arrivals, messages)
+            per_core = messages * rows / (time.process_time() - began)
+            print(f"| {rows:,} | bare client | {speed:,.0f} | {per_core:,.0f} |", flush=True)
+
+
 def record_cost():
     row = np.array([[0.123456789, 0.876543211]])
     calls = {
@@ -111,4 +165,5 @@ def record_cost():
 
 def main() -> None:
     throughput()
+    scale_out()
     record_cost()

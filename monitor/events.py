@@ -36,6 +36,7 @@ class Event(NamedTuple):
     report: Report  # of the tick that found it
     # The classes whose own alert began, each with "up" or "down", and those whose ended: "back".
     moves: tuple[tuple[str, str], ...] = ()
+    handed_over: bool = False  # the alert only came from another replica, or went to one
 
     @property
     def title(self) -> str:

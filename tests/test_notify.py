@@ -287,6 +287,18 @@ def test_pagerduty_resolves_the_incident_that_was_opened(hosted, start):
     assert len(hosted[0]["payload"]["summary"]) <= 1024
 
 
+def test_one_replica_resolves_the_incident_that_another_opened(hosted, start):
+    tell(first := start(PAGERDUTY), begins("a"))
+    first.send(ends("a"), quietly=True)
+    second = Notifier(None, lambda _: None)
+    second.set_urls([PAGERDUTY])
+    second.send(begins("a"), quietly=True)
+    tell(second, ends("a"))
+    second.close()
+    assert [event["event_action"] for event in hosted] == ["trigger", "resolve"]
+    assert (hosted[0]["dedup_key"], first.firing) == (hosted[1]["dedup_key"], [])
+
+
 def test_text_is_no_mention_or_markup_in_slack(hosted, start):
     tell(start(SLACK), begins("a", title=HOSTILE, body=HOSTILE))
     (message,) = hosted[0]["attachments"]

@@ -21,7 +21,7 @@ class Notices:
     def tell(self, events: Sequence[Event]) -> None:
         for event in events:
             if event.is_alert:
-                self.notifier.send(_notice(event))
+                self.notifier.send(_notice(event), quietly=event.handed_over)
 
     def catch_up(self, reports: Sequence[Report], urls: Sequence[str]) -> None:
         """After a start or a reload. A kill may have come between an alert and its notice."""

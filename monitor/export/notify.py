@@ -118,8 +118,11 @@ class Notifier:
                     self._senders[name] = threading.Thread(target=work, name="notify", daemon=True)
                     self._senders[name].start()
 
-    def send(self, notice: Notice) -> None:
-        """Safe to repeat: a known beginning, and an end with no beginning, are ignored."""
+    def send(self, notice: Notice, *, quietly: bool = False) -> None:
+        """Safe to repeat: a known beginning, and an end with no beginning, are ignored.
+
+        `quietly` only notes it, for an alert that another replica has told of, or will.
+        """
         title = " ".join(notice.title.split())[:TITLE_LENGTH]
         notice = msgspec.structs.replace(notice, title=title, body=notice.body[:BODY_LENGTH])
         with self._changed:
@@ -135,7 +138,7 @@ class Notifier:
                 return
             else:
                 firing[notice.key], replaces = notice, earlier.since
-            for queue in self._state.waiting.values():
+            for queue in () if quietly else self._state.waiting.values():
                 queue.append(_Delivery(notice, replaces))
                 if len(queue) > WAITING:
                     del queue[0]
@@ -231,15 +234,20 @@ def _deliver(url: str, delivery: _Delivery, reached: set[str], salt: bytes) -> s
             service.mark_delivered = lambda key, *_, **__: reached.add(hashed(key))
             return _post(service, notice)
         # An open incident does not page again, so an alert that fires anew gets a new one.
-        service.action, service.dedup = "map", hashed(notice.key, notice.since)
+        service.action, service.dedup = "map", _incident(notice.key, notice.since)
         if (fault := _post(service, notice)) or delivery.replaces is None:
             return fault
-        service.dedup = hashed(notice.key, delivery.replaces)
+        service.dedup = _incident(notice.key, delivery.replaces)
         return _post(service, msgspec.structs.replace(notice, ended=True))
     except ConfigError as error:
         return str(error)
     except Exception as error:
         return f"sending raised {type(error).__name__}"
+
+
+def _incident(key: str, since: float) -> str:
+    """The same on every replica, as one may resolve what another opened."""
+    return hashlib.sha256(repr((key, float(since))).encode()).hexdigest()
 
 
 def _post(service: Any, notice: Notice) -> str | None:

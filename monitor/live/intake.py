@@ -1,14 +1,23 @@
 """One model, as one source sees it."""
 
+import logging
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import wait
 from typing import Any
 
 from monitor.config.sources import SourceConfig
+from monitor.events import firing
 from monitor.formats.message import Message
+from monitor.live.learnt import Learnt
 from monitor.live.model import LiveModel
+from monitor.store.codec import DamagedError
 from monitor.store.writer import PATIENCE
+
+log = logging.getLogger(__name__)
+
+LONGEST_PAUSE = 30  # seconds without estimates, while a refill makes no progress
 
 
 class Intake:
@@ -23,14 +32,22 @@ class Intake:
         inbox = self._model.inbox
         return inbox.position(self._source.identity) or inbox.position(self._predecessor() or "")
 
-    def take(self, messages: Sequence[Message], position: Any, *, again: bool = False) -> bool:
+    def take(
+        self,
+        messages: Sequence[Message],
+        position: Any,
+        *,
+        again: bool = False,
+        learnt: bool = False,
+    ) -> bool:
         """Add the messages' rows, and store them and `position` in one transaction.
 
         `position` is plain data (text keys, lists, numbers) that the caller no longer changes.
         Its top-level keys replace those stored, and a key whose value is None is deleted.
-        `again` marks messages that were counted before, here or on another replica: they fill
-        the window and leave the counters alone. Returns once they are stored, or False if the
-        store is failing; the rows then count from memory, and are stored when it recovers.
+        `again` marks messages that were counted before, here or on another replica, and leaves
+        the counters alone. Those that are also `learnt` only fill the window. Returns once they
+        are stored, or False if the store is failing; the rows then count from memory, and are
+        stored when it recovers.
         """
         model, identity = self._model, self._source.identity
         with self._lock:
@@ -39,8 +56,10 @@ class Intake:
             positions = {identity: position}
             if identity not in model.inbox.sources() and (earlier := self._predecessor()):
                 positions = {identity: self.position() | position, earlier: None}
+                if self._source.kind == "kafka":  # which may have to `forget` those rows too
+                    positions[identity]["earlier"] = [*self._earlier(), earlier]
             arrivals = list(model.read(messages, identity))
-            _, stored = model.take(arrivals, identity, positions, again=again)
+            _, stored = model.take(arrivals, identity, positions, again=again, learnt=learnt)
         if model.journal is None:
             return True
         if stored is None or not wait([stored], PATIENCE).done:
@@ -55,12 +74,57 @@ class Intake:
         """Drop this source's rows from the window, before reading them again."""
         with self._lock:
             if not self._stopped:
-                self._model.inbox.forget(self._source.identity)
+                for identity in (self._source.identity, *self._earlier()):
+                    self._model.inbox.forget(identity)
+
+    def pause(self, refilling: bool) -> None:
+        """Hold estimates back while the window is refilled. Call it again at each step."""
+        self._model.paused_until = time.monotonic() + LONGEST_PAUSE if refilling else 0
+
+    # Moving the model between replicas.
+
+    @property
+    def can_move(self) -> bool:
+        """Not if it has other sources, or lives on posts: those rows would not move with it."""
+        model, counts = self._model.loaded.model, self._model.inbox.counts()
+        own = max(counts.get(f"rows.{self._source.kind}", 0), model.min_rows)
+        return len(model.config.sources) == 1 and counts.get("rows.http", 0) <= own
+
+    def alerts(self) -> object:
+        """Equal for as long as the same alerts fire."""
+        return {each.segment: on for each in self._model.reports if (on := firing(each))}
+
+    def dump_learnt(self) -> bytes:
+        """It holds exactly the messages taken so far."""
+        return self._model.dump_learnt()
+
+    def adopt(self, dumped: bytes | None) -> bool:
+        """Take over another replica's `dump_learnt`, or with None give all up. False if not.
+
+        Estimates are then held back until `pause` ends that.
+        """
+        model, identity = self._model, self._model.loaded.model.identity
+        try:
+            learnt = Learnt.load(dumped) if dumped else Learnt(identity)
+        except DamagedError as error:
+            log.warning("model %r cannot use what another replica learnt: %s", model.name, error)
+            return False
+        same_classes = set(learnt.identity.classes) == set(identity.classes)
+        with self._lock:
+            if self._stopped or not (same_classes and self.can_move):
+                return False
+            self.pause(True)
+            model.adopt(learnt)
+            return True
 
     def stop(self) -> None:
         """Nothing is taken after this, so that a late thread cannot disturb its successor."""
         with self._lock:
             self._stopped = True
+
+    def _earlier(self) -> list[str]:
+        """The identities under which this source has put rows in the window before."""
+        return list((self.position() or {}).get("earlier", ()))
 
     def _predecessor(self) -> str | None:
         """This source under an earlier glob or address, whose rows must not be read again."""

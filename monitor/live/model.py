@@ -14,6 +14,7 @@ from monitor.export.text import headline
 from monitor.export.timeline import Timeline
 from monitor.formats.bodies.decode import decode_in_pieces
 from monitor.formats.message import Message
+from monitor.live.learnt import Learnt
 from monitor.loading import Loaded
 from monitor.periods import Period
 from monitor.report import PeriodReport, Report
@@ -33,6 +34,9 @@ REJECTION_LOG_SECONDS = 60
 MISSED_TICKS = 3  # after which the charts show a gap
 # Charts are stored this often, or more rarely where they are large, and at each event and stop.
 CHART_SECONDS, CHART_BYTES_PER_SECOND = 30, 10_000
+ADOPTION_SECONDS = 10  # to wait for the disk
+REFILLING = "the model has just come from another replica, and its window is being refilled"
+MOVED = "the model has moved to another replica"
 
 
 class LiveModel:
@@ -46,6 +50,7 @@ class LiveModel:
         self._tick_seconds = self._next_rejection_log = self._next_charts = 0.0
         self._told_of_labels = False
         self._learnt_from: object = None
+        self.paused_until = 0.0  # by the monotonic clock, while a source refills the window
         self._failures: dict[str, str] = {}
         self._convergence: dict[str, list[list[float]]] = {}
         self._periods: dict[tuple[Period, str], list[PeriodReport]] = {}
@@ -86,9 +91,12 @@ class LiveModel:
         positions: dict[str, Any] | None = None,
         *,
         again: bool = False,
+        learnt: bool = False,
     ) -> tuple[list[Receipt], Stored]:
         """The future, if there is one, is done when the rows and positions are stored."""
-        receipts, stored = self.inbox.put(arrivals, time.time(), source, positions, again=again)
+        receipts, stored = self.inbox.put(
+            arrivals, time.time(), source, positions, again=again, learnt=learnt
+        )
         rejections = next((each.rejections for each in receipts if each.rejections), None)
         if rejections and time.monotonic() > self._next_rejection_log:
             self._next_rejection_log = time.monotonic() + REJECTION_LOG_SECONDS
@@ -98,6 +106,8 @@ class LiveModel:
 
     def tick(self) -> None:
         with self._work:
+            if time.monotonic() < self.paused_until:
+                return
             began = time.perf_counter()
             try:
                 reports = self._tracker.tick(time.time())
@@ -168,6 +178,35 @@ class LiveModel:
         log.info("model %r: %d rows of its history were new", self.name, rows)
         if self.journal and rows:
             self.journal.hasten_snapshot()
+
+    def dump_learnt(self) -> bytes:
+        with self._work:
+            return Learnt.of(self.loaded.model, *self._snapshot(), self.timeline.dump()).dump()
+
+    def adopt(self, learnt: Learnt) -> None:
+        """Replace all that was learnt here. No alert begins or ends by that."""
+        with self._work:
+            model, before = self.loaded.model, changes((), self.reports)
+            self._tracker.settle(time.time())
+            for name in self.inbox.traffic().keys() - learnt.segments.keys():
+                self.inbox.retire(name)
+            self.inbox.place({name: int(learnt.traffic.get(name, 0)) for name in learnt.segments})
+            merged = learnt.in_place_of(model, *self._snapshot())
+            self._tracker = Tracker(model, self.inbox)
+            self._restore(*merged)
+            self.timeline = Timeline(learnt.charts, learnt.events)
+            reason = REFILLING if learnt.segments else MOVED
+            self.reports = [
+                msgspec.structs.replace(report, state="too_few_rows", reason=reason)
+                for report in self._tracker.standing(time.time())
+            ]
+            self._convergence, self._periods, self._learnt_from = {}, {}, None
+            ended = [event._replace(turn="ended") for event in before]
+            events = (*ended, *changes((), self.reports))
+            self._tell([event._replace(handed_over=True) for event in events])
+        if learnt.sums:
+            self.learn_history()  # The other replica's config may have had none.
+        self.flush(time.monotonic() + ADOPTION_SECONDS, stopping=True)
 
     def convergence(self, segment: str) -> list[list[float]]:
         with self._work:

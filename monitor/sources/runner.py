@@ -20,6 +20,7 @@ CLIENTS = {"kafka": "confluent_kafka", "redis": "redis"}
 PAUSE = 0.1
 LONGEST_BACKOFF = 5.0
 LOSS_LOG_SECONDS = 60
+STOP_SECONDS = {"kafka": 10}  # to publish what was learnt; other sources get one
 STEADY = 1.0  # seconds; a source that fails again sooner was never back
 
 
@@ -57,7 +58,7 @@ class Runner:
         """No intake is changed after this, even if a silent server still holds the thread."""
         self._stopping.set()
         if self._thread.is_alive():
-            self._thread.join(1)
+            self._thread.join(STOP_SECONDS.get(self._config.kind, 1))
         for intake in self._intakes.values():
             intake.stop()
 

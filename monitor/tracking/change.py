@@ -51,6 +51,7 @@ class Change(msgspec.Struct, omit_defaults=True):
     waiting: Rows | None = None  # for the label join
     labels: Labels | None = None
     again: bool = False  # the rows were counted before, here or on another replica
+    learnt: bool = False  # and the state and the sums hold them: they only fill the window
     aside: Aside | None = None
     sent: list[Sent] = []
     # Additions to `rows.<source>`, `rejected.<reason>`, `labels.<outcome>` and the like.

@@ -119,11 +119,12 @@ class Inbox:
         positions: dict[str, Any] | None = None,
         *,
         again: bool = False,
+        learnt: bool = False,
     ) -> tuple[list[Receipt], Stored]:
         """Add the arrivals and the positions that go with them, as one change."""
         with self._lock:
             self._follow_clock(now)
-            change = Change(again=again, positions=positions or {})
+            change = Change(again=again, learnt=learnt, positions=positions or {})
             self._place_segments(arrivals, change)
             parts = _Parts()
             receipts = [self._admit(each, now, source, change, parts) for each in arrivals]

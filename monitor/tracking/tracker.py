@@ -38,9 +38,9 @@ from monitor.tracking.window import Window, calibrated
 # Scores in one change of a snapshot: so few that storing it never holds up arriving rows.
 SNAPSHOT_CELLS = 250_000
 
-# Who has a change's rows already. A snapshot's are `stored` in the history too. Those that came
-# after it, the segments' state may have `seen`. Both have `reread` ones, up to their newest.
-Known = Literal["stored", "seen", "reread", "new"]
+# Who has a change's rows already. Those of a snapshot, and those that only refill the window, are
+# `stored` in the history too. Those that came after it, the segments' state may have `seen`.
+Known = Literal["stored", "seen", "new"]
 
 
 class Tracker:
@@ -244,7 +244,7 @@ class Tracker:
 
     def _apply(self, changes: Sequence[Change], now: float) -> None:
         """Rows are gathered between the edits, as each merge copies the window."""
-        gathered: list[tuple[Known, Aside]] = []
+        gathered: list[tuple[Known, bool, Aside]] = []
         for change in changes:
             seen = change.number <= self.state.number
             if change.version:
@@ -258,7 +258,7 @@ class Tracker:
                 self._gaps = change.gaps
             self._codes |= change.segments
             if change.aside:
-                gathered.append(("stored", self._versions.sort(change.aside)))
+                gathered.append(("stored", False, self._versions.sort(change.aside)))
             if change.rows or change.waiting or change.labels:
                 held = Aside(
                     self._reading,
@@ -269,9 +269,9 @@ class Tracker:
                 )
                 if self._reading is not self._version:
                     held = self._versions.sort(held)
-                # Labels ignore what is seen, but not what is read a second time.
-                known: Known = "reread" if change.again else "seen" if seen else "new"
-                gathered.append((known if change.number else "stored", held))
+                stored = change.learnt or not change.number
+                known: Known = "stored" if stored else "seen" if seen else "new"
+                gathered.append((known, change.again, held))
         self._merge(gathered, now)
 
     def _note_version(self, change: Change) -> None:
@@ -285,27 +285,25 @@ class Tracker:
         if change.number and before.horizon != self._reading.horizon:
             self._labels.earlier_horizons.append((before.horizon, change.time))
 
-    def _merge(self, gathered: list[tuple[Known, Aside]], now: float) -> None:
-        for known, run in groupby(gathered, key=lambda each: each[0]):
+    def _merge(self, gathered: list[tuple[Known, bool, Aside]], now: float) -> None:
+        for (known, again), run in groupby(gathered, key=lambda each: each[:2]):
             rows: list[Rows] = []
             waiting: list[Rows] = []
             labels: list[Labels] = []
-            for _, held in run:
+            for *_, held in run:
                 rows += held.rows
                 waiting += held.waiting
                 labels += held.labels
-            self._labels.add(waiting, labels, again=known == "reread")
+            self._labels.add(waiting, labels, again=again)
             if rows:
                 self._observe(self._window.add(rows), known, now)
 
     def _observe(self, fresh: Rows, known: Known, now: float) -> None:
         if known != "stored" and self.model.in_time_order:
-            self._histories.note(fresh, again=known == "reread")
+            self._histories.note(fresh, again=False)
         for name, members in self._by_name(fresh):
             segment, rows = self._segment(name), fresh[members]
             seen = 0 if known == "new" else len(rows)
-            if known == "reread":
-                seen = int(rows.times.searchsorted(segment.state.traffic.last_score or 0, "right"))
             segment.observe(self._window.quantifier, rows, seen, now)
 
     def _remember(self, now: float) -> None:

@@ -25,15 +25,18 @@ class Stoppable:
     def __getattr__(self, name):
         return getattr(self._intake, name)
 
-    def take(self, messages, position, *, again=False):
-        return not self._stopped and self._intake.take(messages, position, again=again)
+    def take(self, messages, position, **known):
+        return not self._stopped and self._intake.take(messages, position, **known)
 
     def stop(self):
         self._stopped = True
 
 
 class FakeIntake:
+    can_move = True
+
     def __init__(self):
+        self.learnt, self.firing, self.paused = [], None, False  # It learns bodies by heart.
         self.messages, self.stored = [], None
         self.counted = self.rebuilds = 0
         self.healthy, self.start = True, 0.0
@@ -41,11 +44,14 @@ class FakeIntake:
     def position(self):
         return self.stored and json.loads(self.stored)
 
-    def take(self, messages, position, *, again=False):
+    def take(self, messages, position, *, again=False, learnt=False):
         self.changed = json.loads(json.dumps(position, allow_nan=False))
         merged = (self.position() or {}) | self.changed
         self.stored = json.dumps({key: value for key, value in merged.items() if value is not None})
         self.counted += 0 if again else len(messages)
+        self.learnt = self.learnt + (
+            [] if learnt else [each.body.decode("latin-1") for each in messages]
+        )
         self.messages = [*self.messages, *messages]
         return self.healthy
 
@@ -54,6 +60,19 @@ class FakeIntake:
 
     def forget(self):
         self.messages, self.rebuilds = [], self.rebuilds + 1
+
+    def pause(self, refilling):
+        self.paused = refilling
+
+    def alerts(self):
+        return self.firing
+
+    def dump_learnt(self):
+        return json.dumps([self.learnt, self.firing]).encode()
+
+    def adopt(self, dumped):
+        self.learnt, self.firing = json.loads(dumped) if dumped else ([], None)
+        return True
 
     @property
     def ids(self):

@@ -191,7 +191,7 @@ def test_every_entry_is_read_or_lost_whenever_the_looks_come(steps):
 
 def test_lag_is_known_after_a_crash(start, feed):
     class Slow(FakeIntake):
-        def take(self, messages, position, again):
+        def take(self, messages, position, **_):
             time.sleep(0.3 * bool(messages))
             return super().take(messages, position)
 

@@ -16,13 +16,16 @@ from monitor.config.sources import FIXED_KAFKA_SETTINGS, KafkaConfig
 from monitor.formats.message import Message
 from monitor.live.intake import Intake
 from monitor.sources.kafka.cluster import TIMEOUT, ClientErrors, Cluster, Survey, client_settings
+from monitor.sources.kafka.handover import Handover
 from monitor.sources.kafka.health import Health
 from monitor.sources.kafka.offsets import UNREAD, Commit, Fetched, ModelOffsets
+from monitor.sources.kafka.state_topic import StateTopic
 
 log = logging.getLogger(__name__)
 
 BATCH = 10_000
 COMMIT_EVERY = 1.0
+HANDOVER_EVERY = 0.5
 DEFAULT_SETTINGS = {
     "session.timeout.ms": "10000",  # how long a killed replica keeps its partitions
     "heartbeat.interval.ms": "1000",
@@ -36,11 +39,12 @@ _METADATA = re.compile(r"window_start=(\d+)(?: topic=(\S+))?")
 class KafkaSource:
     def __init__(self, config: KafkaConfig, intakes: Mapping[str, Intake], secrets: Secrets):
         self._topic = config.topic
-        self._models = {name.encode(): ModelOffsets(intake) for name, intake in intakes.items()}
+        offsets = {name: ModelOffsets(intake) for name, intake in intakes.items()}
+        self._models = {name.encode(): each for name, each in offsets.items()}
         self._only = None if config.by_key or len(intakes) > 1 else next(iter(self._models))
         self._fetching: dict[int, int] = {}  # the next offset of each partition that is ours
         self._granted: list[int] | None = None  # an assignment that we have yet to act on
-        self._heard = self._commit_time = -math.inf
+        self._heard = self._commit_time = self._handover_time = -math.inf
         self._strays, self._strays_logged = 0, -math.inf
         self._errors = ClientErrors()
         self.problem: str | None = None
@@ -52,6 +56,7 @@ class KafkaSource:
             self._cluster = Cluster(config.topic, settings)
             try:
                 self._consumer = Consumer(DEFAULT_SETTINGS | settings | FIXED_KAFKA_SETTINGS | own)
+                state_topic = StateTopic(config, settings, self._cluster)
             except BaseException:
                 self._cluster.close()
                 raise
@@ -61,7 +66,8 @@ class KafkaSource:
         # Whether our offsets are known to come from this very topic.
         self._same_log = any([model.follow(self._topic_id) for model in self._models.values()])  # noqa: C419
         self._health, self._in_group = Health(self._errors), False
-        self._consumer.subscribe([self._topic], self._on_assign, self._on_revoke)
+        self._handover = Handover(state_topic, intakes, offsets)
+        self._consumer.subscribe([self._topic], self._on_assign, self._on_revoke, self._on_lost)
 
     def read(self) -> bool:
         records = self._consumer.consume(BATCH, 0.1)
@@ -77,6 +83,9 @@ class KafkaSource:
             raise ConnectionError(error.str())
         if time.monotonic() - self._commit_time > COMMIT_EVERY:
             self._commit()
+        if self._in_group and time.monotonic() - self._handover_time > HANDOVER_EVERY:
+            self._handover.keep_up()
+            self._handover_time = time.monotonic()
         if len(records) == BATCH:
             self._health.busy()
         self.problem, self.lag = self._health.problem(survey, self._fetching), self._unread(survey)
@@ -86,6 +95,7 @@ class KafkaSource:
         self._cluster.close()
         with suppress(KafkaException):
             self._consumer.close()
+        self._handover.close()
 
     def _check_topic(self, survey: Survey) -> None:
         if survey.topic_id and survey.topic_id != self._topic_id:
@@ -101,12 +111,18 @@ class KafkaSource:
         self._granted = [each.partition for each in partitions]
         consumer.assign([])
 
-    def _on_revoke(self, _: Consumer, __: list[TopicPartition]) -> None:
+    def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        """The group waits for this, so whoever comes next finds all that is left for it."""
         try:
             self._commit()
+            if self._in_group and not self._cluster.failure:
+                self._handover.keep_up(leaving=True)
         finally:
-            self._fetching, self._granted, self._in_group = {}, None, False
-            self._health.left()
+            self._on_lost(consumer, partitions)
+
+    def _on_lost(self, _: Consumer, __: list[TopicPartition]) -> None:
+        self._fetching, self._granted, self._in_group = {}, None, False
+        self._health.left()
 
     def _assign(self, partitions: list[int]) -> None:
         asked = [TopicPartition(self._topic, partition) for partition in partitions]
@@ -123,6 +139,7 @@ class KafkaSource:
             # The commits say nothing of a model that has just been added beside others.
             added = model.is_new and not joining
             model.assign(dict.fromkeys(commits, UNREAD) if added else commits)
+        self._handover.assigned()
         self._granted, self._in_group = None, True
         self._fetch_from_positions(partitions)
         self._health.joined()
@@ -181,6 +198,8 @@ class KafkaSource:
                 )
             )
         fetching |= ends
+        if new := [key for key, model in self._models.items() if fetched[key] and not model.homes]:
+            self._handover.first_heard([key.decode() for key in new])
         for key, model in self._models.items():
             model.deliver(fetched[key], ends)
         if misplaced:

@@ -36,6 +36,8 @@ class PartitionPosition(msgspec.Struct, rename={"checkpoints": "marks"}):
     # Offsets inside the window, each with the newest time of the messages up to the next one.
     checkpoints: list[tuple[int, float]] = []
     unread: bool = False  # reading begins at its oldest message, so none before that is lost
+    # What is learnt here holds the model's messages before this. None if it has had none.
+    learnt: int | None = None
 
     @property
     def window_start(self) -> int:
@@ -54,11 +56,13 @@ class PartitionPosition(msgspec.Struct, rename={"checkpoints": "marks"}):
             points[at : at + 2] = [(points[at][0], max(points[at][1], points[at + 1][1]))]
 
 
-class _TopicPosition(msgspec.Struct, rename={"partitions": "tracks"}):
+class TopicPosition(msgspec.Struct, rename={"partitions": "tracks"}):
     partitions: dict[int, PartitionPosition] = {}
     rebuilding: bool = False
     topic_id: str = ""
     lost: int = 0
+    publication: str = ""  # the digest of the last one that was written or adopted here
+    provisional: bool = False  # learning began while it was unknown whether one exists
 
 
 class ModelOffsets:
@@ -66,21 +70,40 @@ class ModelOffsets:
         self._intake = intake
         stored = intake.position()
         self.is_new = stored is None
-        self._position = msgspec.convert(stored or {}, _TopicPosition, str_keys=True)
-        self.partitions = self._position.partitions
+        self.position = msgspec.convert(stored or {}, TopicPosition, str_keys=True)
+        self.partitions = self.position.partitions
         self._stored: object = None
+        self._to_refill = 0  # messages, when the estimates were last held back; -1 if not known
+        for position in self.partitions.values():
+            if position.checkpoints and position.learnt is None:  # It predates that field.
+                position.learnt = position.counted
+
+    @property
+    def assigned(self) -> set[int]:
+        return {number for number, each in self.partitions.items() if each.next is not None}
+
+    @property
+    def learnt(self) -> dict[int, int]:
+        return {n: each.learnt for n, each in self.partitions.items() if each.learnt is not None}
+
+    @property
+    def homes(self) -> set[int]:
+        """Our partitions that carry this model's messages."""
+        return self.assigned & self.learnt.keys()
 
     def assign(self, commits: Mapping[int, Commit]) -> None:
         """Take over exactly these partitions. Rows from any other leave the window."""
         lost = [
             position for partition, position in self.partitions.items() if partition not in commits
         ]
-        if self._position.rebuilding or any(position.checkpoints for position in lost):
+        if self.position.rebuilding or any(position.checkpoints for position in lost):
             # Noted first, or a crash here would pair the old offsets with an emptied window.
-            self._position.rebuilding = True
+            self.position.rebuilding = True
             self.save()
+            self._to_refill = -1
+            self._intake.pause(True)
             self._intake.forget()
-            self._position.rebuilding = False
+            self.position.rebuilding = False
             for position in self.partitions.values():
                 if position.checkpoints:
                     position.next, position.checkpoints = position.window_start, []
@@ -97,9 +120,9 @@ class ModelOffsets:
 
     def follow(self, topic_id: str) -> bool:
         """Whether the offsets are known to be this topic's. Those of an earlier one are dropped."""
-        known, self._position.topic_id = (
-            self._position.topic_id,
-            topic_id or self._position.topic_id,
+        known, self.position.topic_id = (
+            self.position.topic_id,
+            topic_id or self.position.topic_id,
         )
         if known and topic_id and known != topic_id:
             for partition, position in self.partitions.items():
@@ -111,33 +134,60 @@ class ModelOffsets:
 
     def restart(self, partition: int, offset: int) -> None:
         """The partition's log was replaced, and its offsets are in use a second time."""
-        self.partitions[partition] = PartitionPosition(offset, offset)
+        learnt = offset if partition in self.learnt else None
+        self.partitions[partition] = PartitionPosition(offset, offset, learnt=learnt)
+
+    def replace_learnt(self, offsets: Mapping[int, int], publication: str) -> None:
+        """What is learnt is now another replica's, and holds the messages before `offsets`."""
+        for partition in self.partitions.keys() | offsets.keys():
+            position = self.partitions.setdefault(partition, PartitionPosition())
+            learnt = offsets.get(partition)
+            if position.checkpoints:  # The rows in the window will not come again.
+                learnt = max(learnt or 0, position.next or 0)
+            elif learnt and position.next:
+                position.next = min(position.next, learnt)
+            position.learnt, position.counted = learnt, max(position.counted, learnt or 0)
+        self.position.publication, self._to_refill = publication, -1
+        self.save()
+        self.pause_for_refill()
+
+    def pause_for_refill(self) -> None:
+        """Half a window would give a wrong estimate, and could end an alert."""
+        homes = map(self.partitions.__getitem__, self.homes)
+        left = sum(max(each.counted - (each.next or 0), 0) for each in homes)
+        if left != self._to_refill:
+            self._intake.pause(left > 0)
+        self._to_refill = left
 
     def forget_topic(self) -> None:
-        self._position.topic_id = ""
+        self.position.topic_id = ""
 
     def skip_to(self, partition: int, oldest: int) -> None:
         """The brokers no longer have the messages before `oldest`."""
         position = self.partitions[partition]
         if not position.unread:
-            self._position.lost += max(oldest - position.counted, 0)
+            self.position.lost += max(oldest - position.counted, 0)
         position.advance(oldest)
 
     def deliver(self, fetched: Mapping[int, Fetched], ends: Mapping[int, int]) -> None:
         """Take what is unread in `fetched`. Each partition has been read up to its `ends`."""
-        for again in (True, False):
+        # First what only fills the window, then what another replica only counted, then the new.
+        for again, learnt in ((True, True), (True, False), (False, False)):
             messages: list[Message] = []
             for partition, end in ends.items():
                 position = self.partitions[partition]
-                end = min(end, position.counted) if again else end
+                if again:
+                    end = min(end, (position.learnt or 0) if learnt else position.counted)
                 offsets, offered = fetched.get(partition) or Fetched([], [])
-                first = bisect_left(offsets, position.next or 0)
-                if unread := offered[first : bisect_left(offsets, end)]:
+                first, last = bisect_left(offsets, position.next or 0), bisect_left(offsets, end)
+                if unread := offered[first:last]:
                     position.add_checkpoint(offsets[first], max(message.time for message in unread))
+                    position.learnt = max(position.learnt or 0, offsets[last - 1] + 1)
                     messages += unread
                 position.advance(end)
             if messages:
-                self._take(messages, again=again)
+                self._take(messages, again=again, learnt=learnt)
+        self.pause_for_refill()
 
     def drop_old_checkpoints(self) -> None:
         """Those whose messages have all left the window."""
@@ -151,13 +201,13 @@ class ModelOffsets:
 
     def save(self) -> bool:
         """Whether all that was delivered is now on disk."""
-        return self._stored == self._plain() or self._take([], again=False)
+        return self._stored == self._plain() or self._take([])
 
-    def _take(self, messages: list[Message], *, again: bool) -> bool:
+    def _take(self, messages: list[Message], *, again: bool = False, learnt: bool = False) -> bool:
         plain = self._plain()
-        stored = self._intake.take(messages, plain, again=again)
+        stored = self._intake.take(messages, plain, again=again, learnt=learnt)
         self._stored = plain if stored else None
         return stored
 
     def _plain(self) -> object:
-        return msgspec.to_builtins(self._position, str_keys=True)
+        return msgspec.to_builtins(self.position, str_keys=True)
