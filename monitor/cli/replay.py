@@ -27,7 +27,6 @@ from monitor.tracking.tracker import Tracker
 
 BATCHES_AHEAD = 32
 FEW_WEEKS = 4
-REPORT_EVENTS = 100_000
 
 
 def main(arguments: Namespace) -> None:
@@ -36,7 +35,7 @@ def main(arguments: Namespace) -> None:
     output.check_report_path(arguments)
     ((name, config),) = offline_models(arguments, one=True).items()
     loaded, path = load_model(name, config), arguments.scores
-    tracker, timeline = Tracker(loaded.model), Timeline(most_events=REPORT_EVENTS)
+    tracker, timeline = Tracker(loaded.model), Timeline(endless=True)
     if arguments.every:
         batches = _read_ahead(read_scores(path, loaded.schema.without("timestamp")))
         paced = replay.by_count(batches, config.interval, arguments.every)

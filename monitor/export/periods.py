@@ -125,7 +125,10 @@ class PeriodsPanel:
     @cached_property
     def panel(self) -> Panel:
         """For a chart of the whole."""
-        timeline, whole = Timeline(), [report for report in self.reports if not report.segment]
+        timeline, whole = (
+            Timeline(endless=True),
+            [report for report in self.reports if not report.segment],
+        )
         for before, report in pairwise([whole[0], *whole]):
             point = msgspec.structs.replace(report, time=report.start)
             timeline.add([point], after_gap=before.end < report.start)

@@ -1,5 +1,6 @@
 """What one model has reported over the last 13 months, in bounded memory."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -8,12 +9,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from monitor import limits
 from monitor.events import Event, by_segment
 from monitor.export.trace import Points, SavedTrace, Trace
 from monitor.export.verdict import verdict
 from monitor.report import Report
 
-EVENTS = 1000
+EVENTS, FILE_EVENTS = 1000, 100_000
 # A class costs about 30 bytes a point. A model with many classes keeps fewer points.
 MOST_POINTS, FEWEST_POINTS, CLASS_POINTS = 600, 48, 30_000
 SEGMENT_SHARE = 5  # a segment keeps a fifth as many
@@ -39,12 +41,16 @@ class Timeline:
     """One thread may add while others read."""
 
     def __init__(
-        self, charts: bytes | None = None, events: bytes | None = None, most_events: int = EVENTS
+        self, charts: bytes | None = None, events: bytes | None = None, *, endless: bool = False
     ) -> None:
-        """`charts` and `events` are what `dump` gave before a restart."""
+        """`charts` and `events` are what `dump` gave before a restart.
+
+        An `endless` timeline keeps a whole file's, however long ago.
+        """
+        self._days = math.inf if endless else limits.HISTORY_DAYS
         self._lock = threading.Lock()
         self._traces: dict[str, Trace] = {}
-        self._entries: deque[Entry] = deque(maxlen=most_events)
+        self._entries: deque[Entry] = deque(maxlen=FILE_EVENTS if endless else EVENTS)
         self._entry_count = 0
         if charts:
             saved = msgspec.msgpack.decode(charts, type=dict[str, SavedTrace])
@@ -71,7 +77,7 @@ class Timeline:
             for report in reports:
                 trace = self._traces.get(report.segment)
                 if trace is None or report.classes.keys() != trace.class_set:
-                    trace = self._traces[report.segment] = _new_trace(report)
+                    trace = self._traces[report.segment] = _new_trace(report, self._days)
                 trace.add(report, changed and not report.segment, after_gap)
             alerted = {event.report.segment for event in events if event.is_alert}
             for title, report in by_segment(events):
@@ -101,7 +107,7 @@ class Timeline:
         return msgspec.msgpack.encode(charts), msgspec.msgpack.encode(events)
 
 
-def _new_trace(report: Report) -> Trace:
+def _new_trace(report: Report, days: float) -> Trace:
     points = min(MOST_POINTS, CLASS_POINTS // len(report.classes))
     points //= SEGMENT_SHARE if report.segment else 1
-    return Trace(tuple(report.classes), max(points, FEWEST_POINTS))
+    return Trace(tuple(report.classes), max(points, FEWEST_POINTS), days)

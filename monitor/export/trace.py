@@ -14,8 +14,8 @@ from monitor.report import Report
 
 Points = NDArray[np.void]
 
-LINES = ("prevalence", "predicted", "baseline", "usual_lower", "usual_upper")
-SHARES = (*LINES, "lower", "upper")
+LINES = ("prevalence", "predicted", "baseline")
+SHARES = (*LINES, "lower", "upper", "usual_lower", "usual_upper")
 FLAGS = ("unusual", "shift", "misfit", "rejecting", "change", "gap")
 CLASS_FLAGS = ("class_unusual", "class_shift")
 LONG_GAPS = 200  # a gap is long if fewer than this many would fill the whole span
@@ -30,7 +30,10 @@ class SavedTrace(msgspec.Struct):
 class Trace:
     """A point stands for one tick, or for a run of older ticks with all of their flags."""
 
-    def __init__(self, classes: tuple[str, ...], capacity: int) -> None:
+    def __init__(
+        self, classes: tuple[str, ...], capacity: int, days: float = limits.HISTORY_DAYS
+    ) -> None:
+        self._seconds = days * DAY
         self.classes, self.class_set = classes, set(classes)
         self._points: Points = np.empty(capacity, _point_type(len(classes)))
         self._size, self._resumed = 0, False
@@ -89,7 +92,7 @@ class Trace:
         if self._size == len(self._points):
             ends = self._points["end"]
             # By the middle point, so that one wrong reading of the clock erases nothing.
-            kept = _thin(self._points[ends > ends[len(ends) // 2] - limits.HISTORY_DAYS * DAY])
+            kept = _thin(self._points[ends > ends[len(ends) // 2] - self._seconds])
             self._size = len(kept)
             self._points[: self._size] = kept
         self._points[self._size] = point
@@ -130,9 +133,10 @@ def _thin(points: Points) -> Points:
         merged[name] = np.where(np.isnan(later[name]), merged[name], later[name])
     for name in (*FLAGS, *CLASS_FLAGS):
         merged[name] |= later[name]
-    # The band spans all of its ticks, so that a brief spike still shows.
-    merged["lower"] = np.fmin(merged["lower"], later["lower"])
-    merged["upper"] = np.fmax(merged["upper"], later["upper"])
+    # A band spans all of its ticks, so that a brief spike still shows.
+    for lower, upper in (("lower", "upper"), ("usual_lower", "usual_upper")):
+        merged[lower] = np.fmin(merged[lower], later[lower])
+        merged[upper] = np.fmax(merged[upper], later[upper])
     merged["ticks"] += later["ticks"]
     merged["end"] = later["end"]
     points[firsts] = merged

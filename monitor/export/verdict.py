@@ -180,9 +180,15 @@ def _move(report: Report, name: str, normal: float) -> str:
     assert share.prevalence is not None
     latest = share.prevalence if share.recent is None else share.recent
     rise, start, end = latest > normal, share.recent_start, share.recent_end
-    verb = ("rose" if rise else "fell") if end else f"has {'risen' if rise else 'fallen'}"
     # The stretch gets a mention only when the whole window tells another story.
-    if not end and abs(latest - share.prevalence) <= abs(latest - normal) / 5:
+    as_window = not end and abs(latest - share.prevalence) <= abs(latest - normal) / 5
+    verb = ("rose" if rise else "fell") if end else f"has {'risen' if rise else 'fallen'}"
+    lower, upper = (
+        (share.lower, share.upper) if as_window else (share.recent_lower, share.recent_upper)
+    )
+    if lower is not None and upper is not None and lower <= normal <= upper:
+        verb = f"may have {'risen' if rise else 'fallen'}"  # The scores moved, but that is all.
+    if as_window:
         return f'"{name}" {verb} to {_level(share)}'
     stretch = "in the newest rows"
     if start:

@@ -100,6 +100,11 @@ def test_a_change_point_is_news_only_while_it_is_in_the_window():
     assert "changed" not in verdict(report(tick=900, last_change=at(1)))
 
 
+def test_a_move_is_not_claimed_where_its_interval_holds_the_baseline():
+    made = report(RAISED, own={"fraud": {"lower": 0.01}}, **FIRING)
+    assert '"fraud" may have risen to 6.1% (likely 1.0% to 6.7%)' in verdict(made)
+
+
 def test_an_unfinished_fit_is_admitted():
     assert "EM did not converge" in verdict(report(em_converged=False))
 
