@@ -21,8 +21,9 @@ INSTANT = 1e-3  # seconds, by which a bucket that is split off is later at least
 _CELLS_AT_ONCE = 500_000  # of rows times classes, which bounds the memory that a large batch takes
 
 # As evidence, a row counts by e: its own weight w, times its novelty (see `entities`).
-# The columns of `totals`: the rows, the sums of e and of w e, and of e where no entity is named.
-ROWS, WEIGHT, WEIGHT_SQUARES, ANONYMOUS = range(4)
+# The columns of `totals`: the rows, and the sums of their novelty, of e, of w e, and of e where no
+# entity is named.
+ROWS, NOVEL_ROWS, WEIGHT, WEIGHT_SQUARES, ANONYMOUS = range(5)
 # The columns of `sums`, for a class's calibrated score s: the sums of e s, w e s and w e s s.
 SCORES, PRODUCTS, SQUARES = range(3)
 
@@ -32,12 +33,12 @@ class Buckets(msgspec.Struct, frozen=True, eq=False):
 
     starts: Floats
     widths: Floats
-    totals: Floats  # (buckets, 4)
+    totals: Floats  # (buckets, 5)
     sums: Floats  # (buckets, 3, classes)
 
     @classmethod
     def empty(cls, classes: int) -> Self:
-        return cls(np.empty(0), np.empty(0), np.empty((0, 4)), np.empty((0, 3, classes), "f4"))
+        return cls(np.empty(0), np.empty(0), np.empty((0, 5)), np.empty((0, 3, classes), "f4"))
 
     @classmethod
     def of_rows(
@@ -58,7 +59,8 @@ class Buckets(msgspec.Struct, frozen=True, eq=False):
 
         starts, weights = times // FINEST * FINEST, np.multiply(weights, copies, dtype=float)
         evidence = weights * novelty
-        totals = np.array([copies, evidence, weights * evidence, evidence * (entities == 0)])
+        anonymous = evidence * (entities == 0)
+        totals = np.array([copies, copies * novelty, evidence, weights * evidence, anonymous])
         sums = np.empty((3, scores.shape[1], len(times)))
         sums[SCORES] = evidence * scores.T
         sums[PRODUCTS] = weights * sums[SCORES]

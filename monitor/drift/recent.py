@@ -14,8 +14,8 @@ from monitor.drift.usual import LONGEST_BLOCKS, SHORTEST_ROWS, Usual
 
 _LADDER = SHORTEST_ROWS * 2 ** (np.arange(80) / 2)  # the rows in each stretch
 # A sliding stretch crosses a high level by chance about as often as this many independent tests
-# would in the time that it covers.
-TESTS_A_TURN = 10
+# would in the time that it covers. Its neighbours, which mostly cross with it, are counted apart.
+TESTS_A_TURN = 3
 # The time between tests is taken to lie between these. Without the second, the longest stretches
 # would be tested at a level that the error in the usual could reach.
 TEST_SECONDS = (20.0, 6 * HOUR)

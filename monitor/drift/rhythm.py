@@ -22,7 +22,9 @@ CLIP = 2.5
 MOST_SHRINKING = 2.0
 # Until cells repeat, their differences may be chance. That view counts as this many repeats.
 DOUBTING_REPEATS = 2
-UNSEEN = 0.3  # the standard deviation, in log-odds, of a time of the week that has had no rows
+# The standard deviation, in log-odds, of a time of the week that has had no rows, and of a day
+# that has had none where others of its kind, working day or weekend, have.
+UNSEEN, UNSEEN_WEEKDAY = 0.3, 0.1
 
 
 class Rhythm(NamedTuple):
@@ -62,8 +64,9 @@ def fit_rhythm(days: Integers, hours: Integers, means: Floats, coins: Floats) ->
     midnights = np.zeros(len(day_coins), int)
     midnights[days] = hours // 24 * 24
     weekly, doubts = _between_days(midnights, day_levels(offsets), day_coins, overall)
-    seen = np.isin(_HOURS // 24, hours // 24) & np.isin(_HOURS % 24, hours % 24)
-    return Rhythm(offsets + weekly, np.where(seen[:, None], doubts, UNSEEN**2), noise)
+    doubts[~np.isin(_HOURS // 24, hours // 24)] += UNSEEN_WEEKDAY**2
+    doubts[~(np.isin(_WEEKEND, _WEEKEND[hours]) & np.isin(_HOURS % 24, hours % 24))] = UNSEEN**2
+    return Rhythm(offsets + weekly, doubts, noise)
 
 
 def _between_days(

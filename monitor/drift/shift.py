@@ -12,7 +12,7 @@ from monitor.drift.odds import expit, logit, tolerated
 from monitor.drift.recent import Recent
 from monitor.drift.response import OneAgainstRest
 from monitor.drift.unusual import OVER_PART, OVER_Z
-from monitor.drift.usual import LONGEST_BLOCKS, SHORTEST_ROWS
+from monitor.drift.usual import FEWEST_ROWS, LONGEST_BLOCKS, SHORTEST_ROWS
 from monitor.quantify.correction import ClassProfiles
 from monitor.quantify.deviance import binomial_deviance
 
@@ -22,6 +22,8 @@ CLEARING_TOLERANCE = 0.7
 # Standard errors of a part by which its share must pass the tolerance. Without them, noise
 # would sooner or later carry a trivial departure across it.
 PAST_TOLERANCE_Z = 2.0
+UNEVEN_WEIGHTS = 2.0  # the ratio up to which weights are mere thinning, and Kish's size will do
+NO_ROWS = 1e-9  # for a part that is to count for nothing
 ALIKE_Z = 2.0  # within which earlier rows are like the reference, and can stand beside it
 ALIKE_WEIGHTS = 0.2  # the most by which the logs of the parts' mean weights then differ
 FIGURE_ROWS = 100  # shorter parts can raise an alert, but are too noisy to put a figure on it
@@ -167,22 +169,32 @@ class ShiftTest:
         self, scores: Floats, weights: Floats | None, novelty: Floats | None, starts: Sequence[int]
     ) -> Parts:
         """From calibrated scores, and the rows at which the parts begin, the longest first."""
-        ends, squares = [*starts[1:], len(scores)], None if weights is None else weights**2
-        if novelty is not None:
-            squares = novelty if squares is None else squares * novelty
-            weights = novelty if weights is None else weights * novelty
-        scale = (1 if weights is None else weights) / (scores @ self._factors.astype(scores.dtype))
-        sums = np.array([scale[piece] @ scores[piece] for piece in map(slice, starts, ends)], float)
-        if weights is None or squares is None:
-            totals = total_squares = np.subtract(ends, starts)
-        else:
-            totals, total_squares = (
-                np.add.reduceat(w, starts, dtype=float) for w in (weights, squares)
-            )
-        weight = totals[::-1].cumsum()[:, None]
-        means = sums[::-1].cumsum(axis=0) * self._factors / weight
-        rows = weight**2 / total_squares[::-1].cumsum()[:, None]
-        return Parts(means, rows, bool(np.ptp(np.log(rows / weight)) < ALIKE_WEIGHTS))
+        pieces = list(map(slice, starts, [*starts[1:], len(scores)]))
+        scale = 1 / (scores @ self._factors.astype(scores.dtype))
+
+        def sums(by_row: Floats, columns: Floats) -> Floats:
+            each: Floats = np.array([by_row[at] @ columns[at] for at in pieces[::-1]], float)
+            return each.cumsum(axis=0)
+
+        if weights is None and novelty is None:
+            rows = len(scores) - np.array(starts[::-1], float)[:, None]
+            return Parts(sums(scale, scores) * self._factors / rows, rows, alike=True)
+        own = np.ones(len(scores)) if weights is None else weights.astype(float)
+        counted = own if novelty is None else own * novelty
+        weight, squares = sums(counted, np.c_[np.ones(len(own)), own]).T[:, :, None]
+        means, rows = sums(counted * scale, scores) * self._factors / weight, weight**2 / squares
+        alike = bool(np.ptp(np.log(rows / weight)) < ALIKE_WEIGHTS)
+        if own.max() > UNEVEN_WEIGHTS * own.min():
+            # Weights may go with the scores, as when flagged rows are all logged and others are
+            # not. Then the rows are worth more than their number, or a heavy outlier far less.
+            posteriors = scores * scale[:, None] * self._factors
+            plain = sums(counted, posteriors**2) / weight - means**2
+            heavy = sums(counted * own, posteriors**2) - 2 * means * sums(counted * own, posteriors)
+            worth = np.maximum(plain, 1e-12) / np.maximum(heavy / squares + means**2, 1e-12)
+            alike &= bool(worth.min() > 1 / 2)
+            # A gain is believed only as far as the longest part shows it too.
+            rows = rows * np.minimum(worth, np.maximum(worth[-1] * (rows[-1] > FIGURE_ROWS), 1))
+        return Parts(means, np.where(weight**2 / squares < FEWEST_ROWS, NO_ROWS, rows), alike)
 
     def parts_of_history(self, recent: Recent, firing: Mask) -> Parts:
         """With the rhythm taken out. The anchor must be the score prior, as history's is."""
@@ -193,7 +205,8 @@ class ShiftTest:
         variance = np.where(lasting, 1, recent.spread**2) + usual.rhythm_doubt(seen) / seen.noise()
         at_baseline = self._floor + self._gain * self.baseline
         dispersion = self._variance * self._gain**2 / (at_baseline * (1 - at_baseline))
-        return Parts(means, seen.coins * np.minimum(dispersion, 1) / variance)
+        rows = seen.coins * np.minimum(dispersion, 1) / variance
+        return Parts(means, np.where(seen.rows < FEWEST_ROWS, NO_ROWS, rows))
 
     def _reference_rows(self, z: float) -> Floats:
         """As many live rows as would be as noisy as the reference is."""
@@ -205,7 +218,7 @@ class ShiftTest:
 
     def _with_earlier_rows(self, shares: Floats, rows: Floats, z: float) -> Floats:
         """The evidence once the rows before each part join the reference, if they are like it."""
-        reference_rows, earlier_rows = self._reference_rows(z), np.maximum(rows[-1] - rows, 1e-9)
+        reference_rows, earlier_rows = self._reference_rows(z), np.maximum(rows[-1] - rows, NO_ROWS)
         earlier = self._as_coin((rows[-1] * shares[-1] - rows * shares) / earlier_rows)
         alike = _two_sample(earlier, earlier_rows, self._heads, reference_rows) < ALIKE_Z
         joined_rows = reference_rows + alike * earlier_rows

@@ -11,10 +11,10 @@ from monitor.drift.stretches import Stretches
 
 LEAST_STRETCHES = 6  # that do not overlap, for a scale's variance to be read
 INCIDENT_Z = 5.0  # robust standard deviations, beyond which the past was an incident
-CHANCE_ERRORS = 0.5  # so many standard errors of a variance are put down to chance
+CHANCE_ERRORS = 1.0  # so many standard errors of a variance are put down to chance
 # Up to this many blocks, incidents may raise the variance by this factor. That teaches a restless
 # stream its storms, and leaves a calm one as sensitive as it was.
-STORM_BLOCKS, STORM_LIFT = 1.5, 4.0
+STORM_BLOCKS, STORM_LIFT = 1.5, 10.0
 # From one scale to the next the variance grows twofold with a slow wander, and not at all with
 # bursts. Beyond the scales that were read it is taken to lie between.
 UNREAD_GROWTH = 1.5
@@ -23,8 +23,8 @@ UNREAD_GROWTH = 1.5
 # count for less than chance does. With each halving from there its tails are longer: by a little
 # in any stream, and by far more in one whose days differ by STORMY_DAYS in log-odds. These were
 # chosen on real streams: see docs/alerts.md.
-LONG_TAIL, TAIL_BLOCKS, MOST_HALVINGS = 0.65, 6, 4
-CALM_TAIL, STORMY_TAIL, STORMY_DAYS = 0.12, 0.4, 0.35
+LONG_TAIL, TAIL_BLOCKS, MOST_HALVINGS = 0.65, 6.5, 4
+CALM_TAIL, STORMY_TAIL, STORMY_DAYS = 0.12, 0.55, 0.35
 UNSEEN_STORM_BLOCKS = 10  # with so few, the worst storms are likely yet to come
 
 

@@ -38,10 +38,11 @@ class Stretches:
         weight, weight_squares = np.maximum(weight, 1e-30), np.maximum(weight_squares, 1e-60)
         observed, rows = inside(signal / weight), weight**2 / weight_squares
         variance = (squares - 2 * observed * products) / weight_squares + observed**2
-        # A few very high scores among low ones are few events, however far they move the mean.
-        # The tail between the usual rows and these is ruled by a dispersion between theirs.
-        own = np.minimum(variance / (observed * (1 - observed)), 1)
-        coins = rows / np.maximum(dispersion, (dispersion + own) / 2)
+        # A few very high scores among low ones are few events, however far they move the mean. The
+        # way from the usual rows to these is ruled by a dispersion between theirs. One beyond a
+        # coin's comes of a few heavy rows, and counts in full.
+        own = variance / (observed * (1 - observed))
+        coins = rows / np.maximum(dispersion, np.where(own > 1, own, (dispersion + own) / 2))
         return cls(rows, observed, inside(expected / weight), coins, doubt / weight)
 
     def noise(self) -> Floats:

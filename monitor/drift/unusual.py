@@ -12,7 +12,7 @@ from monitor.drift.odds import expit, logit, tolerated
 from monitor.drift.recent import Recent, thresholds
 from monitor.drift.response import Response
 from monitor.drift.stretches import Stretches
-from monitor.drift.usual import LONGEST_BLOCKS, SHORTEST_ROWS, Usual
+from monitor.drift.usual import FEWEST_ROWS, LONGEST_BLOCKS, SHORTEST_ROWS, Usual
 
 # A move is over when the newest rows fall this many standard deviations short of it, and have
 # come back to within this part of its size.
@@ -62,7 +62,7 @@ def judge(
     seen = recent.stretches
     z = thresholds(recent.usual, seen.rows, rate)
     evidence = np.abs(seen.z(seen.expected, recent.spread, recent.doubt)) / z
-    evidence *= recent.begins >= earliest
+    evidence *= (recent.begins >= earliest) & (seen.rows >= FEWEST_ROWS)
     if incident is None and evidence.max() <= 1:
         return None
     evidence *= _beyond_tolerance(seen, response, tolerance)

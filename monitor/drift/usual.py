@@ -21,6 +21,10 @@ LEAST_DAYS, LEAST_ROWS = 3, 300  # to learn from. Two days show a rhythm, and a 
 BLOCK_ROWS = 250
 LEVEL_BLOCKS = 28  # the level is a robust mean of this many
 SHORTEST_ROWS, LONGEST_BLOCKS = 20, 6  # of the stretches that are tested
+FEWEST_ROWS = 10  # effective. With fewer, one heavy row or entity could decide
+# Where entities send many rows at a time, the same ones also fill days on end, too seldom for
+# that to be learnt. So much variance is allowed for each e-fold of rows to a piece of evidence.
+RETURNING = 1.0
 BAND_Z = 2.58  # the usual band holds 99% of a normal spread
 SMALLEST_DISPERSION = 1e-4  # scores that never varied may yet
 
@@ -145,8 +149,13 @@ def fit_usual(buckets: Buckets, timezone: str, step: Step) -> Usual:
         dispersion=dispersion,
         scales=scales,
         spreads=np.sqrt(1 + rhythm.noise + found),
-        allowances=np.sqrt(1 + rhythm.noise + allowed),
+        allowances=np.sqrt(1 + rhythm.noise + allowed + _returning(buckets)),
     )
+
+
+def _returning(buckets: Buckets) -> float:
+    """The variance, over chance's, to allow for entities that come back on other days."""
+    return RETURNING * math.log(buckets.count() / buckets.totals[:, history.NOVEL_ROWS].sum())
 
 
 def _blocks(days: Floats, rows: Floats, after_step: Mask) -> Integers:
@@ -168,7 +177,7 @@ def _dispersion(recent: Buckets) -> Floats:
     mean = inside((parts / recent.totals[:, history.WEIGHT]) @ signal)
     parts /= recent.totals[:, history.WEIGHT_SQUARES]
     variance = parts @ (squares - 2 * mean * products) + mean**2
-    dispersion: Floats = np.clip(variance / (mean * (1 - mean)), SMALLEST_DISPERSION, 1)
+    dispersion: Floats = np.clip(variance / (mean * (1 - mean)), SMALLEST_DISPERSION, None)
     return dispersion
 
 

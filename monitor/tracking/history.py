@@ -41,6 +41,10 @@ class History(msgspec.Struct, eq=False):
 
     def add(self, rows: Rows, novelty: Floats) -> None:
         """Take calibrated rows, in order of time."""
+        if not (counts := rows.weights > 0).all():
+            rows, novelty = rows[counts], novelty[counts]
+        if not len(rows):
+            return
         new = Buckets.of_rows(
             rows.times, rows.calibrated, rows.weights, rows.copies, rows.entities, novelty
         )

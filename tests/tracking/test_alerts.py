@@ -212,3 +212,65 @@ def test_the_wait_for_a_first_cycle_is_no_all_clear(model, rows):
     first, *_, last = [driver.tick(rows(0.6, 500), 3600) for _ in range(25)]
     assert verdict(first).startswith("The shift alert is waiting for a whole cycle of 1d")
     assert (first.shift, last.shift, last.reason) == (False, True, None)
+
+
+def test_each_class_and_direction_has_its_own_start(rng):
+    even = np.full(4, 0.25)
+    driver = Driver(plan_for(*draw(rng, even, 20_000), window="3000"))
+    mixes = ([0.4, 0.1, 0.25, 0.25], [0.4, 0.25, 0.1, 0.25], [0.1, 0.25, 0.4, 0.25])
+    first, second, third = (driver.tick(draw(rng, mix, 3000)[0]) for mix in mixes)
+    starts = [[share.shift_since for share in each.classes.values()] for each in (second, third)]
+    assert starts == [[first.time, None, second.time, None], [third.time, None, third.time, None]]
+    assert third.shift_since == first.time
+
+
+def test_a_spike_that_has_ended_is_told_as_over_with_its_own_share(model, rows):
+    driver = model(window="10000")
+    driver.tick(rows(0.2, 6000))
+    spike = driver.tick(rows(0.7, 1500))
+    assert spike.classes["c1"].recent_end is None
+    share = driver.tick(rows(0.2, 1500)).classes["c1"]
+    assert share.shift
+    assert share.recent_start <= spike.time <= share.recent_end
+    assert 0.45 < share.recent_lower < share.recent < share.recent_upper < 0.75
+
+
+def test_a_class_is_not_named_for_being_like_the_one_that_moved(rng):
+    def scores(mix, count):
+        labels = rng.choice(3, count, p=mix)
+        logits = rng.normal(centres[labels], 1)[:, None] * centres - centres**2 / 2
+        return np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True), labels
+
+    centres = np.array([-3.0, 1, 2.5])
+    driver = Driver(plan_for(*scores(np.full(3, 1 / 3), 60_000)))
+    report = driver.tick(scores([0.07, 0.33, 0.6], 30_000)[0])
+    assert [share.shift for share in report.classes.values()] == [True, False, True]
+
+
+@pytest.mark.parametrize(("entities", "fires"), [(["a"] * 100, False), (range(100), True)])
+def test_one_entitys_rows_are_no_shift(model, rows, entities, fires):
+    driver = model()
+    driver.tick(rows(0.2, 2000))
+    assert driver.tick(rows(1, 100), entities=list(map(str, entities))).shift == fires
+
+
+@pytest.mark.parametrize("first_missing", [6, 30, 50])
+@pytest.mark.parametrize("lasting", [0, 0.15])
+def test_an_outage_does_not_skew_a_cycle(model, rows, first_missing, lasting):
+    driver, hours = model(alert={"cycle": "1d"}), np.arange(96)
+    shares = 0.2 + 0.19 * np.sign(np.sin((hours - first_missing + 2.5) * np.pi / 12))
+    shares += lasting * (hours >= first_missing)
+    out = (hours >= first_missing) & (hours < first_missing + 8)
+    reports = [
+        driver.tick(None if o else rows(s, 500), 3600) for s, o in zip(shares, out, strict=True)
+    ]
+    assert reports[first_missing + 34].shift if lasting else not any(r.shift for r in reports)
+
+
+def test_a_rollout_does_not_clear_a_shift_that_few_rows_cannot_show(model, rows, rng):
+    driver = model(window="5000")
+    since = driver.tick(rows(0.32, 5000)).shift_since
+    driver.reload(plan_for(*draw(rng, [0.8, 0.2], 5000), window="5000"))
+    assert {driver.tick(rows(0.32, 150)).shift_since for _ in range(20)} == {since} != {None}
+    driver.reload(plan_for(*draw(rng, [0.68, 0.32], 5000), window="5000"))
+    assert not driver.tick(rows(0.32, 150)).shift

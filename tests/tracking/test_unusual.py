@@ -382,3 +382,41 @@ def test_a_heap_of_rows_has_no_usual():
     stream = Stream(replace(fitted(), in_time_order=False), days=0)
     report = stream.run(1)[-1]
     assert (report.unusual, report.unusual_reason) == (None, None)
+
+
+def weighted(stream, rows, weights):
+    stream.driver.now = rows["times"][-1]
+    batch = replace(batch_of(**rows), weights=weights)
+    stream.driver.tracker.add(batch, stream.driver.now, "http")
+    return stream.driver.tick(seconds=0)
+
+
+@pytest.mark.parametrize("days", [0, 14])
+@pytest.mark.parametrize("heavy", [0, 5, 20, 400, 1e12])
+def test_one_heavy_row_pages_nobody_and_hides_no_later_attack(days, heavy):
+    mix = np.array([0.998, 0.002])
+    stream = Stream(mix=mix, rhythm=np.ones_like, days=days)
+    stream.run(3)
+    rows = stream.rows(stream.driver.now, HOUR)
+    rows["scores"][-30], weights = [0.01, 0.99], np.where(np.arange(400) == 370, heavy, 1.0)
+    reports = [weighted(stream, rows, weights), *stream.run(48, tick=4 * HOUR)]
+    assert not any(report.unusual or report.shift for report in reports)
+    attacked = stream.run(3, 30)[-1]
+    assert (attacked.shift, attacked.unusual) == (True, True if days else None)
+
+
+@pytest.mark.parametrize("days", [0, 8])
+def test_a_log_that_keeps_all_flagged_rows_is_as_sensitive_as_they_allow(days):
+    stream = Stream(fitted(window="6h"), rhythm=np.ones_like, days=0)
+
+    def logged(hours, odds):
+        rows = stream.rows(stream.driver.now, hours * HOUR, odds)
+        flagged = rows["scores"][:, 1] > 0.02
+        kept = flagged | (stream.rng.random(len(flagged)) < 0.1)
+        rows = {name: cells[kept] for name, cells in rows.items()}
+        return weighted(stream, rows, np.where(flagged, 1.0, 10.0)[kept])
+
+    calm = [logged(6, 1) for _ in range(4 * days + 2)]
+    assert not any(report.unusual or report.shift for report in calm)
+    report = logged(6, 2.7)
+    assert report.unusual if days else report.shift

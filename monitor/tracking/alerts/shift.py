@@ -14,6 +14,7 @@ from monitor.drift.recent import Recent, thresholds
 from monitor.drift.response import Response
 from monitor.drift.shift import (
     CLEARING_TOLERANCE,
+    NO_ROWS,
     Parts,
     Shift,
     ShiftTest,
@@ -93,7 +94,9 @@ class ShiftAlert:
     def judge_window(
         self, rows: Rows, new_rows: int, response: Response, hedge: Hedge, now: float, chance: float
     ) -> None:
-        if not (starts := self._starts(rows.times, now)):
+        if (weights := rows.weighting()) is not None and not weights.all():
+            rows = rows[weights > 0]
+        if not len(rows) or not (starts := self._starts(rows.times, now)):
             return
         test = self._test_for(response.profiles, self._baseline.mix)
         weights, times = rows.weighting(), rows.times[starts[::-1]]
@@ -112,15 +115,13 @@ class ShiftAlert:
             parts, shift = judged(Entities().novelty(rows.times, rows.entities))
 
         def measured(part: int, back: int) -> Shares:
-            mean, count = parts.means[part], parts.rows[part, 0]
-            piece = slice(starts[-1 - part], None if back < 0 else starts[-1 - back])
+            piece = rows[starts[-1 - part] : None if back < 0 else starts[-1 - back]]
+            cut = Parts(parts.means[[part]], parts.rows[[part]])
             if back >= 0:
-                cut = test.parts_of_rows(rows.calibrated[piece], rows[piece].weighting(), None, [0])
-                mean, count = cut.means[0], cut.rows[0, 0]
-            score = np.average(
-                rows.calibrated[piece], 0, None if weights is None else weights[piece]
-            )
-            return hedge(score.astype(float), response.shares(test.unmixed(mean), float(count)))
+                cut = test.parts_of_rows(piece.calibrated, piece.weighting(), None, [0])
+            score = np.average(piece.calibrated, 0, piece.weighting()).astype(float)
+            count = max(float(cut.rows.min()), 1)
+            return hedge(score, response.shares(test.unmixed(cut.means[0]), count))
 
         self._record(test, parts, shift, times, measured, now)
 
@@ -134,7 +135,7 @@ class ShiftAlert:
         state.whole_since = now  # in case a reload sets `cycle`
         back_since = [state.back_since.get(name, -math.inf) for name in classes]
         earliest = np.maximum(back_since, self._history.learnt_until)
-        parts = parts._replace(rows=np.where(recent.begins >= earliest, parts.rows, 1e-9))
+        parts = parts._replace(rows=np.where(recent.begins >= earliest, parts.rows, NO_ROWS))
         rate = (SHIFT_BUDGET - UNUSUAL_BUDGET) * chance / config.interval
         z = thresholds(recent.usual, recent.stretches.rows, rate)
         shift = test.judge(parts, z, firing, ways, config.alert.tolerance)
