@@ -22,7 +22,7 @@ from monitor.formats.tables.scores import count_rows, read_scores
 from monitor.loading import load_model
 from monitor.periods import Period
 from monitor.report import Report
-from monitor.tracking import replay
+from monitor.tracking import replay, strides
 from monitor.tracking.tracker import Tracker
 
 BATCHES_AHEAD = 32
@@ -44,22 +44,19 @@ def main(arguments: Namespace) -> None:
         paced = replay.by_timestamp(batches, config.interval, loaded.model.span.seconds)
         paced = replay.after_learning(tracker, loaded.past(), paced)
 
-    silences = replay.Silences()
+    play = replay.play if arguments.json or arguments.every else strides.stride
     before: Sequence[Report] = ()
     ticks, firing, pages = 0, Counter[str](), list[tuple[str, Event]]()
     total = count_rows(path) if sys.stderr.isatty() else None
     with tqdm(
         total=total, unit=" rows", unit_scale=True, delay=1, disable=None, leave=False
     ) as bar:
-        for reports in replay.play(tracker, paced):
-            rows = tracker.inbox.counts().get("rows.file", 0)
+        for reports, taken, rows, after_gap in play(tracker, replay.ticks_of(tracker, paced)):
             bar.update(rows - bar.n)
             events = changes(before, reports)
             if arguments.report:
-                after_gap = silences.ends_one(reports[0].time.timestamp())
-                timeline.add(
-                    reports, events, after_gap=after_gap, row=rows if arguments.every else None
-                )
+                row = rows if arguments.every else None
+                timeline.add(reports, events, after_gap=after_gap, row=row, ticks=taken)
             if arguments.json:
                 print(output.as_json(reports[0]))
             else:
@@ -67,8 +64,8 @@ def main(arguments: Namespace) -> None:
                 pages += [(at, event) for event in events if event.pages]
                 for line in _story(events, at):
                     bar.write(text.printable(line))
-            before, ticks = reports, ticks + 1
-            firing.update(firing_alerts(reports[0]).keys())
+            before, ticks = reports, ticks + taken
+            firing.update(dict.fromkeys(firing_alerts(reports[0]), taken))
 
     status = tracker.status(before)
     text.require_rows(status, path)

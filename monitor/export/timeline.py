@@ -68,8 +68,9 @@ class Timeline:
         *,
         after_gap: bool = False,
         row: int | None = None,
+        ticks: int = 1,
     ) -> None:
-        """Record one tick: the whole model's report, then those of its segments."""
+        """Record a tick that stands for `ticks`: the whole's report, then its segments'."""
         changed = any(event.subject == "change_point" for event in events)
         with self._lock:
             for gone in self._traces.keys() - {report.segment for report in reports}:
@@ -78,7 +79,7 @@ class Timeline:
                 trace = self._traces.get(report.segment)
                 if trace is None or report.classes.keys() != trace.class_set:
                     trace = self._traces[report.segment] = _new_trace(report, self._days)
-                trace.add(report, changed and not report.segment, after_gap)
+                trace.add(report, changed and not report.segment, after_gap, ticks)
             alerted = {event.report.segment for event in events if event.is_alert}
             for title, report in by_segment(events):
                 alert = report.segment in alerted

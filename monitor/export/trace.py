@@ -58,7 +58,7 @@ class Trace:
         columns = {name: points[name].tobytes() for name in points.dtype.names or ()}
         return SavedTrace(self.classes, len(self._points), columns)
 
-    def add(self, report: Report, changed: bool, after_gap: bool) -> None:
+    def add(self, report: Report, changed: bool, after_gap: bool, ticks: int = 1) -> None:
         time, held = report.time.timestamp(), self._points[: self._size]
         # Charts need times in order, even if the clock steps back.
         if self._size and (latest := held["end"][-1]) > time:
@@ -81,7 +81,7 @@ class Trace:
         flags = (*alerts, changed, report.state != "ok")
         self._append(
             (
-                *(time, time, 1, *map(bool, flags)),
+                *(time, time, ticks, *map(bool, flags)),
                 [bool(share.unusual) for share in shares],
                 [bool(share.shift) for share in shares],
                 *([getattr(share, field) for share in shares] for field in SHARES),

@@ -2,14 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from monitor import limits
-from monitor.arrays import Floats
+from monitor.arrays import Floats, Integers, Mask
 from monitor.batch import Batch
 from monitor.errors import ScoreError
 from monitor.report import Report
@@ -99,21 +99,68 @@ def _part(batch: Batch, first: int, end: int) -> Batch:
     return replace(batch[first:end], rejections=rejections) if rejections else batch[first:end]
 
 
-def play(tracker: Tracker, paced: Iterable[Paced]) -> Iterator[list[Report]]:
-    """The reports of each tick that has new rows."""
-    current, now = None, UNTIMED_START
-    for batch, ticks, clock in paced:
-        now = float(clock[0]) if current is None and len(batch) else now
-        tracker.add(
-            replace(batch.keep(slice(0)), rejections=()) if len(batch) else batch, now, "file"
-        )
-        cuts = np.flatnonzero(np.diff(ticks, prepend=-1, append=np.inf))
-        for first, end in pairwise(cuts.tolist()):
-            if current is not None and ticks[first] != current:
-                yield tracker.tick(now)
-            current, now = ticks[first], float(clock[end - 1])
-            tracker.add(_part(batch, first, end), now, "file")
-            if tracker.inbox.crowded:
-                tracker.settle(now)
+class Step(NamedTuple):
+    """One tick, which also stands for any that were skipped before it."""
+
+    reports: list[Report]
+    ticks: int
+    rows: int  # of the file, so far
+    after_gap: bool
+
+
+@dataclass(frozen=True)
+class Ticks:
+    """Those that one batch completes. Tick i brings its rows from `edges[i]` to `edges[i + 1]`."""
+
+    batch: Batch
+    edges: Integers
+    times: Floats
+    after_gap: Mask
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def step(self, tracker: Tracker, first: int, end: int, wariness: float = 1) -> Step:
+        """Add the rows of some ticks, and take the last of them."""
+        now = float(self.times[end - 1])
+        _add(tracker, self.batch, int(self.edges[first]), int(self.edges[end]), now)
+        reports, rows = tracker.tick(now, wariness), tracker.inbox.counts().get("rows.file", 0)
+        return Step(reports, end - first, rows, bool(self.after_gap[end - 1]))
+
+
+def _add(tracker: Tracker, batch: Batch, first: int, end: int, now: float) -> None:
+    if first < end:
+        tracker.add(_part(batch, first, end), now, "file")
+        if tracker.inbox.crowded:
+            tracker.settle(now)
+
+
+def ticks_of(tracker: Tracker, paced: Iterable[Paced]) -> Iterator[Ticks]:
+    """The ticks that have new rows. Each lot is to be played before the next is asked for."""
+    current, now, silences = None, UNTIMED_START, Silences()
+
+    def lot(batch: Batch, ends: Integers, times: Floats) -> Ticks:
+        after_gap = np.fromiter(map(silences.ends_one, times.tolist()), bool, len(times))
+        return Ticks(batch, np.r_[0, ends], times, after_gap)
+
+    for batch, numbers, clock in paced:
+        if not len(batch):
+            tracker.add(batch, now, "file")
+            continue
+        if current is None:
+            current, now = numbers[0], float(clock[0])
+        tracker.add(replace(batch.keep(slice(0)), rejections=()), now, "file")
+        ends = np.flatnonzero(np.diff(numbers, prepend=current))
+        yield lot(batch, ends, np.r_[now, clock][ends])
+        # The last tick may go on in the next batch.
+        current, now = numbers[-1], float(clock[-1])
+        _add(tracker, batch, int(ends.max(initial=0)), len(batch), now)
     if current is not None:
-        yield tracker.tick(now)
+        yield lot(batch, np.zeros(1, int), np.array([now]))
+
+
+def play(tracker: Tracker, all_ticks: Iterable[Ticks]) -> Iterator[Step]:
+    """Every tick."""
+    for ticks in all_ticks:
+        for tick in range(len(ticks)):
+            yield ticks.step(tracker, tick, tick + 1)

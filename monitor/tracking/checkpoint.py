@@ -1,0 +1,48 @@
+"""A tracker as it stands, so that `replay` can go back to it."""
+
+import io
+import pickle
+import threading
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from monitor.drift.response import Response
+from monitor.quantify.quantifier import Quantifier
+from monitor.tracking.tracker import Tracker
+
+
+class Checkpoint(pickle.Pickler):
+    """A deep copy that shares whatever never changes. `copy.deepcopy` takes far longer."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker, self._pickled, self._shared = tracker, io.BytesIO(), list[object]()
+        super().__init__(self._pickled)
+        self.dump(vars(tracker))
+
+    def persistent_id(self, thing: Any) -> int | None:
+        if not _is_shared(thing.__class__):
+            return None
+        self._shared.append(thing)
+        return len(self._shared) - 1
+
+    def go_back(self) -> None:
+        """Put the tracker as it was."""
+        shared = self._shared
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, index: int) -> object:
+                return shared[index]
+
+        self._pickled.seek(0)
+        vars(self._tracker).update(Unpickler(self._pickled).load())
+
+
+@cache
+def _is_shared(kind: type) -> bool:
+    if issubclass(kind, msgspec.Struct):
+        return kind.__struct_config__.frozen
+    if options := getattr(kind, "__dataclass_params__", None):
+        return bool(options.frozen)
+    return issubclass(kind, (Quantifier, Response, type(threading.Lock())))

@@ -1,0 +1,112 @@
+"""Strides against every tick, which is what the daemon does."""
+
+import numpy as np
+import pytest
+
+from monitor.events import changes, firing
+from monitor.tracking import replay, strides
+from monitor.tracking.checkpoint import Checkpoint
+from monitor.tracking.tracker import Tracker
+from tests.driver import START, Driver, batch_of, plan_for
+from tests.support import draw
+
+HOUR, DAY = 3600, 86400
+
+
+def model_for(**settings):
+    return plan_for(*draw(np.random.default_rng(0), [0.9, 0.1], 4000), **settings)
+
+
+def rows_with(shares, rng):
+    """A row for each share of the second class."""
+    usual, rare = (draw(rng, mix, len(shares))[0] for mix in ([1, 0], [0, 1]))
+    return np.where((rng.random(len(shares)) < shares)[:, None], rare, usual)
+
+
+def played(play, model, batches):
+    """The events, the ticks of each alert, the steps and the status."""
+    tracker, before, events, alerts = Tracker(model), (), [], []
+    paced = replay.by_timestamp(batches, model.config.interval, model.span.seconds)
+    steps = list(play(tracker, replay.ticks_of(tracker, paced)))
+    for step in steps:
+        events += [
+            (each.report.time.timestamp() - START, each.report.segment, each.title)
+            for each in changes(before, step.reports)
+        ]
+        alerts += [set(firing(step.reports[0]))] * step.ticks
+        before = step.reports
+    return events, alerts, steps, tracker.status(before)
+
+
+def test_strides_give_the_events_of_every_tick(monkeypatch):
+    monkeypatch.setattr(strides, "FEWEST_STRIDES", 10)  # or so short a file would have none
+    rng, model = np.random.default_rng(1), model_for(interval="1m")
+    # Three thin days teach the usual. The fourth has an attack in one segment, and a short spike.
+    attack, spike = 3 * DAY + 3 * HOUR, 3 * DAY + 8 * HOUR + 300
+    busy = 3 * DAY + 10 * HOUR * rng.random(7000)
+    times = np.sort(np.r_[np.arange(0, 3 * DAY, HOUR).repeat(100), busy])
+    segments = rng.choice(["web", "app"], len(times))
+    shares = np.full(len(times), 0.1)
+    shares[(times > attack) & (times < attack + HOUR) & (segments == "app")] = 0.6
+    shares[(times > spike) & (times < spike + 300)] = 0.9
+    entities = np.arange(len(times)).astype(str)  # or a short spike might be one sender's
+    whole = batch_of(rows_with(shares, rng), START + times, segments=segments, entities=entities)
+    batches = [whole[:11_500], whole[11_500:]]
+
+    events, alerts, ticks, _ = played(replay.play, model, batches)
+    own_events, own_alerts, steps, _ = played(strides.stride, model, batches)
+    pages = [(time, segment) for time, segment, title in events if "unusual alert fired" in title]
+    assert any(attack < time < attack + HOUR and segment == "app" for time, segment in pages)
+    assert any(spike < time < spike + 600 and not segment for time, segment in pages)
+    assert [each[1:] for each in own_events] == [each[1:] for each in events]
+    assert [each[0] for each in own_events] == pytest.approx([each[0] for each in events], abs=60)
+    assert own_alerts == alerts
+    assert len(steps) < len(ticks) / 2
+    ends = [each[-1].reports[0].classes["c1"].prevalence for each in (steps, ticks)]
+    assert ends[0] == pytest.approx(ends[1], abs=0.002)
+
+
+def test_strides_count_rows_and_silences_as_every_tick_does():
+    rng, model = np.random.default_rng(2), model_for(interval="1m", window="1h")
+    times = START + 15.0 * np.arange(4500)
+    times[2000:] += DAY
+    times[[700, 1500, 2900, 3300]] += [7200, -3000, -7200, np.nan]
+    ids = np.arange(4500).astype(str)
+    scores = rows_with(np.full(4500, 0.1), rng)
+    for column in (times, ids, scores):
+        column[3901] = column[3900]
+    batches = [batch_of(scores, times, ids=ids)]
+
+    *_, ticks, expected = played(replay.play, model, batches)
+    *_, steps, status = played(strides.stride, model, batches)
+    assert (expected.rejected, expected.repeated) == ({"future": 1, "too_old": 1}, 1)
+    assert (status.rows, status.rejected, status.repeated) == (expected.rows, expected.rejected, 1)
+    assert strides.FEWEST_STRIDES <= len(steps) < len(ticks) / 3
+    (after,) = (index for index, step in enumerate(steps) if step.after_gap)
+    around = [step.reports[0].time.timestamp() for step in steps[after - 1 : after + 1]]
+    assert around == pytest.approx(times[[1999, 2000]], abs=60)
+
+
+def test_going_back_leaves_no_trace_of_the_rows_since():
+    model = model_for(window="500", labels={"sampling": "random"})
+
+    def feed(driver, seed, share):
+        rng = np.random.default_rng(seed)
+        for tick in range(12):
+            scores, labels = draw(rng, [1 - share, share], 200)
+            texts = {
+                "ids": [f"{driver.now} {row}" for row in range(200)],
+                "truths": [f"c{label}" for label in labels],
+                "segments": rng.choice(["a", f"s{seed}"], 200),
+                "entities": rng.integers(500, size=200).astype(str),
+            }
+            driver.tick(scores, 8 * HOUR if tick % 4 else 10, **texts)
+        return driver.reports, driver.tracker.inbox.counts()
+
+    straight, turned = Driver(model), Driver(model)
+    assert feed(straight, 1, 0.1) == feed(turned, 1, 0.1)
+    checkpoint, now = Checkpoint(turned.tracker), turned.now
+    assert feed(turned, 2, 0.7)[0][0].alerting
+    checkpoint.go_back()
+    turned.now = now
+    assert feed(straight, 3, 0.1) == feed(turned, 3, 0.1)
