@@ -148,7 +148,8 @@ def fit_usual(buckets: Buckets, timezone: str, step: Step) -> Usual:
         rows_a_day=rows_a_day,
         dispersion=dispersion,
         scales=scales,
-        spreads=np.sqrt(1 + rhythm.noise + found),
+        # The band is never so wide that it would hold an alert's own figure.
+        spreads=np.sqrt(1 + rhythm.noise + np.minimum(found, allowed)),
         allowances=np.sqrt(1 + rhythm.noise + allowed + _returning(buckets)),
     )
 
