@@ -27,8 +27,7 @@ MUCH_LARGER = 2.0  # times the log odds ratio of the incident so far
 class Incident(msgspec.Struct, eq=False):
     """One run of the alert, from when it fires until every class has cleared."""
 
-    first_since: float
-    first_began: float
+    first_began: float  # `began`, before it fired anew
     since: float  # when it last fired anew
     began: float  # the time from which that change dates
     newest: float  # the start of the newest bucket then
@@ -175,4 +174,4 @@ def _fire(
         )
     sizes, peaks = np.zeros((2, news.shape[1]))
     cleared = np.full(len(sizes), -math.inf)
-    return Incident(now, began, now, began, newest, leader, sizes, peaks, cleared)
+    return Incident(began, now, began, newest, leader, sizes, peaks, cleared)

@@ -420,3 +420,16 @@ def test_a_log_that_keeps_all_flagged_rows_is_as_sensitive_as_they_allow(days):
     assert not any(report.unusual or report.shift for report in calm)
     report = logged(6, 2.7)
     assert report.unusual if days else report.shift
+
+
+def test_an_attack_late_in_a_lasting_change_is_not_taken_for_the_new_level():
+    stream = Stream()
+    reports = stream.run(6.75 * 24, 2, tick=6 * HOUR) + stream.run(24, 20, tick=3 * HOUR)
+    assert (len(pages(reports)), reports[-1].unusual) == (2, True)
+
+
+def test_a_new_baseline_ends_a_lasting_shift_without_raising_the_opposite_one():
+    stream = Stream(rhythm=np.ones_like)
+    assert stream.run(24, 3, tick=3 * HOUR)[-1].shift
+    stream.driver.reload(fitted(alert={"baseline": {"c0": 0.915, "c1": 0.085}}))
+    assert not any(report.shift for report in stream.run(24, 3, tick=3 * HOUR))

@@ -26,7 +26,7 @@ from monitor.tracking.history import History, moved
 
 UNUSUAL_BUDGET = 0.25  # its share of the false-alarm budget
 WEEK = 7 * DAY
-NEW_LEVEL_AFTER = WEEK  # of firing, and a block's rows
+NEW_LEVEL_AFTER = WEEK  # since the last page, and a block's rows
 NEW_LEVEL_STEP = 1.0  # in log-odds: so large that the old level has next to no say
 # Beyond the references' errors, a rollout may move the mean score by about this much in log-odds,
 # and by this part of its distance from the prior: each model shows a stream's drift in its own way.
@@ -208,7 +208,7 @@ class UnusualAlert:
             setattr(state, name, moved(getattr(state, name), step))
         state.left_out = [(moved(a, step), moved(b, step)) for a, b in state.left_out]
         if incident := state.incident:
-            for name in ("first_since", "first_began", "began", "newest"):
+            for name in ("first_began", "began", "newest"):
                 setattr(incident, name, moved(getattr(incident, name), step))
             incident.cleared = np.array([moved(each, step) for each in incident.cleared.tolist()])
 
@@ -231,9 +231,9 @@ class UnusualAlert:
 
     def _accept_new_level(self, now: float) -> None:
         state, incident = self._state, self._state.incident
-        if incident is None or now - incident.first_since < NEW_LEVEL_AFTER:
+        if incident is None or now - incident.newest < NEW_LEVEL_AFTER:
             return
-        during = self._history.buckets.between(incident.first_began, math.inf)
+        during = self._history.buckets.between(incident.began, math.inf)
         # It must have had rows on most days: a silence is no time in which a level has lasted.
         lasted = len(np.unique(during.starts // DAY)) > NEW_LEVEL_AFTER / DAY / 2
         if lasted and during.evidence_rows().sum() >= BLOCK_ROWS:
