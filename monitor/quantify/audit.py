@@ -110,7 +110,9 @@ def contradicted(audit: Audit, estimate: Estimate, rows: float, firing: bool) ->
     """The class whose labels most clearly rule out the estimate for the same rows, if any."""
     if audit.unreached:
         return None
-    mix, spread = estimate.prevalence, estimate.spread
+    # Labels must rule out all from the estimate to label shift's, which it may have left in error.
+    ends = np.sort([estimate.prevalence, estimate.if_shifted], axis=0)
+    mix, spread = audit.prevalence.clip(*ends), estimate.spread
     normal = NormalDist()
     z = -normal.inv_cdf(normal.cdf(-AUDIT_Z) / (1 if len(mix) == 2 else len(mix)))
     variance = audit.label_variance + (z / 2 / audit.labels) ** 2

@@ -24,7 +24,7 @@ CLEARING = 0.7  # of the thresholds at which it fired
 
 # Rows that share one exact score. Its share matters sooner, as all of it pulls the same way.
 SMALLEST_STUCK = 0.02
-STUCK_DEVIANCE = 20.0  # chance exceeds it once in 250,000, and only where scores repeat at all
+STUCK_DEVIANCE = 26.0  # chance exceeds it once in 6 million, and only where scores repeat at all
 STUCK_CELLS, COMMONEST = 20_000, 4  # the scores searched, and the repeated values tested
 _SAME = 1e-6  # scores this close are one value, written to different precisions
 

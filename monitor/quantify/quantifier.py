@@ -44,6 +44,7 @@ class Estimate:
     iterations: int
     converged: bool
     spread: Spread = field(repr=False)
+    if_shifted: Floats = field(repr=False)  # `prevalence`, were it all label shift
     basis: Basis = "label_shift"
     # Whether more than the mix has changed. None where nothing could show it.
     misfit: bool | None = None
@@ -229,7 +230,9 @@ class Quantifier:
             mix = correction.solve(anchor * likelihood.gain(anchor))
         spread = correction.spread(mix)
         lower, upper = spread.interval(mix, rows)
-        return Estimate(mix, lower, upper, fit.prevalence, fit.iterations, fit.converged, spread)
+        return Estimate(
+            mix, lower, upper, fit.prevalence, fit.iterations, fit.converged, spread, mix
+        )
 
     @cached_property
     def misfit_test(self) -> MisfitTest | None:
