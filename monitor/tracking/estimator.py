@@ -44,7 +44,6 @@ class Reading(NamedTuple):
     basis: Basis
     predicted: Floats
     expected: Performance
-    shifted: Estimate  # were it all label shift
     found: Inspection
     windows: float  # how often the window has turned over
 
@@ -163,7 +162,7 @@ class Estimator:
         state, classes, quantifier = self._state, self._model.classes, self.quantifier
         count, window = rows.count(), (rows.scores, rows.calibrated, rows.weighting())
         start = np.array([state.emq[name] for name in classes]) if state.emq else None
-        self._shifted = shifted = quantifier.estimate_calibrated(*window[1:], start)
+        shifted = quantifier.estimate_calibrated(*window[1:], start)
         state.emq = dict(zip(classes, shifted.emq.tolist(), strict=True))
 
         learning = state.unlearnt_rows >= TURNOVER * count
@@ -216,7 +215,6 @@ class Estimator:
             basis=estimate.basis,
             predicted=calls / calls.sum(),
             expected=expected,
-            shifted=self._shifted,
             found=self._found,
             windows=self._state.windows,
         )

@@ -105,7 +105,7 @@ class MisfitAlert:
         if test := quantifier.misfit_test:
             unexplained = test.unexplained(
                 *(rows.predicted, rows.confidence, weights, effective_rows(len(rows), weights)),
-                reading.shifted.prevalence,
+                reading.estimate.if_shifted,
                 firing=state.by_scores is not None,
                 chance=MISFIT_BUDGET * chance,
             )
