@@ -84,7 +84,7 @@ class Load(threading.Thread):
 
     def run(self):
         for turn in range(22_000):  # stays below the rows that a window keeps unthinned
-            if self.stopping.wait(0.02):
+            if self.stopping.wait(0.05):
                 return
             values = scores(turn, 20, share=0.1 + turn % 100 / 200)
             if self.feed is None:
@@ -114,6 +114,8 @@ def kill_trial(kind, folder, kills):
         time.sleep(chance.uniform(0, 0.7))
 
     with open_feed(kind, folder) as feed:
+        if kind == "kafka":  # Each restart waits for the killed daemon's session to end.
+            feed.source["settings"] = {"session.timeout.ms": "4000"}
         model = MODEL | {"sources": [feed.source] if feed else []}
         with RunningDaemon(folder, {"m": model}) as daemon:
             (load := Load(daemon, feed)).start()

@@ -184,6 +184,7 @@ class Reader:
 
 
 @pytest.mark.parametrize("board", BOARDS)
+@pytest.mark.slow
 def test_every_query_returns_data(monitoring, board):
     reader = Reader(monitoring, board, model=MODEL)
     assert all(reader.options.values())
@@ -193,6 +194,7 @@ def test_every_query_returns_data(monitoring, board):
     assert [each["expr"] for each in targets if not (reader.run(each) or unusual.run(each))] == []
 
 
+@pytest.mark.slow
 def test_every_rule_runs_on_metrics_that_the_daemon_exports(monitoring):
     rules = [rule for group in monitoring.api("rules")["groups"] for rule in group["rules"]]
     assert {rule["health"] for rule in rules} == {"ok"}
@@ -205,6 +207,7 @@ def test_every_rule_runs_on_metrics_that_the_daemon_exports(monitoring):
     assert used - {*exported, *recorded} == set()
 
 
+@pytest.mark.slow
 def test_the_model_dashboard_opens_on_the_class_that_moved(monitoring):
     reader = Reader(monitoring, "model", model=MODEL)
     assert sorted(reader.options["class"]) == sorted(CLASSES)
@@ -218,6 +221,7 @@ def test_the_model_dashboard_opens_on_the_class_that_moved(monitoring):
     assert len(reader.panel("The five classes that moved most")) == 5
 
 
+@pytest.mark.slow
 def test_a_segment_is_chosen_by_its_exact_name(monitoring):
     reader = Reader(monitoring, "model", model=MODEL, segment=SEGMENT)
     assert sorted(reader.options["segment"]) == sorted([SEGMENT, "eu"])
@@ -225,6 +229,7 @@ def test_a_segment_is_chosen_by_its_exact_name(monitoring):
     assert estimate["metric"]["segment"] == SEGMENT
 
 
+@pytest.mark.slow
 def test_the_fleet_shows_one_row_for_each_and_the_worst_first(monitoring, drawn):
     rows = drawn("fleet", Reader(monitoring, "fleet").run)
     shown = [(row["model"]["text"], row["segment"]["text"]) for row in rows]
@@ -234,6 +239,7 @@ def test_the_fleet_shows_one_row_for_each_and_the_worst_first(monitoring, drawn)
     assert selected(rows[shown.index((MODEL, SEGMENT))]["model"])["segment"] == SEGMENT
 
 
+@pytest.mark.slow
 def test_the_fleet_gives_each_model_and_segment_its_verdict(monitoring):
     rows = Reader(monitoring, "fleet").panel("Models and segments, worst first", "Verdict")
     verdicts = {

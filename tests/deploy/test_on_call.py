@@ -1,6 +1,7 @@
 """From scores to a page, through a real Prometheus and Alertmanager."""
 
 import re
+import time
 from datetime import UTC, datetime
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 
 from tests.deploy.servers import Monitoring, ScriptedDaemon, output
 from tests.support import RunningDaemon, dataset, draw, eventually, write_table
+
+pytestmark = pytest.mark.slow
 
 ROWS = 3000
 
@@ -57,7 +60,7 @@ def test_a_shift_in_cifar10_pages_once_with_the_right_figures_and_resolves(tmp_p
         report = daemon.report("cifar")
         cat, text = report["classes"]["cat"], alert["annotations"]
         assert text["summary"].startswith("Class mix shifted in cifar: cat moved from ")
-        recent = [cat[name] for name in ("recent", "recent_lower", "recent_upper") if cat[name]]
+        recent = [cat[name] for name in ("recent", "recent_lower", "recent_upper")]
         figures = [0.1, *recent, estimate, cat["lower"], cat["upper"]]
         assert percentages(text["summary"]) == pytest.approx([0.1, *recent], abs=1e-3)
         headline, first, *_ = text["description"].splitlines()
@@ -92,6 +95,33 @@ def test_an_unusual_alert_opens_a_new_incident_each_time_that_it_fires_anew(tmp_
         eventually(lambda: len(incidents("resolved")) == 2)
     assert list(incidents("firing").values()) == [warning, page, page]
     assert list(incidents("resolved").values()) == [page, page]
+
+
+def test_a_real_daemon_that_knows_the_usual_pages_on_a_wave(tmp_path):
+    rng, now, rows = np.random.default_rng(0), time.time(), 300_000
+    classes, usual = ["ok", "fraud"], [0.95, 0.05]
+    reference = write_table(
+        tmp_path / "reference.csv", classes, *draw(rng, usual, 20_000, prior=usual)
+    )
+    times = np.linspace(now - 15 * 86_400, now - 60, rows).tolist()
+    past = draw(rng, usual, rows, prior=usual)[0]
+    history = write_table(tmp_path / "past.csv", classes, past, timestamp=times)
+    model = {"reference": reference, "history": history, "window": "1h", "interval": "200ms"}
+    with (
+        RunningDaemon(tmp_path, {"payments": model}) as daemon,
+        Monitoring(tmp_path, [daemon]) as monitoring,
+    ):
+        daemon.post("payments", {"scores": draw(rng, usual, 200, prior=usual)[0].tolist()})
+        eventually(lambda: monitoring.value("max(model:prevalence_unusual_alert:max)") == 0)
+        daemon.post("payments", {"scores": draw(rng, [0.5, 0.5], 2000, prior=usual)[0].tolist()})
+        (alert, *_) = eventually(lambda: monitoring.notified("PrevalenceUnusual", "firing"))
+        paged = monitoring.query('ALERTS{severity="critical"}')
+    assert {each["metric"]["alertname"] for each in paged} == {"PrevalenceUnusual"}
+    summary = alert["annotations"]["summary"]
+    assert summary.startswith("Unusual class mix in payments: fraud rose to ")
+    recent, lower, upper, normal, normal_lower, normal_upper = percentages(summary)
+    assert normal_lower < usual[1] < normal_upper < lower < recent < upper
+    assert (recent, normal) == (pytest.approx(0.45, abs=0.1), pytest.approx(usual[1], abs=0.01))
 
 
 def percentages(text):
