@@ -1,4 +1,4 @@
-"""Takes the requests of one turn of the event loop together: one decode, one commit."""
+"""Takes the requests of one turn together: one decode for each model, and one commit."""
 
 import asyncio
 import time
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 
 from monitor.arrays import Integers
@@ -13,13 +14,14 @@ from monitor.batch import Rejection
 from monitor.formats.documents import GZIP_MAGIC
 from monitor.formats.message import Message
 from monitor.live.model import LiveModel
+from monitor.server.turns import Turns
 from monitor.store.writer import PATIENCE
 from monitor.tracking.arrival import Arrival
 from monitor.tracking.inbox import Receipt, Stored
 
 # A group takes no further message past this size, so that decoding it stays a short step.
 GROUP_BYTES = 2**19
-INLINE_SECONDS = 0.02  # of the event loop's time, after which a group moves to the decoder
+INLINE_SECONDS = 0.02  # of the event loop's time, after which a turn's rest moves to the decoder
 CROWDED_SECONDS = 1.0
 REASONS_KEPT = 5
 
@@ -35,75 +37,71 @@ class Refusals:
             self.details.append(rejection.detail)
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(msgspec.Struct, gc=False):
     """What became of one message."""
 
-    rows: int
-    repeated: int
-    labels: int
-    joined: int
+    rows: int = 0
+    repeated: int = 0
+    labels: int = 0
+    joined: int = 0
     rejected: Refusals | None = None
     refused_labels: Refusals | None = None
 
 
-@dataclass(slots=True)
-class _Group:
-    messages: list[Message] = field(default_factory=list)
-    answers: list[asyncio.Future[Outcome]] = field(default_factory=list)
-    size: int = 0
-
-
 class GroupCommit:
     def __init__(self) -> None:
-        self._open: dict[LiveModel, _Group] = {}
+        self._groups: list[_Group] = []
+        self._open: dict[LiveModel, _Group] = {}  # each model's latest
+        self._turns = Turns(self._take_turn)
         self._tasks: set[asyncio.Task[None]] = set()
         # Large bodies are decoded here, a piece at a time. Each model has one piece in the
         # queue at most, so the models take turns however much one of them is sent.
         self._decoder = ThreadPoolExecutor(1, "decode")
-        self._turns: dict[str, asyncio.Lock] = {}
+        self._decoding: dict[str, asyncio.Lock] = {}
 
     def submit(self, model: LiveModel, message: Message) -> asyncio.Future[Outcome]:
-        loop = asyncio.get_running_loop()
         if (group := self._open.get(model)) is None or group.size > GROUP_BYTES:
-            group = self._open[model] = _Group()
-            task = loop.create_task(self._answer(model, group))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-        group.size += len(message.body)
-        group.messages.append(message)
-        group.answers.append(answer := loop.create_future())
-        return answer
+            group = self._open[model] = _Group(model)
+            self._groups.append(group)
+        self._turns.request()
+        return group.add(message)
 
-    async def _answer(self, model: LiveModel, group: _Group) -> None:
-        self._open.pop(model, None)
-        try:
-            outcomes = await self._take(model, group)
-        except Exception as error:
-            for answer in group.answers:
-                if not answer.done():
-                    answer.set_exception(error)
-            return
-        for answer, outcome in zip(group.answers, outcomes, strict=True):
-            if not answer.done():
-                answer.set_result(outcome)
+    def _take_turn(self) -> None:
+        groups, self._groups, self._open = self._groups, [], {}
+        deadline = time.monotonic() + INLINE_SECONDS
+        for group in groups:
+            while group.small and not group.done and time.monotonic() < deadline:
+                group.take_next()
+            if not group.done:
+                task = asyncio.create_task(self._take_aside(group))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+        _answer_once_stored([group for group in groups if group.done])
 
-    async def _take(self, model: LiveModel, group: _Group) -> list[Outcome]:
-        pieces = _Pieces(model, group.messages)
-        # A few compressed bytes may stand for many rows.
-        small = group.size <= GROUP_BYTES
-        if small and not any(each.body[:2] == GZIP_MAGIC for each in group.messages):
-            deadline = time.monotonic() + INLINE_SECONDS
-            while not pieces.done and time.monotonic() < deadline:
-                pieces.take_next()
-        if not pieces.done:
-            async with self._turns.setdefault(model.name, asyncio.Lock()):
-                while not pieces.done:
-                    await asyncio.wrap_future(self._decoder.submit(pieces.take_next))
-                    await _wait_for_room(model)
-        if pieces.stored is not None:  # Commits come in order, so the last stands for all.
-            await asyncio.wait([asyncio.wrap_future(pieces.stored)], timeout=PATIENCE)
-        return pieces.outcomes()
+    async def _take_aside(self, group: "_Group") -> None:
+        async with self._decoding.setdefault(group.model.name, asyncio.Lock()):
+            while not group.done:
+                await asyncio.wrap_future(self._decoder.submit(group.take_next))
+                await _wait_for_room(group.model)
+        _answer_once_stored([group])
+
+
+def _answer_once_stored(groups: list["_Group"]) -> None:
+    """Or once the disk has had its time."""
+
+    def answer() -> None:
+        if timer:
+            timer.cancel()
+        for group in groups:
+            group.answer()
+
+    loop, timer = asyncio.get_running_loop(), None
+    if unstored := [each.stored for each in groups if each.stored and not each.stored.done()]:
+        timer = loop.call_later(PATIENCE, answer)
+        # Commits come in order, so the last stands for all.
+        unstored[-1].add_done_callback(lambda _: loop.call_soon_threadsafe(answer))
+    else:
+        answer()
 
 
 async def _wait_for_room(model: LiveModel) -> None:
@@ -113,44 +111,70 @@ async def _wait_for_room(model: LiveModel) -> None:
         await asyncio.sleep(0.005)
 
 
-class _Pieces:
-    """A group on its way into the model, and the tally for each of its messages."""
+class _Group:
+    """One model's messages on their way into it, and the tally for each."""
 
-    def __init__(self, model: LiveModel, messages: list[Message]) -> None:
-        self._model = model
-        self._arrivals: Iterator[Arrival] = model.read(messages, "http")
-        self._counts = np.zeros((4, len(messages)), int)  # as Outcome's first fields
-        self._rejected: dict[int, Refusals] = {}
-        self._refused_labels: dict[int, Refusals] = {}
+    def __init__(self, model: LiveModel) -> None:
+        self.model, self.size, self.small, self.done = model, 0, True, False
         self.stored: Stored = None
-        self.done = False
+        self._messages: list[Message] = []
+        self._answers: list[asyncio.Future[Outcome]] = []
+        self._outcomes: list[Outcome] = []
+        self._arrivals: Iterator[Arrival] | None = None
+        self._error: Exception | None = None
+
+    def add(self, message: Message) -> asyncio.Future[Outcome]:
+        self.size += len(message.body)
+        # A few compressed bytes may stand for many rows.
+        if self.size > 2 * GROUP_BYTES or message.body.startswith(GZIP_MAGIC):
+            self.small = False
+        self._messages.append(message)
+        self._outcomes.append(Outcome())
+        self._answers.append(answer := asyncio.get_running_loop().create_future())
+        return answer
 
     def take_next(self) -> None:
-        if (arrival := next(self._arrivals, None)) is None:
-            self.done = True
-        else:
-            (receipt,), self.stored = self._model.take([arrival], "http")
-            self._tally(receipt)
+        """One piece."""
+        try:
+            self._arrivals = self._arrivals or self.model.read(self._messages, "http")
+            if (arrival := next(self._arrivals, None)) is None:
+                self.done = True
+            else:
+                (receipt,), self.stored = self.model.take([arrival], "http")
+                self._tally(receipt)
+        except Exception as error:
+            self._error, self.done = error, True
 
-    def outcomes(self) -> list[Outcome]:
-        outcomes = list(map(Outcome, *self._counts.tolist()))
-        for origin, refusals in self._rejected.items():
-            outcomes[origin].rejected = refusals
-        for origin, refusals in self._refused_labels.items():
-            outcomes[origin].refused_labels = refusals
-        return outcomes
+    def answer(self) -> None:
+        for answer, outcome in zip(self._answers, self._outcomes, strict=True):
+            if answer.done():
+                continue
+            if self._error:
+                answer.set_exception(self._error)
+            else:
+                answer.set_result(outcome)
 
     def _tally(self, receipt: Receipt) -> None:
-        def count(field: int, origins: Integers) -> None:
-            self._counts[field] += np.bincount(origins, minlength=self._counts.shape[1])
+        outcomes = self._outcomes
 
-        count(0, receipt.accepted)
+        def by_message(origins: Integers) -> Iterator[tuple[Outcome, int]]:
+            return zip(outcomes, np.bincount(origins).tolist(), strict=False)
+
+        for outcome, rows in by_message(receipt.accepted):
+            outcome.rows += rows
         if receipt.repeated is not None:
-            count(1, receipt.accepted[receipt.repeated])
+            for outcome, rows in by_message(receipt.accepted[receipt.repeated]):
+                outcome.repeated += rows
         if receipt.joined is not None:
-            count(2, receipt.labels)
-            count(3, receipt.labels[receipt.joined])
+            for outcome, labels in by_message(receipt.labels):
+                outcome.labels += labels
+            for outcome, labels in by_message(receipt.labels[receipt.joined]):
+                outcome.joined += labels
         for rejection in receipt.rejections:
-            self._rejected.setdefault(rejection.origin, Refusals()).add(rejection)
+            outcome = outcomes[rejection.origin]
+            outcome.rejected = outcome.rejected or Refusals()
+            outcome.rejected.add(rejection)
         for rejection in receipt.refused_labels:
-            self._refused_labels.setdefault(rejection.origin, Refusals()).add(rejection)
+            outcome = outcomes[rejection.origin]
+            outcome.refused_labels = outcome.refused_labels or Refusals()
+            outcome.refused_labels.add(rejection)

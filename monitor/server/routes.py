@@ -65,30 +65,39 @@ class Routes:
 
     def runner(self) -> web.AppRunner:
         logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
-        application = web.Application(middlewares=[self.guard])
-        application.add_routes(self._routes)
+        application = web.Application()
+        application.add_routes(
+            web.route(each.method, each.path, self._guarded(each.handler, each.path))
+            for each in [*self._routes, web.route("*", "/{rest:(?s:.*)}", self.unknown)]
+        )
         return web.AppRunner(
             application, access_log=None, max_field_size=HEADER_BYTES, shutdown_timeout=1
         )
 
-    @web.middleware
-    async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        try:
-            if not request.path.startswith("/-/"):
-                if refusal := self._access.refusal(request.method, request.headers):
-                    raise _RefusedError(*refusal)
-                if not self._ready.is_set() and request.path != "/":
-                    raise _RefusedError(503, "the daemon is starting. Try again shortly")
-            if request.match_info.http_exception:
-                known = ", ".join(f"{each.method} {each.path}" for each in self._routes)
-                raise _RefusedError(404, f"no such route. There are: {known.replace(':[^/]+', '')}")
-            return await handler(request)
-        except _RefusedError as refused:
-            status, reason = refused.args
-            answer = _json({"error": reason}, status)
-            if status == 401:
-                answer.headers["WWW-Authenticate"] = 'Basic realm="any name, and the token"'
+    def _guarded(self, handler: Any, path: str) -> Handler:
+        """As a middleware would, for less of a small request's time."""
+        probe, page = path.startswith("/-/"), path == "/"
+
+        async def guarded(request: web.Request) -> web.StreamResponse:
+            try:
+                if not probe:
+                    if refusal := self._access.refusal(request.method, request.headers):
+                        raise _RefusedError(*refusal)
+                    if not (self._ready.is_set() or page):
+                        raise _RefusedError(503, "the daemon is starting. Try again shortly")
+                answer: web.StreamResponse = await handler(request)
+            except _RefusedError as refused:
+                status, reason = refused.args
+                answer = _json({"error": reason}, status)
+                if status == 401:
+                    answer.headers["WWW-Authenticate"] = 'Basic realm="any name, and the token"'
             return answer
+
+        return guarded
+
+    async def unknown(self, _: web.Request) -> web.Response:
+        known = ", ".join(f"{each.method} {each.path}" for each in self._routes)
+        raise _RefusedError(404, f"no such route. There are: {known.replace(':[^/]+', '')}")
 
     async def healthy(self, _: web.Request) -> web.Response:
         return web.Response(text="healthy\n")
@@ -199,7 +208,8 @@ def _answer(
     """The refusals that are only `named` are not of the kind that the route counts."""
     if outcome.repeated:
         answer["repeated"] = outcome.repeated
-    if refusals := [each for each in counted + named if each]:
+    if outcome.rejected or outcome.refused_labels:
+        refusals = [each for each in counted + named if each]
         answer["rejected"] = sum(each.count for each in counted if each)
         answer["reasons"] = [detail for each in refusals for detail in each.details][:REASONS_KEPT]
         if not (outcome.rows or outcome.labels):
