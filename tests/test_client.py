@@ -148,6 +148,26 @@ def test_buffers_may_be_reused_at_once(sink, reporter, rows):
     assert set(sink.column("segments")) == {"eu"}
 
 
+@pytest.mark.parametrize("columns", [["fraud", "ok"], [1, 0], ["fraud"]])
+def test_a_large_frame_and_its_columns_may_be_reused_at_once(sink, reporter, columns):
+    rows = 30_000
+    fraud = np.random.default_rng(0).random(rows)
+    cells = np.c_[fraud, 1 - fraud][:, : len(columns)].copy()
+    ids, entities = np.arange(rows), [f"u{row % 7}" for row in range(rows)]
+    segments = pd.Series(["eu", "us"] * (rows // 2), index=ids[::-1])
+    times = pd.Series(pd.date_range("2026-01-01", periods=rows, freq="s", tz="Asia/Tokyo"))
+    seconds = [time.timestamp() for time in times]
+    frame = pd.DataFrame(cells, columns=columns, copy=False)
+    reporter.record(frame, id=ids, entity_id=entities, segment=segments, timestamp=times)
+    cells[:], ids[:], entities[:], segments[:], times[:] = 0, 0, [], "no", times[0]
+    assert counts(reporter) == (rows, 0, 0)
+    assert np.allclose(sink.column("scores"), np.c_[1 - fraud, fraud])
+    assert sink.column("ids") == list(map(str, range(rows)))
+    assert sink.column("entities") == [f"u{row % 7}" for row in range(rows)]
+    assert sink.column("segments") == ["eu", "us"] * (rows // 2)
+    assert sink.column("times") == seconds
+
+
 def test_a_bad_record_loses_no_other_and_is_logged_once(sink, reporter, caplog):
     loop = []
     loop.append(loop)

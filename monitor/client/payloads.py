@@ -10,6 +10,7 @@ import numpy as np
 
 LINE_BYTES = 2**20
 _NUMBER_BYTES = 24  # the longest that a float gets in JSON
+_OBJECT_BYTES = 64  # a short text, such as an id
 _SMALL = 64  # numbers; up to here, encoding at once is as cheap as copying
 _SUM_ERROR = 1e-5  # of a row of float32 probabilities
 
@@ -17,9 +18,10 @@ _SUM_ERROR = 1e-5  # of a row of float32 probabilities
 class Payload(msgspec.Struct, gc=False):
     rows: int
     size: int  # bytes held
-    line: bytes  # for an array, everything but the scores
-    array: Any = None
+    line: bytes  # all but the columns
     route: str = "scores"
+    columns: dict[str, Any] | None = None  # copies, with a cell for each row, yet to be written
+    classes: list[str] | None = None  # of the scores among them, if a data frame named them
 
 
 def _plain(value: Any) -> Any:
@@ -44,16 +46,19 @@ def score_payload(scores: Any, fields: dict[str, Any]) -> Payload:
     """A copy that the caller can no longer change. Takes over `fields`."""
     kind = type(scores)
     if kind not in (float, list, dict, np.ndarray):
+        if len(getattr(scores, "columns", ())) > 1:
+            return _frame_payload(scores, fields)
         scores = _unwrap(scores, fields)
         kind = type(scores)
     if kind is np.ndarray:
         if scores.ndim > 2:  # Past the rows' axis, those of length one say nothing.
             scores = scores.reshape(len(scores), *[n for n in scores.shape[1:] if n != 1] or [1])
-        if scores.ndim == 2 and scores.shape[1] == 1:
-            return _numbers("score", scores[:, 0].tolist(), len(scores), fields)
-        if scores.ndim == 2 and scores.size > _SMALL and scores.dtype.kind == "f":
-            line = encode(fields)
-            return Payload(len(scores), scores.nbytes + len(line), line, scores.copy())
+        if scores.ndim == 2:
+            key, cells = ("score", scores[:, 0]) if scores.shape[1] == 1 else ("scores", scores)
+            if _worth_copying(cells):
+                return _copied(key, cells.copy("K"), fields)
+            if key == "score":
+                return _numbers(key, cells.tolist(), len(cells), fields)
         scores = scores.tolist()
         kind = type(scores)
     if kind is dict:
@@ -80,13 +85,58 @@ def _numbers(key: str, scores: Any, rows: int, fields: dict[str, Any]) -> Payloa
     return Payload(rows, len(line), line)
 
 
+def _frame_payload(frame: Any, fields: dict[str, Any]) -> Payload:
+    """A data frame's columns name the classes, unless they are a label and its score."""
+    names, cells = list(frame.columns), np.array(frame)
+    if _worth_copying(cells) and not ("label" in names and "score" in names):
+        return _copied("scores", cells, fields, list(map(_text, names)))
+    return score_payload(_by_name(names, cells), fields)
+
+
+def _by_name(names: list[Any], cells: Any) -> list[dict[Any, Any]]:
+    return [dict(zip(names, row, strict=True)) for row in cells.tolist()]
+
+
+def _worth_copying(cells: Any) -> bool:
+    return bool(cells.size > _SMALL and cells.dtype.kind in "fiu")
+
+
+def _copied(
+    key: str, scores: Any, fields: dict[str, Any], classes: list[str] | None = None
+) -> Payload:
+    """`scores` is a copy already. The fields with a cell for each row are copied too."""
+    rows, columns = len(scores), {key: scores}
+    for name in list(fields):
+        if (column := _copy_column(fields[name], rows)) is not None:
+            columns[name] = column
+            del fields[name]
+    line = encode(fields)
+    size = len(line) + sum(map(_held_bytes, columns.values()))
+    return Payload(rows, size, line, columns=columns, classes=classes)
+
+
+def _copy_column(value: Any, rows: int) -> Any:
+    """None for what is no column, or has no quick copy."""
+    if isinstance(value, list | tuple):
+        return list(value) if len(value) == rows else None
+    if getattr(value, "shape", None) != (rows,):
+        return None
+    if isinstance(getattr(value, "dtype", None), np.dtype):
+        return np.array(value)
+    return value.array.copy() if hasattr(value, "array") else None  # pandas' text and zoned times
+
+
+def _held_bytes(column: Any) -> int:
+    if isinstance(column, list) or column.dtype == object:
+        return len(column) * _OBJECT_BYTES
+    return int(column.nbytes)
+
+
 def _unwrap(scores: Any, fields: dict[str, Any]) -> Any:
     if hasattr(scores, "detach"):  # torch; numpy has no bfloat16
         return scores.detach().cpu().float().numpy()
-    if hasattr(scores, "columns"):  # a data frame, whose columns name the classes
+    if hasattr(scores, "columns"):  # a data frame of one column
         names = list(scores.columns)
-        if len(names) > 1:
-            return [dict(zip(names, row, strict=True)) for row in scores.to_numpy().tolist()]
         if names and isinstance(names[0], str):
             fields["column"] = names[0]
     elif isinstance(scores, Mapping):
@@ -166,25 +216,28 @@ def count_labels(ids: Any) -> int:
 
 def lines(payload: Payload) -> Iterable[tuple[int, bytes]]:
     """The payload as lines of moderate length, each with its number of rows."""
-    if payload.array is None and payload.size <= LINE_BYTES:
+    if payload.columns is None and payload.size <= LINE_BYTES:
         return ((payload.rows, payload.line),)
     return _split(payload)
 
 
 def _split(payload: Payload) -> Iterator[tuple[int, bytes]]:
-    if payload.rows == 1 and payload.size > LINE_BYTES:
+    rows, columns, classes = payload.rows, payload.columns or {}, payload.classes
+    if rows == 1 and payload.size > LINE_BYTES:
         raise ValueError(f"one row or label took {payload.size} bytes. Send less in it")
-    fields = msgspec.json.decode(payload.line)
+    fields = msgspec.json.decode(payload.line) | columns
     key = "score" if "score" in fields else "scores"
     size = payload.size
-    if payload.array is not None:
-        fields[key], size = payload.array, size + payload.array.size * _NUMBER_BYTES
-    step = max(payload.rows * LINE_BYTES // size, 1)
-    if step < payload.rows and isinstance(name := fields.get("id"), str | int):
-        fields["id"] = [f"{name}/{row}" for row in range(payload.rows)]
-    per_row = [name for name, value in fields.items() if name == key or isinstance(value, list)]
-    if wrong := [name for name in per_row if len(fields[name]) != payload.rows]:
-        raise ValueError(f"{wrong[0]} needs one value, or one for each of {payload.rows} rows")
-    for start in range(0, payload.rows, step):
+    if columns:
+        size += columns[key].size * _NUMBER_BYTES + rows * sum(map(len, classes or ()))
+    step = max(rows * LINE_BYTES // size, 1)
+    if step < rows and isinstance(name := fields.get("id"), str | int):
+        fields["id"] = [f"{name}/{row}" for row in range(rows)]
+    per_row = [name for name in fields if name in columns or isinstance(fields[name], list)]
+    if wrong := [name for name in per_row if len(fields[name]) != rows]:
+        raise ValueError(f"{wrong[0]} needs one value, or one for each of {rows} rows")
+    for start in range(0, rows, step):
         part = {name: fields[name][start : start + step] for name in per_row}
+        if classes:
+            part[key] = _by_name(classes, part[key])
         yield len(part[key]), encode(fields | part)
