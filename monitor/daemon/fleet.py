@@ -15,6 +15,8 @@ from monitor.status import SourceStatus
 from monitor.store.store import Store
 
 FLUSH_SECONDS = 2
+# A window's calibrated scores take up to 20 MB. With more models, each tick makes them anew.
+ROOMY_MODELS = 10
 Feed = tuple[SourceConfig, list[str]]  # a source, and the models that list it
 
 
@@ -44,6 +46,7 @@ class Fleet:
         for model in removed:
             self._schedule.cancel(model.name)
         for place, (name, model) in enumerate(models.items(), 1):
+            model.saves_memory = len(models) > ROOMY_MODELS
             unchanged = name in self.models and model.loaded.model.same_as(loaded[name].model)
             if name in self.models and not unchanged:
                 model.reconfigure(loaded[name])

@@ -49,6 +49,7 @@ class LiveModel:
         self._work = threading.Lock()  # whoever holds it may use the tracker
         self._tick_seconds = self._next_rejection_log = self._next_charts = 0.0
         self._told_of_labels = False
+        self.saves_memory = False
         self._learnt_from: object = None
         self.paused_until = 0.0  # by the monotonic clock, while a source refills the window
         self._failures: dict[str, str] = {}
@@ -113,6 +114,8 @@ class LiveModel:
                 reports = self._tracker.tick(time.time())
             except Exception as error:
                 reports = self._tracker.standing(time.time(), self._failed("the estimate", error))
+            if self.saves_memory:
+                self._tracker.save_memory()
             self._tick_seconds = time.perf_counter() - began
             events = changes(self.reports, reports)
             paused = bool(self.reports) and (

@@ -15,6 +15,7 @@ from monitor.quantify.reference import class_shares, even_sample
 Method = Literal["auto", "bcts", "none"]
 
 BENDS = np.log([1e-12, 1e-6, 1e-4, 1e-3, 1e-2, 0.05, 0.2, 0.5, 0.8])
+BLOCK_CELLS = 100_000  # calibrated at once, so that the temporaries stay in the cache
 SHAPE_CELLS = 250_000  # scores that the curve's shape is learnt from
 
 # Precisions of the normal priors that carry a small reference.
@@ -41,6 +42,14 @@ class Calibration:
 
     def apply(self, scores: Floats) -> Floats:
         """Calibrated (n, k) posteriors, float32, stored by column, which suits few classes."""
+        if len(scores) <= (step := max(BLOCK_CELLS // scores.shape[1], 1)):
+            return self._apply(scores)
+        calibrated = np.empty(scores.shape, np.float32, order="F")
+        for first in range(0, len(scores), step):
+            calibrated[first : first + step] = self._apply(scores[first : first + step])
+        return calibrated
+
+    def _apply(self, scores: Floats) -> Floats:
         columns = _normalised_columns(scores)
         if self.kind == "none":
             return columns.T

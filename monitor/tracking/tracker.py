@@ -97,6 +97,10 @@ class Tracker:
             self.state.traffic = self.inbox.traffic()
         return reports[::-1]
 
+    def save_memory(self) -> None:
+        """The next tick then has to calibrate the whole window again."""
+        self._window.shed()
+
     def learn(self, batches: Iterable[Batch], now: float) -> int:
         """Add past rows to the history alone, and give how many were new to it.
 

@@ -34,7 +34,19 @@ class Window:
 
     def rows_of(self, code: int) -> Rows:
         """The window of the whole or of one segment, as of the last `expire`."""
+        if self._is_shed:
+            self.rows = self.rows.replace(
+                calibrated=self.quantifier.calibration.apply(self.rows.scores)
+            )
         return self.rows[self._parts.get(code, slice(0))]
+
+    def shed(self) -> None:
+        """Free the calibrated scores, nearly half of the memory, until they are next read."""
+        self.rows = _shed(self.rows)
+
+    @property
+    def _is_shed(self) -> bool:
+        return not self.rows.calibrated.shape[1]
 
     def start(self) -> float | None:
         """The time of the oldest row in any segment's window."""
@@ -46,7 +58,7 @@ class Window:
         rows = Rows.join(arrived)
         self._match_rounding(rows)
         fresh = calibrated(rows, self.quantifier)
-        self.rows = Rows.join([self.rows, fresh])
+        self.rows = Rows.join([self.rows, _shed(fresh) if self._is_shed else fresh])
         return fresh
 
     def expire(self, now: float, gaps: tuple[Gap, ...]) -> None:
@@ -90,6 +102,10 @@ def calibrated(rows: Rows, quantifier: Quantifier) -> Rows:
     predicted, confidence = predictions(rows.scores)
     scores = quantifier.calibration.apply(rows.scores)
     return rows.replace(calibrated=scores, predicted=predicted, confidence=confidence)
+
+
+def _shed(rows: Rows) -> Rows:
+    return rows.replace(calibrated=np.empty((len(rows), 0), np.float32))
 
 
 def _windows(times: Floats, rows: Rows, members: Parts, span: Span, now: float) -> Parts:

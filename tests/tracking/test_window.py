@@ -199,3 +199,17 @@ def test_a_segments_em_path_ends_at_its_own_emq(rng, tmp_path):
     own = driver.reports[1].classes["b"].emq
     assert driver.tracker.convergence("us")[-1][1] == pytest.approx(own, abs=1e-4)
     assert own == pytest.approx(0.2, abs=0.05) != whole
+
+
+def test_saving_memory_changes_no_estimate(model, rows):
+    plain, frugal = model(window="1m"), model(window="1m")
+    for tick in range(10):
+        scores = rows(0.1 + tick / 20, 12_000) if tick != 7 else None
+        expected, found = (
+            driver.tick(scores, **{"segments": ["a", "b"] * 6000} if tick % 2 else {})
+            for driver in (plain, frugal)
+        )
+        frugal.tracker.save_memory()
+        assert found.rows == expected.rows
+        assert list(map(share, frugal.reports)) == pytest.approx(list(map(share, plain.reports)))
+    assert share(frugal.restarted().tick()) == pytest.approx(share(plain.tick()), abs=1e-4)
