@@ -4,6 +4,7 @@ It maximises the concave `mean(log(scores @ (mix / prior)))` over the simplex. W
 gradient, an EM step is `mix * gain`, and `max(gain) - 1` bounds the likelihood still to be won.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,13 @@ from monitor.quantify.bounded import bounded_step
 MAX_PASSES = 200
 SMALLEST_SHARE = 1e-12
 BLOCK_ROWS = 16_000  # keeps temporaries in the cache, and float32 sums short
+BLOCK_BYTES = 2**19  # of scores, which are then still in the cache for their second product
+FEW_ROWS = 10  # of a class in an even sample, below which its curvature is a matter of luck
+# A Newton step from a curvature that has just served well is the error that is left. One this
+# small in each of these ways is taken as the last, without a pass to check it.
+LAST_STEP, LAST_RISE, LAST_GAP = 2e-5, 2e-8, 1e-3  # of a share, of the likelihood, of `_gap`
+# In place of random numbers: multiples of the golden ratio spread evenly between 0 and 1.
+_LOTS = (np.arange(1, 4100) * (1 + 5**0.5) / 2 % 1).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,12 @@ class Likelihood:
     def _factors(self, mix: Floats) -> Floats:
         return (mix / self.prior).astype(self.scores.dtype)
 
+    def _blocks(self) -> Iterator[slice]:
+        # Scores that are stored by column need long runs, to be read at full speed.
+        by_row = self.scores.strides[0] > self.scores.strides[1]
+        rows = min(BLOCK_BYTES // self.scores[0].nbytes + 1, BLOCK_ROWS) if by_row else BLOCK_ROWS
+        return (slice(first, first + rows) for first in range(0, len(self.scores), rows))
+
     def value(self, mix: Floats) -> float:
         logs = np.log(self.scores @ self._factors(mix), dtype=float)
         return float(np.average(logs, weights=self.weights))
@@ -61,9 +75,8 @@ class Likelihood:
     def gain(self, mix: Floats) -> Floats:
         """The gradient. Times `mix`, it is the mean posterior under that mix."""
         factors, total = self._factors(mix), np.zeros(len(mix))
-        for first in range(0, len(self.scores), BLOCK_ROWS):
-            block = self.scores[first : first + BLOCK_ROWS]
-            weights = 1 if self.weights is None else self.weights[first : first + BLOCK_ROWS]
+        for rows in self._blocks():
+            block, weights = self.scores[rows], 1 if self.weights is None else self.weights[rows]
             total += (weights / (block @ factors)) @ block
         total /= self.prior
         gain: Floats = total / (total @ mix)
@@ -73,14 +86,18 @@ class Likelihood:
         """Rows to take the curvature from, and the chance that each had."""
         count, classes = self.scores.shape
         wanted = min(4000 + 60 * classes, 10_000) * 3 ** max(effort - 1, 0)
-        if effort == 0 or wanted > count / 2:
+        # With few classes, another pass is cheaper than a better sample.
+        even = effort == 0 and (classes == 2 or mix.min() * wanted > FEW_ROWS)
+        if even or wanted > count / 2:
             # An odd stride, so that traffic that alternates between classes shows them all.
             return slice(None, None, count // wanted | 1), 1.0
         # About as many rows of each class, since the rare ones are where a plain sample fails.
-        rarity = self.scores @ self._factors(np.ones(classes)) / (self.scores @ self._factors(mix))
-        chances = np.minimum(rarity * (wanted / np.minimum(rarity, count / 100).sum()), 1)
-        picked = np.flatnonzero(np.diff(np.floor(chances.cumsum(dtype=float)), prepend=0))
-        return picked, chances[picked]
+        flat, factors = self._factors(np.ones(classes)), self._factors(mix)
+        blocks = (self.scores[rows] for rows in self._blocks())
+        rarity = np.concatenate([block @ flat / (block @ factors) for block in blocks])
+        certain = np.minimum(rarity, count / 100).sum() / wanted  # the rarity of a sure pick
+        picked = np.flatnonzero(rarity > np.resize(_LOTS * certain, count))
+        return picked, np.minimum(rarity[picked] / certain, 1)
 
     def curvature(self, mix: Floats, gain: Floats, effort: int) -> Floats:
         """The negated Hessian, from a sample of the rows that grows with `effort`."""
@@ -110,9 +127,12 @@ def maximise(likelihood: Likelihood, start: Floats) -> Fit:
         moved = None
         # A class that is far too small grows faster under EM than under Newton.
         if gap < 1:
+            proven = curvature is not None
             if curvature is None:
                 curvature = likelihood.curvature(mix, gain, effort)
             moved = _newton_step(mix, gain, curvature)
+            if proven and gap < LAST_GAP and _is_last(moved - mix, gain):
+                return Fit(moved, passes, True, [*path, moved])
             for _ in range(4):
                 moved_gain, passes = likelihood.gain(moved), passes + 1
                 if _gap(moved, moved_gain) < best_gap / 3:
@@ -139,6 +159,10 @@ def maximise(likelihood: Likelihood, start: Floats) -> Fit:
 def _gap(mix: Floats, gain: Floats) -> float:
     """Zero only at the optimum: no class wants to grow, and those that want to shrink are gone."""
     return float(np.abs(np.minimum(mix, 1 - gain)).max())
+
+
+def _is_last(step: Floats, gain: Floats) -> bool:
+    return bool(np.abs(step).max() < LAST_STEP and step @ (gain - 1) < LAST_RISE)
 
 
 def _newton_step(mix: Floats, gain: Floats, curvature: Floats) -> Floats:
