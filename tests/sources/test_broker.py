@@ -154,7 +154,7 @@ def test_messages_that_expire_unread_are_counted_as_lost(start, apache_kafka, su
     runner = start(feed.source, m=(intake := FakeIntake() if successor else intake))
     intake.wait_for(range(100, 108))
     assert caught_up(runner).lost == 60
-    assert "were removed from the kafka source" in caplog.text
+    eventually(lambda: "were removed from the kafka source" in caplog.text)
     runner.stop()
     assert caught_up(start(feed.source, m=intake)).lost == 60
 

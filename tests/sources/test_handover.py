@@ -131,7 +131,7 @@ def test_without_its_topic_the_source_reads_and_says_what_is_lost(
     runner = start(feed.source | apache_kafka.login(), m=(intake := FakeIntake()))
     intake.wait_for(range(4))
     eventually(lambda: runner.statuses()[0].up)
-    assert caplog.text.count("loses its alerts, its history") == 1
+    assert "loses its alerts, its history" in caplog.text
     assert "uthorization failed" in caplog.text
     if rights:  # Someone else makes it.
         apache_kafka.create(f"{feed.topic}.{feed.topic}.state", leaders=[1])

@@ -1,10 +1,13 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.formats.message import Message
+from monitor.sources.kafka.cluster import ClientErrors, Survey
+from monitor.sources.kafka.health import Health
 from monitor.sources.kafka.offsets import (
     CHECKPOINTS,
     Commit,
@@ -99,6 +102,23 @@ def test_a_bad_setting_is_explained_without_its_secret(start, feed, monkeypatch,
     runner = start(feed.source | {"settings": settings}, m=FakeIntake())
     eventually(lambda: "security.protocol" in runner.statuses()[0].error)
     assert "hunter2" not in runner.statuses()[0].error + caplog.text
+
+
+def test_a_partition_that_has_messages_and_gives_none_shows_within_a_minute(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr("monitor.sources.kafka.health.time", clock)
+    now, survey = 1, Survey("", {0: 5, 1: 1000, 2: 9}, {}, True)
+    (health := Health(ClientErrors())).joined()
+    problems = []
+    for now in range(1, 60):  # One is idle, one is slow, and one is stuck.
+        problems.append(health.problem(survey, {0: 5, 1: now, 2: 3}))
+    assert not any(problems[:10])
+    assert problems[-1].startswith("partition 2 cannot be read")
+    assert health.problem(survey, {0: 5, 1: 60, 2: 4}) is None
+    health.left()
+    assert health.problem(survey, {}) is None  # a rebalance
+    now += 59
+    assert "coordinator" in health.problem(survey, {})
 
 
 def read(offsets, ends):

@@ -145,7 +145,7 @@ def test_trimmed_entries_are_counted_and_block_nothing(start, feed, caplog):
     intake.wait_for([0, 4, 5])
     eventually(lambda: pending(feed) == 0 and runner.statuses()[0].lag == 0)
     assert runner.statuses()[0].lost == 3
-    assert "were removed from the redis source" in caplog.text
+    eventually(lambda: "were removed from the redis source" in caplog.text)
 
 
 @pytest.mark.parametrize("shared", [False, True])
