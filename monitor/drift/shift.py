@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.arrays import Floats, Integers, Mask
+from monitor.drift.margin import leniency
 from monitor.drift.odds import expit, logit, tolerated
 from monitor.drift.recent import Recent
 from monitor.drift.response import OneAgainstRest
-from monitor.drift.unusual import OVER_PART, OVER_Z
+from monitor.drift.unusual import OVER_PART, OVER_Z, WARY_PART
 from monitor.drift.usual import FEWEST_ROWS, LONGEST_BLOCKS, SHORTEST_ROWS
 from monitor.quantify.correction import ClassProfiles
 from monitor.quantify.deviance import binomial_deviance
@@ -103,7 +104,13 @@ class ShiftTest:
         self._worth: dict[float, Floats] = {}
 
     def judge(
-        self, parts: Parts, z: Floats | float, firing: Mask, ways: Integers, tolerance: float
+        self,
+        parts: Parts,
+        z: Floats | float,
+        firing: Mask,
+        ways: Integers,
+        tolerance: float,
+        margin: float = 0,
     ) -> Shift:
         """Fire or clear each class. `ways` are those of the classes that are firing, if known."""
         shares = (parts.means - self._floor) / self._gain
@@ -112,16 +119,17 @@ class ShiftTest:
             evidence = np.maximum(
                 evidence, self._with_earlier_rows(shares, parts.rows, float(np.max(z)))
             )
-        if not (evidence > z - CLEARING_Z * firing).any():
+        if not (evidence > z - CLEARING_Z * np.maximum(firing, margin)).any():
             return Shift(*np.zeros((3, len(firing)), int))
         signs, classes = np.sign(shares - self.baseline).astype(int), np.arange(len(firing))
         kept = firing & (signs * ways >= 0)
-        odds = np.where(kept, tolerance**CLEARING_TOLERANCE, tolerance)
+        lenient = leniency(kept, margin)
+        odds = tolerance ** (CLEARING_TOLERANCE**lenient)
         beyond = self.beyond(shares, odds, np.where(kept, np.inf, parts.rows))
         # A class's own score also moves with a class that is like it, where its share does not.
         unmixed = self.unmixed(parts.means)
         beyond &= self.beyond(unmixed, odds, np.inf) & (signs * (unmixed - self.baseline) > 0)
-        shown = beyond & (evidence > z - CLEARING_Z * kept)
+        shown = beyond & (evidence > z - CLEARING_Z * lenient)
 
         # Where the parts disagree, the newest rows say which way it has gone.
         ways = signs[shown.argmax(axis=0), classes] * shown.any(axis=0)
@@ -133,7 +141,8 @@ class ShiftTest:
             moved < OVER_PART * moved[part, classes]
         )
         short *= ~shown | (signs != ways)
-        return Shift(ways, part, np.where(short.max(axis=0) > OVER_Z, short.argmax(axis=0), -1))
+        over = short.max(axis=0) > OVER_Z * (1 - WARY_PART * margin)
+        return Shift(ways, part, np.where(over, short.argmax(axis=0), -1))
 
     def unmixed(self, means: Floats) -> Floats:
         """The mean votes that hold whatever the other classes do."""

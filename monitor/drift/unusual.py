@@ -21,6 +21,7 @@ OVER_Z, OVER_PART = 4.0, 1 / 3
 # incident, and with all of it a small one would never end after a rollout.
 OVER_DOUBT = 1 / 4
 STILL_ON = 0.5  # of the threshold. Rows that still show so much are not back
+WARY_PART = 0.3  # of each threshold, which a margin of 1 takes off
 MUCH_LARGER = 2.0  # times the log odds ratio of the incident so far
 
 
@@ -53,6 +54,7 @@ def judge(
     rate: float,
     earliest: float,
     now: float,
+    margin: float = 0,
 ) -> Incident | None:
     """The incident from now on: none, the same one, or one that has fired anew.
 
@@ -62,14 +64,15 @@ def judge(
     z = thresholds(recent.usual, seen.rows, rate)
     evidence = np.abs(seen.z(seen.expected, recent.spread, recent.doubt)) / z
     evidence *= (recent.begins >= earliest) & (seen.rows >= FEWEST_ROWS)
-    if incident is None and evidence.max() <= 1:
+    bar = 1 - WARY_PART * margin
+    if incident is None and evidence.max() <= bar:
         return None
-    evidence *= _beyond_tolerance(seen, response, tolerance)
+    evidence *= _beyond_tolerance(seen, response, tolerance**bar)
     departures = seen.departure()
 
-    news = evidence * (evidence > 1)
+    news = evidence * (evidence > bar)
     if incident is not None:
-        _clear(incident, incident.sizes * response.gain, recent, departures, evidence)
+        _clear(incident, incident.sizes * response.gain, recent, departures, evidence, bar)
         if not incident.sizes.any():
             return None
         evidence *= recent.begins >= incident.cleared
@@ -112,7 +115,12 @@ def _beyond_tolerance(seen: Stretches, response: Response, tolerance: float) -> 
 
 
 def _clear(
-    incident: Incident, sizes: Floats, recent: Recent, departures: Floats, evidence: Floats
+    incident: Incident,
+    sizes: Floats,
+    recent: Recent,
+    departures: Floats,
+    evidence: Floats,
+    bar: float,
 ) -> None:
     seen, way = recent.stretches, np.sign(sizes)
     # Were it still on, the scores would vary as they have done during it.
@@ -120,9 +128,9 @@ def _clear(
     wider = np.sqrt(np.maximum(during.rows / during.coins * seen.coins / seen.rows, 1))
     shifted = expit(logit(seen.expected) + sizes)
     short = -way * seen.z(shifted, wider * recent.spread, OVER_DOUBT * recent.doubt)
-    back = way * departures < OVER_PART * np.abs(sizes)
-    back &= (short > OVER_Z) & (recent.begins >= incident.newest)
-    back &= (evidence < STILL_ON) | (way * departures < 0)
+    back = bar * way * departures < OVER_PART * np.abs(sizes)
+    back &= (short > bar * OVER_Z) & (recent.begins >= incident.newest)
+    back &= (bar * evidence < STILL_ON) | (way * departures < 0)
     over = back.any(axis=0)
     incident.sizes, incident.peaks = incident.sizes * ~over, incident.peaks * ~over
     incident.cleared = np.where(over, recent.begins[back.argmax(axis=0), 0], incident.cleared)

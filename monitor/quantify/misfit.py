@@ -97,14 +97,14 @@ class MisfitTest:
         weights: Floats | None,
         rows: float,
         mix: Floats,
-        firing: bool,
+        firing: float,  # 1 if it is, and 0 if not
         chance: float,
     ) -> Unexplained | None:
         """The part of the window that no mixture explains, if that is more than noise."""
         counts = self._counts
         window = np.bincount(self._cell_of[predicted, steps], weights, len(counts))
         window = window / window.sum()
-        leniency = CLEARING if firing else 1
+        leniency = CLEARING**firing
         if self._size(window, self._as_counted, mix) < leniency:
             return None
 

@@ -120,11 +120,12 @@ class Ticks:
     def __len__(self) -> int:
         return len(self.times)
 
-    def step(self, tracker: Tracker, first: int, end: int, wariness: float = 1) -> Step:
+    def step(self, tracker: Tracker, first: int, end: int) -> Step:
         """Add the rows of some ticks, and take the last of them."""
         now = float(self.times[end - 1])
         _add(tracker, self.batch, int(self.edges[first]), int(self.edges[end]), now)
-        reports, rows = tracker.tick(now, wariness), tracker.inbox.counts().get("rows.file", 0)
+        reports = tracker.tick(now, wary=end - first > 1)
+        rows = tracker.inbox.counts().get("rows.file", 0)
         return Step(reports, end - first, rows, bool(self.after_gap[end - 1]))
 
 

@@ -1,7 +1,6 @@
 """The whole model, or one segment, from tick to tick."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,6 +8,7 @@ from xxhash import xxh3_64_hexdigest
 
 from monitor.arrays import Floats
 from monitor.config.values import HOUR, spell_duration
+from monitor.drift.margin import margin_after
 from monitor.drift.response import Response
 from monitor.model import Model
 from monitor.quantify.quantifier import PROFILE_ROWS, Quantifier
@@ -27,14 +27,6 @@ from monitor.tracking.stretch import Audited
 
 # Segments without a reference of their own share one.
 _responses: WeakKeyDictionary[Quantifier, Response] = WeakKeyDictionary()
-
-
-class Chances(NamedTuple):
-    """The segment's false-alarm budget for a tick, as each alert is told it."""
-
-    unusual: float
-    shift: float
-    misfit: float
 
 
 class Segment:
@@ -104,7 +96,8 @@ class Segment:
         chance: float,
         parts: Mapping[str, UnusualAlert],
         rejected_share: float,
-        wariness: float,
+        *,
+        wary: bool,
     ) -> Report:
         """`parts` are the alerts of the segments that this one is made of, already judged."""
         self.estimator.use(quantifier)
@@ -116,13 +109,14 @@ class Segment:
         state, reason = self._state(now, rows)
         self.state.last_state = state
         reading = self.estimator.read(rows, waiting, now) if state == "ok" else None
-        response, chances = self._response(rows), self._chances(chance, wariness)
+        response, renewed = self._response(rows), self.state.unjudged_rows
+        margin = margin_after(renewed, len(rows)) if wary else 0
         # History needs no full window, so a rollout or a thin hour leaves no blind spot.
         if state != "error" and self._model.in_time_order:
-            self._judge_history(rows, response, now, chances)
+            self._judge_history(rows, response, now, chance, margin)
             self.unusual.account(parts, now)
         if reading:
-            self._judge_window(rows, reading, response, now, chances)
+            self._judge_window(rows, reading, response, now, chance, margin)
             self.state.last_estimate = now
             reason = self._shift.waiting(now) if self._shift else None
         return self.reports.build(now, state, reason, rows, reading, audited, rejected_share)
@@ -138,19 +132,17 @@ class Segment:
             return "error", fault
         return "ok", None
 
-    def _chances(self, chance: float, wariness: float) -> Chances:
-        on = (self.state.unusual.incident, self.state.shift.since, self.state.misfit.by_scores)
-        return Chances(*(chance if each else min(chance * wariness, 1) for each in on))
-
-    def _judge_history(self, rows: Rows, response: Response, now: float, chances: Chances) -> None:
+    def _judge_history(
+        self, rows: Rows, response: Response, now: float, chance: float, margin: float
+    ) -> None:
         """Judges when history has grown. The usual band also follows the clock."""
         hedge, revision = self.estimator.from_sums, self._history.revision
         start = float(rows.times[0]) if len(rows) else now
         if revision != self._judged_revision:
             self._judged_revision = revision
-            self.unusual.judge(response, now, chances.unusual, start)
+            self.unusual.judge(response, now, chance, start, margin)
             if self._shift and self._shift_reads_history and (recent := self.unusual.recent):
-                self._shift.judge_history(recent, response, hedge, now, chances.shift)
+                self._shift.judge_history(recent, response, hedge, now, chance, margin)
         if (described := (revision, now // (HOUR / 4))) != self._described:
             self._described = described
             self.unusual.describe(
@@ -162,7 +154,13 @@ class Segment:
         return self.state.unusual.learnt and not self._model.span.cycle
 
     def _judge_window(
-        self, rows: Rows, reading: Reading, response: Response, now: float, chances: Chances
+        self,
+        rows: Rows,
+        reading: Reading,
+        response: Response,
+        now: float,
+        chance: float,
+        margin: float,
     ) -> None:
         """Without new rows or settings an alert keeps its value, however the window drains."""
         state, quantifier = self.state, self.estimator.quantifier
@@ -173,8 +171,10 @@ class Segment:
             if reconfigured and self._shift.waiting(now):
                 state.shift.clear()  # It fired on a swing, before `cycle` was set.
             hedge = self.estimator.from_sums
-            self._shift.judge_window(rows, state.unjudged_rows, response, hedge, now, chances.shift)
-        self._misfit.judge(quantifier, rows, reading, now, chances.misfit)
+            self._shift.judge_window(
+                rows, state.unjudged_rows, response, hedge, now, chance, margin
+            )
+        self._misfit.judge(quantifier, rows, reading, now, chance, margin)
         state.unjudged_rows, state.judged_by = 0, self._settings
 
     def _response(self, rows: Rows) -> Response:

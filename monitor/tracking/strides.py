@@ -1,6 +1,6 @@
 """Plays a file's ticks in long strides, and one by one wherever an alert may change.
 
-A stride adds the rows of many ticks and ticks once, with wary alerts that fire too easily. If that
+A stride adds the rows of many ticks and ticks once, with wary alerts that turn too easily. If that
 brings no event, the ticks in between would have brought none. If it does, the tracker goes back
 and takes shorter strides, down to the daemon's own ticks. Only those ever give an event.
 """
@@ -22,7 +22,6 @@ from monitor.tracking.tracker import Tracker
 
 # A stride is made of laps. Each ends with the first tick in one of history's buckets, where the
 # daemon too brings its history up to date, so that the two go on in step.
-WARINESS_A_LAP, MOST_WARINESS = 10, 100  # times the false-alarm budget
 WINDOW_PART = 0.5  # that a stride may replace, so that every row is judged within a window
 MOST_ROWS = 5000  # in a stride. Beyond this the rows take the time, and not the ticks
 FEWEST_STRIDES = 150  # in a file, which its charts need
@@ -53,13 +52,12 @@ def stride(tracker: Tracker, all_ticks: Iterable[Ticks]) -> Iterator[Step]:
                     yield (step := ticks.step(tracker, tick, tick + 1))
                 lap, held, before = lap + 1, [], step.reports
                 continue
-            start, wariness = Checkpoint(tracker), min(WARINESS_A_LAP * laps, MOST_WARINESS)
-            taken = _Stride(lap, start, ticks.step(tracker, first, end, wariness))
+            taken = _Stride(lap, Checkpoint(tracker), ticks.step(tracker, first, end))
             if not (events := changes(before, taken.step.reports)):
                 yield from (each.step for each in held)
                 lap, held, before = lap + laps, [taken], taken.step.reports
                 continue
-            # An alert that is on cannot be wary, and may have changed briefly a stride earlier.
+            # An alert that is on has more ways to change than wariness covers.
             if held and any(event.is_alert and event.turn != "began" for event in events):
                 taken = held.pop()
             again = longest[taken.lap : lap + laps]

@@ -71,10 +71,10 @@ class Tracker:
         """Take in what has arrived, and let go what has expired."""
         self._settle(self.inbox.pending(now)[0], now)
 
-    def tick(self, now: float, wariness: float = 1) -> list[Report]:
+    def tick(self, now: float, *, wary: bool = False) -> list[Report]:
         """A report for the whole, then one for each segment.
 
-        Alerts that are off get `wariness` times their false-alarm budget, to show which are near.
+        In a `wary` tick, an alert that is near to firing or clearing does so.
         """
         self._retire_silent(now)
         self.settle(now)
@@ -92,7 +92,7 @@ class Tracker:
         for name, code in sorted(self._codes.items(), reverse=True):
             segment, rows = self._segment(name), window.rows_of(code) if name else whole
             own = (waiting.get(code), self._chance(name), {} if name else parts)
-            reports.append(segment.tick(now, window.quantifier, rows, *own, rejected, wariness))
+            reports.append(segment.tick(now, window.quantifier, rows, *own, rejected, wary=wary))
         if len(reports) > 1:
             self.state.traffic = self.inbox.traffic()
         return reports[::-1]

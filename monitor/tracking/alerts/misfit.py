@@ -3,6 +3,7 @@
 import msgspec
 import numpy as np
 
+from monitor.drift.margin import leniency
 from monitor.model import Model
 from monitor.quantify.audit import contradicted
 from monitor.quantify.misfit import Stuck, Unexplained
@@ -75,12 +76,8 @@ class MisfitAlert:
 
     @property
     def reason(self) -> str | None:
-        state = self._state
-        known = [kind for kind, habit in state.habits.items() if habit.windows > NEWS_WINDOWS]
         news = [
-            reason
-            for kind, reason in self._reasons().items()
-            if reason and not (state.allowed_for and kind in known)
+            reason for kind, reason in self._reasons().items() if reason and self._is_news(kind)
         ]
         return "; ".join(news) or None
 
@@ -94,7 +91,13 @@ class MisfitAlert:
         return HARD_LABELS if test and test.are_hard_labels(rows.scores) else None
 
     def judge(
-        self, quantifier: Quantifier, rows: Rows, reading: Reading, now: float, chance: float
+        self,
+        quantifier: Quantifier,
+        rows: Rows,
+        reading: Reading,
+        now: float,
+        chance: float,
+        margin: float,
     ) -> None:
         state, weights, stuck, unexplained = (
             self._state,
@@ -102,11 +105,13 @@ class MisfitAlert:
             reading.found.stuck,
             None,
         )
+        if not self._is_news("scores"):
+            margin = 0  # No event would show it, and the habit would learn from it.
         if test := quantifier.misfit_test:
             unexplained = test.unexplained(
                 *(rows.predicted, rows.confidence, weights, effective_rows(len(rows), weights)),
                 reading.estimate.if_shifted,
-                firing=state.by_scores is not None,
+                firing=float(leniency(state.by_scores is not None, margin)),
                 chance=MISFIT_BUDGET * chance,
             )
         state.by_stuck = self._note("stuck", stuck.share, self._spell(stuck)) if stuck else None
@@ -134,6 +139,10 @@ class MisfitAlert:
                 )
                 state.by_labels = self._note("labels", abs(labels - float(scores)), reason)
         self._date(now)
+
+    def _is_news(self, kind: str) -> bool:
+        habit = self._state.habits.get(kind)
+        return not (self._state.allowed_for and habit and habit.windows > NEWS_WINDOWS)
 
     def _reasons(self) -> dict[str, str | None]:
         state = self._state

@@ -10,6 +10,7 @@ from monitor.arrays import Floats, Integers, Mask, is_constant
 from monitor.config.values import spell_duration
 from monitor.drift.cycle import filling
 from monitor.drift.entities import Entities
+from monitor.drift.margin import leniency
 from monitor.drift.recent import Recent, thresholds
 from monitor.drift.response import Response
 from monitor.drift.shift import (
@@ -92,7 +93,14 @@ class ShiftAlert:
         return None
 
     def judge_window(
-        self, rows: Rows, new_rows: int, response: Response, hedge: Hedge, now: float, chance: float
+        self,
+        rows: Rows,
+        new_rows: int,
+        response: Response,
+        hedge: Hedge,
+        now: float,
+        chance: float,
+        margin: float,
     ) -> None:
         if (weights := rows.weighting()) is not None and not weights.all():
             rows = rows[weights > 0]
@@ -107,7 +115,9 @@ class ShiftAlert:
         def judged(novelty: Floats | None) -> tuple[Parts, Shift]:
             parts = test.parts_of_rows(rows.calibrated, weights, novelty, starts)
             parts = self._filled(test, response, parts, times, now)
-            return parts, test.judge(parts, z, *self._firing(), self._model.config.alert.tolerance)
+            return parts, test.judge(
+                parts, z, *self._firing(), self._model.config.alert.tolerance, margin
+            )
 
         parts, shift = judged(None)
         # Counting each entity's rows takes time, and is seldom needed.
@@ -123,10 +133,16 @@ class ShiftAlert:
             count = max(float(cut.rows.min()), 1)
             return hedge(score, response.shares(test.unmixed(cut.means[0]), count))
 
-        self._record(test, parts, shift, times, measured, now)
+        self._record(test, parts, shift, times, measured, now, margin)
 
     def judge_history(
-        self, recent: Recent, response: Response, hedge: Hedge, now: float, chance: float
+        self,
+        recent: Recent,
+        response: Response,
+        hedge: Hedge,
+        now: float,
+        chance: float,
+        margin: float,
     ) -> None:
         state, classes, config = self._state, self._model.classes, self._model.config
         test = self._test_for(response.profiles, response.profiles.prior)
@@ -138,7 +154,7 @@ class ShiftAlert:
         parts = parts._replace(rows=np.where(recent.begins >= earliest, parts.rows, NO_ROWS))
         rate = (SHIFT_BUDGET - UNUSUAL_BUDGET) * chance / config.interval
         z = thresholds(recent.usual, recent.stretches.rows, rate)
-        shift = test.judge(parts, z, firing, ways, config.alert.tolerance)
+        shift = test.judge(parts, z, firing, ways, config.alert.tolerance, margin)
         # History would show a shift for days after its end, so there the end clears the alert.
         if (over := (shift.back >= 0) & (shift.ways != 0)).any():
             state.back_since |= {
@@ -150,7 +166,7 @@ class ShiftAlert:
         def measured(part: int, _: int) -> Shares:
             return measure(self._history.buckets.between(times[part], math.inf), response, hedge)
 
-        self._record(test, parts, shift, times, measured, now)
+        self._record(test, parts, shift, times, measured, now, margin)
 
     def _record(
         self,
@@ -160,6 +176,7 @@ class ShiftAlert:
         times: Floats,
         measured: Measure,
         now: float,
+        margin: float,
     ) -> None:
         state, classes = self._state, self._model.classes
         if not shift.ways.any() and not state.class_since:
@@ -172,7 +189,7 @@ class ShiftAlert:
                 figures[part, back] = measured(part, back)
             # Votes magnify drift that is no label shift, so the best estimate must agree with them.
             shares = figures[part, back]
-            power = CLEARING_TOLERANCE**2 if name in state.class_since else 1
+            power = CLEARING_TOLERANCE ** (2 * leniency(name in state.class_since, margin))
             beyond = test.beyond(
                 shares.prevalence, self._model.config.alert.tolerance**power, np.inf
             )

@@ -79,7 +79,9 @@ class UnusualAlert:
         incident, classes = self._state.incident, self._model.classes
         return {classes[k] for k in np.flatnonzero(incident.sizes)} if incident else set()
 
-    def judge(self, response: Response, now: float, chance: float, reach: float) -> None:
+    def judge(
+        self, response: Response, now: float, chance: float, reach: float, margin: float
+    ) -> None:
         """`chance` is the segment's budget for a tick. `recent` is to go back to `reach`."""
         state, history = self._state, self._history
         self._accept_new_level(now)
@@ -99,6 +101,7 @@ class UnusualAlert:
                 rate=self._rate(chance),
                 earliest=max(state.quiet_since, history.learnt_until),
                 now=now,
+                margin=margin,
             )
             state.classes = self._model.classes if state.incident else ()
             if before is None or state.incident is not None:
