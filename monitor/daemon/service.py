@@ -85,7 +85,7 @@ class Daemon:
             await asyncio.to_thread(self._stop)
         log.info("stopped")
 
-    async def _listen(self, runner: web.AppRunner) -> None:
+    async def _listen(self, runner: web.ServerRunner) -> None:
         address, tls = self._config.address, self._access.tls
         try:
             await web.TCPSite(runner, *address, ssl_context=tls, backlog=1024).start()

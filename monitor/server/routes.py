@@ -3,12 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
-from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from monitor import limits
@@ -29,6 +29,7 @@ from monitor.status import DaemonStatus
 
 HEADER_BYTES = SMALL_BODY_BYTES = 2**16
 BODY_SECONDS = 60
+REMEMBERED_PATHS = 1000
 TOO_LARGE = f"the body is over {limits.BODY_BYTES // 2**20} MB. Send smaller batches"
 _MODEL = "/v1/models/{model:[^/]+}"
 _SENDERS_FAULTS = (web.RequestPayloadError, HttpProcessingError, ConnectionError)
@@ -38,8 +39,16 @@ class _RefusedError(Exception):
     """Carries a status, and its reason."""
 
 
+class _Request(web.Request):
+    match_info: Any = None
+
+
 class Routes:
-    """`models` gives the running ones. Until `ready`, only the probes are answered."""
+    """`models` gives the running ones. Until `ready`, only the probes are answered.
+
+    aiohttp's router is asked once for each path. An `Application` would ask it at every request,
+    for a sixth of a small one's time.
+    """
 
     def __init__(
         self,
@@ -62,42 +71,49 @@ class Routes:
             web.get("/-/ready", self.ready),
             page_route(ready.is_set, models, status),
         ]
+        self._router = web.UrlDispatcher()
+        self._router.add_routes(self._routes)
+        self._matches: dict[tuple[str, str], web.UrlMappingMatchInfo] = {}
 
-    def runner(self) -> web.AppRunner:
+    def runner(self) -> web.ServerRunner:
         logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
-        application = web.Application()
-        application.add_routes(
-            web.route(each.method, each.path, self._guarded(each.handler, each.path))
-            for each in [*self._routes, web.route("*", "/{rest:(?s:.*)}", self.unknown)]
+        server = web.Server(
+            self.handle,  # type: ignore[arg-type]
+            request_factory=partial(_Request, loop=asyncio.get_running_loop()),
+            access_log=None,
+            max_field_size=HEADER_BYTES,
         )
-        return web.AppRunner(
-            application, access_log=None, max_field_size=HEADER_BYTES, shutdown_timeout=1
-        )
+        return web.ServerRunner(server, shutdown_timeout=1)
 
-    def _guarded(self, handler: Any, path: str) -> Handler:
-        """As a middleware would, for less of a small request's time."""
-        probe, page = path.startswith("/-/"), path == "/"
-
-        async def guarded(request: web.Request) -> web.StreamResponse:
-            try:
-                if not probe:
-                    if refusal := self._access.refusal(request.method, request.headers):
-                        raise _RefusedError(*refusal)
-                    if not (self._ready.is_set() or page):
-                        raise _RefusedError(503, "the daemon is starting. Try again shortly")
-                answer: web.StreamResponse = await handler(request)
-            except _RefusedError as refused:
-                status, reason = refused.args
-                answer = _json({"error": reason}, status)
-                if status == 401:
-                    answer.headers["WWW-Authenticate"] = 'Basic realm="any name, and the token"'
+    async def handle(self, request: _Request) -> web.StreamResponse:
+        method, path, headers = request.method, request.raw_path, request.headers
+        try:
+            if not path.startswith("/-/"):
+                if refusal := self._access.refusal(method, headers):
+                    raise _RefusedError(*refusal)
+                if not self._ready.is_set() and request.path != "/":
+                    raise _RefusedError(503, "the daemon is starting. Try again shortly")
+            match = self._matches.get((method, path))
+            request.match_info = match = await self._resolve(request) if match is None else match
+            if "Expect" in headers:
+                await match.expect_handler(request)
+            return await match.handler(request)
+        except _RefusedError as refused:
+            status, reason = refused.args
+            answer = _json({"error": reason}, status)
+            if status == 401:
+                answer.headers["WWW-Authenticate"] = 'Basic realm="any name, and the token"'
             return answer
 
-        return guarded
-
-    async def unknown(self, _: web.Request) -> web.Response:
-        known = ", ".join(f"{each.method} {each.path}" for each in self._routes)
-        raise _RefusedError(404, f"no such route. There are: {known.replace(':[^/]+', '')}")
+    async def _resolve(self, request: _Request) -> web.UrlMappingMatchInfo:
+        match = await self._router.resolve(request)
+        if match.http_exception:
+            known = ", ".join(f"{each.method} {each.path}" for each in self._routes)
+            raise _RefusedError(404, f"no such route. There are: {known.replace(':[^/]+', '')}")
+        if len(self._matches) == REMEMBERED_PATHS:
+            self._matches.clear()
+        self._matches[request.method, request.raw_path] = match
+        return match
 
     async def healthy(self, _: web.Request) -> web.Response:
         return web.Response(text="healthy\n")
