@@ -1,6 +1,7 @@
 """The array types that the package passes around, and how to pick and join their rows."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ Texts = NDArray[np.object_]
 Selection = slice | Integers
 
 
+@lru_cache(1024)  # Lone rows that wait for a tick would hold a dozen of these each.
 def constant(value: object, dtype: DTypeLike, rows: int) -> NDArray[Any]:
     """A read-only column that takes the memory of one value."""
     return np.ndarray((rows,), dtype, np.array(value, dtype).tobytes(), strides=(0,))
@@ -36,6 +38,8 @@ def take_rows(array: NDArray[Any], rows: Selection) -> NDArray[Any]:
 def join_rows(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
     """As `np.concatenate`, but parts that are the same constant stay one."""
     first = parts[0]
-    if all(is_constant(part) and part[0] == first[0] for part in parts):
+    if is_constant(first) and all(
+        part is first or (is_constant(part) and part[0] == first[0]) for part in parts
+    ):
         return constant(first[0], first.dtype, sum(map(len, parts)))
     return np.concatenate(parts)

@@ -1,6 +1,7 @@
 """Stored rows and labels: columns of equal length that are cut, joined and thinned together."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, Self
 
 import msgspec
@@ -93,9 +94,7 @@ class Rows(Columns, frozen=True, eq=False):
 
     @classmethod
     def of(cls, times: Floats, scores: Floats, **columns: Any) -> Self:
-        rows = len(times)
-        defaults = {name: column[:rows] for name, column in _DEFAULTS.items()}
-        return cls(times, scores, **defaults | columns)
+        return cls(times, scores, **_defaults(len(times)) | columns)
 
     @classmethod
     def empty(cls, classes: int) -> Self:
@@ -165,6 +164,11 @@ class Labels(Columns, frozen=True, eq=False):
 
     def reordered(self, order: list[int]) -> Self:
         return self.replace(truths=_renumber(self.truths, order))
+
+
+@lru_cache(64)
+def _defaults(rows: int) -> dict[str, Any]:
+    return {name: column[:rows] for name, column in _DEFAULTS.items()}
 
 
 def _all_ones(column: Floats) -> bool:

@@ -1,6 +1,7 @@
 """The stored form of a value: MessagePack behind a checksum, with arrays as raw bytes."""
 
 import math
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,16 +21,22 @@ def to_array(_: object, stored: Any) -> Any:
     dtype, shape, data = stored
     values = np.frombuffer(data, dtype)
     if len(values) < math.prod(shape):
-        return constant(values[0], dtype, shape[0])
+        return constant(values[0].item(), dtype, shape[0])
     return values.reshape(shape)
+
+
+@cache
+def _code(dtype: np.dtype[Any]) -> str:
+    return dtype.str
 
 
 def _to_plain(value: Any) -> Any:
     if not isinstance(value, np.ndarray):
         return value.item() if isinstance(value, np.generic) else float(value)
     if is_constant(value) or not value.size:
-        return value.dtype.str, value.shape, value[:1].tobytes()
-    return value.dtype.str, value.shape, np.ascontiguousarray(value).data
+        first = value if value.size < 2 else value[:1]
+        return _code(value.dtype), value.shape, first.tobytes()
+    return _code(value.dtype), value.shape, np.ascontiguousarray(value).data
 
 
 def pack(value: object) -> bytes:

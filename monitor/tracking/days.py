@@ -66,13 +66,13 @@ class Days:
         )
 
     def dump(self) -> DaySums:
-        self._sum_gathered()
+        self.sum_gathered()
         return self._sums
 
     def use(self, quantifier: Quantifier) -> None:
         """The one that calibrates the rows from here on."""
         if quantifier is not self._quantifier:
-            self._sum_gathered()
+            self.sum_gathered()
             self._quantifier, self._summer = quantifier, None
 
     def add(self, rows: Rows) -> None:
@@ -80,7 +80,7 @@ class Days:
         self._gathered.append(rows)
         self._gathered_rows += len(rows)
         if self._gathered_rows >= GATHERED_ROWS or len(self._gathered) >= GATHERED_PARTS:
-            self._sum_gathered()
+            self.sum_gathered()
 
     def keep_labels(self, waiting: Waiting, end: int) -> None:
         """The first `end` of the rows that wait are about to go, and their labels with them."""
@@ -186,7 +186,7 @@ class Days:
         firsts = np.flatnonzero(np.diff(days, prepend=days[0] - 1))
         return days[firsts], firsts
 
-    def _sum_gathered(self) -> None:
+    def sum_gathered(self) -> None:
         if not self._gathered:
             return
         gathered, self._gathered, self._gathered_rows = Rows.join(self._gathered), [], 0
@@ -241,6 +241,10 @@ class SegmentDays:
     def move_clock(self, step: ClockStep) -> None:
         for days in self._by_name.values():
             days.move_clock(step)
+
+    def sum_gathered(self) -> None:
+        for days in self._by_name.values():
+            days.sum_gathered()
 
     def snapshot(self) -> list[DaySums]:
         """With those that are set aside last."""

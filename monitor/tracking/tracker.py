@@ -100,6 +100,7 @@ class Tracker:
     def save_memory(self) -> None:
         """The next tick then has to calibrate the whole window again."""
         self._window.shed()
+        self._days.sum_gathered()
 
     def learn(self, batches: Iterable[Batch], now: float) -> int:
         """Add past rows to the history alone, and give how many were new to it.
