@@ -1,6 +1,5 @@
 """The daemon under long load, at scale, at its start, and with a store that fails."""
 
-import http.client
 import json
 import resource
 import sqlite3
@@ -8,11 +7,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import datetime
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 
+import msgspec
 import numpy as np
 
 from benchmarks import load
@@ -77,43 +79,45 @@ def fill(daemon, model, scores, segments=0):
     body["timestamp"] = np.linspace(time.time() - 3500, time.time(), len(scores)).tolist()
     if segments:
         body["segment"] = [f"s{row % segments}" for row in range(len(scores))]
-    assert daemon.post(model, body)[1]["accepted"] == len(scores)
+    assert daemon.post(model, msgspec.json.encode(body))[1]["accepted"] == len(scores)
 
 
-def steady(folder, models, window_rows, seconds, segments=0, per_request=10):
+def steady(folder, models, window_rows, seconds, segments=0, per_request=10, connections=64):
     """Cores, megabytes and scrape times, while requests keep hour-long windows full."""
     model, names = load.reference(folder, 10), [f"m{index}" for index in range(models)]
     scores = load.rows(10, window_rows)[0]
     bodies = [
-        json.dumps(body | {"segment": f"s{index % segments}" if segments else None})
+        json.dumps(body | ({"segment": f"s{index % segments}"} if segments else {}))
         for index, body in enumerate(load.bodies(scores[:10_000], per_request))
     ]
-    rate, scrapes = models * window_rows / 3600 / per_request, []
-    with daemon_in(folder, dict.fromkeys(names, model)) as daemon:
+    rate, scrapes, memory = models * window_rows / 3600 / per_request, [], []
+    posts = list(islice(zip(cycle(names), cycle(bodies)), int(rate * seconds)))
+    with daemon_in(folder, dict.fromkeys(names, model)) as daemon, ThreadPoolExecutor(1) as pool:
         for name in names:
             for part in np.array_split(scores, -(-window_rows // 100_000)):
                 fill(daemon, name, part, segments)
         eventually(lambda: all(daemon.report(name)["rows"] > 0.9 * window_rows for name in names))
-        with closing(http.client.HTTPConnection(daemon.settings["listen"])) as connection:
-            spent, began = load.process_metric(daemon, "cpu_seconds_total"), time.monotonic()
-            for sent in range(int(rate * seconds)):
-                time.sleep(max(began + sent / rate - time.monotonic(), 0))
-                path, body = f"/v1/models/m{sent % models}/scores", bodies[sent % len(bodies)]
-                connection.request("POST", path, body.encode())
-                assert json.load(connection.getresponse())["accepted"] == per_request
-                if sent % int(10 * rate) == int(5 * rate):
-                    scrapes.append(timed(daemon.request, "/metrics"))
+        spent, began = load.cpu_seconds(daemon.process), time.monotonic()
+        sending = pool.submit(timed, load.paced, daemon, posts, rate, connections)
+        for scrape_at in range(5, seconds, 10):
+            time.sleep(max(began + scrape_at - time.monotonic(), 0))
+            started = time.perf_counter()
+            memory.append(megabytes(daemon))  # which is a scrape
+            scrapes.append(time.perf_counter() - started)
+        took = sending.result()
         time.sleep(max(began + seconds - time.monotonic(), 0))
-        took = time.monotonic() - began
-        cores = (load.process_metric(daemon, "cpu_seconds_total") - spent) / took
-        cost = f"{cores:.3f} cores, {megabytes(daemon):.0f} MB, scrape {spread(scrapes)}"
-    return f"{per_request * rate * seconds / took:,.0f} rows/s: {cost}"
+        # By the time that the requests should have taken, so that falling behind is no saving.
+        cores = (load.cpu_seconds(daemon.process) - spent) / seconds
+    cost = f"{cores:.3f} cores, {max(memory):.0f} MB, scrape {spread(scrapes)}"
+    return f"{per_request * len(posts) / max(took, seconds):,.0f} rows/s: {cost}"
 
 
 def scale(folder, seconds=30):
     yield "10 models of 10 classes, 72,000 rows each", steady(folder, 10, 72_000, seconds)
     yield "100 such models", steady(folder, 100, 72_000, seconds)
-    yield "10 such models, one row a request", steady(folder, 10, 72_000, seconds, per_request=1)
+    for connections in (64, 1):
+        result = steady(folder, 100, 72_000, seconds, per_request=1, connections=connections)
+        yield f"100 such models, one row a request, connections: {connections}", result
     for segments in (10, 100):
         yield f"One such model, {segments} segments", steady(folder, 1, 72_000, seconds, segments)
     for rows in (45_000, 450_000):

@@ -1,13 +1,14 @@
-"""Rows over HTTP, beside FastAPI on uvicorn, with and without state and ids."""
+"""Rows over HTTP, beside FastAPI on uvicorn, with and without state and further fields."""
 
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from statistics import median
+
+import numpy as np
 
 from benchmarks import load
 from benchmarks.populations import print_table
@@ -30,7 +31,7 @@ def fastapi():
     with subprocess.Popen(command, cwd=ROOT) as process:
         try:
             eventually(listening)
-            yield f"http://127.0.0.1:{port}"
+            yield f"http://127.0.0.1:{port}", process
         finally:
             process.terminate()
 
@@ -38,30 +39,44 @@ def fastapi():
 @contextmanager
 def ours(folder, model, **settings):
     with RunningDaemon(tempfile.mkdtemp(dir=folder), {"m": model}, **settings) as daemon:
-        yield daemon.url
+        yield daemon.url, daemon.process
 
 
 def throughput(folder, classes, rows, seconds, rounds):
     """The servers take turns, so that a busy moment on the machine favours none."""
     model, scores = load.reference(folder, classes), load.rows(classes, max(20 * rows, 2000))[0]
     plain, with_ids = load.bodies(scores, rows), load.bodies(scores, rows, id=load.FRESH_ID)
-    servers = {
-        "ours": (lambda: ours(folder, model), plain),
-        "peer": (fastapi, plain),
-        "no state": (lambda: ours(folder, model, keep_state=False), plain),
-        "ids": (lambda: ours(folder, model | {"labels": {"sampling": "random"}}), with_ids),
-    }
-    rates = {name: [] for name in servers}
-    for name, (server, bodies) in [*servers.items()] * rounds:
-        with ExitStack() as stack:
-            url = stack.enter_context(server())
-            run = stack.enter_context(load.wrk(folder, url, bodies, seconds, 64))
-            rates[name].append(load.requests_per_second(run))
-    rate, peer, stateless, ids = map(median, rates.values())
+    rng = np.random.default_rng(0)
+    with_all = [
+        body
+        | {"entity_id": [f"u{user}" for user in rng.integers(50_000, size=rows)]}
+        | {"sample_weight": rng.integers(1, 100, rows).tolist()}
+        for body in with_ids
+    ]
+    servers = [
+        (lambda: ours(folder, model), plain),
+        (fastapi, plain),
+        (lambda: ours(folder, model, keep_state=False), plain),
+        (lambda: ours(folder, model | {"labels": {"sampling": "random"}}), with_ids),
+        (lambda: ours(folder, model), with_all),
+    ]
+    runs = [[measure(folder, *each, seconds) for each in servers] for _ in range(rounds)]
+    rates, costs = np.median(runs, axis=0).T
+    rate, peer, stateless, ids, everything = rates
     return [
         *(f"{rows:,}", str(classes), f"{rate:,.0f}", f"{rate * rows:,.0f}", f"{peer:,.0f}"),
-        *(f"{rate / peer:.1f}", f"{rate / stateless:.0%}", f"{ids / rate:.0%}"),
+        *(f"{rate / peer:.1f}", f"{costs[1] / costs[0]:.1f}"),
+        *(f"{rate / stateless:.0%}", f"{ids / rate:.0%}", f"{everything / rate:.0%}"),
     ]
+
+
+def measure(folder, server, bodies, seconds):
+    """Requests a second, and the server's CPU time for each."""
+    with server() as (url, process):
+        spent = load.cpu_seconds(process)
+        with load.wrk(folder, url, bodies, seconds, 64) as run:
+            rate = load.requests_per_second(run)
+        return rate, (load.cpu_seconds(process) - spent) / (rate * seconds)
 
 
 def labels_join(folder):
@@ -85,7 +100,8 @@ def main(seconds: int = 12, rounds: int = 1) -> None:
     """A run outlasts the default interval, so that it includes a tick."""
     with tempfile.TemporaryDirectory() as name:
         header = ["Rows a request", "Classes", "Requests/s", "Rows/s", "FastAPI, requests/s"]
-        header += ["Times FastAPI", "Share of `keep_state: false`", "Share kept with ids"]
+        header += ["Times FastAPI", "The same by CPU time", "Share of `keep_state: false`"]
+        header += ["Share kept with ids and labels on", "With ids, entities and weights"]
         rows = [throughput(Path(name), *shape, seconds, rounds) for shape in SHAPES]
         print_table("HTTP, driven by wrk on 64 connections", header, rows)
         answered, tick = labels_join(Path(name))

@@ -1,11 +1,16 @@
 """Drives a daemon on loopback with wrk, and reads what that costs it."""
 
+import asyncio
 import json
+import os
 import re
 import subprocess
+import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
+import uvloop
 
 from tests.support import draw, program, write_table
 
@@ -63,6 +68,30 @@ def requests_per_second(process):
     output = process.communicate()[0]
     assert not re.search("Non-2xx|Socket errors", output), output
     return float(re.search(r"Requests/sec:\s+(\S+)", output)[1])
+
+
+def paced(daemon, posts, per_second, connections):
+    """Sends each (model, body) on time, or as soon after as its connection has had its answer."""
+
+    async def sender(first, began):
+        reader, writer = await asyncio.open_connection(*daemon.settings["listen"].split(":"))
+        for index in range(first, len(posts), connections):
+            await asyncio.sleep(began + index / per_second - time.monotonic())
+            model, body = posts[index]
+            head = f"POST /v1/models/{model}/scores HTTP/1.1\r\nHost: localhost\r\n"
+            writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+            assert (await reader.readuntil(b"}")).endswith(b'"rejected":0}')
+        writer.close()
+
+    async def senders():
+        await asyncio.gather(*(sender(first, time.monotonic()) for first in range(connections)))
+
+    uvloop.run(senders())
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")  # user and system
 
 
 def process_metric(daemon, name):
