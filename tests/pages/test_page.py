@@ -194,6 +194,7 @@ def test_a_segments_alert_shows_in_the_list_the_view_and_the_tab(page, scene, ur
         page.goto(url + query)
         expect(page).to_have_title(f"Segment alert · {title}")
         expect(page.locator(".summary h2 .badge").first).to_have_text("Segment alert")
+        expect(page.locator(".verdict").first).to_contain_text("All segments together: No ")
         expect(page.locator(".segment-alert")).to_contain_text(
             'Segment eu: Shift since 03:01:00 UTC: "fraud" has risen to 6.1%'
         )
@@ -310,7 +311,8 @@ def test_on_a_phone_names_axes_and_links_have_room(page, scene, url, width):
       range.selectNodeContents(cell.querySelector("a") ?? cell);
       return range.getClientRects().length;
     }"""
-    assert {cell.evaluate(lines) for cell in page.locator("tbody th").all()} == {1}
+    headings = page.locator("tbody th, .classes thead th:nth-child(3)").all()
+    assert {cell.evaluate(lines) for cell in headings} == {1}
     assert min(link.bounding_box()["height"] for link in page.locator("a").all()) >= 40
     labels = page.locator("share-chart").first.evaluate("chart => chart.plot.axes[0]._values")
     assert len(labels) >= 3
