@@ -13,7 +13,7 @@ from monitor.drift.odds import expit, logit, tolerated
 from monitor.drift.recent import Recent
 from monitor.drift.response import OneAgainstRest
 from monitor.drift.unusual import OVER_PART, OVER_Z, WARY_PART
-from monitor.drift.usual import FEWEST_ROWS, LONGEST_BLOCKS, SHORTEST_ROWS
+from monitor.drift.usual import FEWEST_ROWS, SHORTEST_ROWS
 from monitor.quantify.correction import ClassProfiles
 from monitor.quantify.deviance import binomial_deviance
 
@@ -205,17 +205,21 @@ class ShiftTest:
             rows = rows * np.minimum(worth, np.maximum(worth[-1] * (rows[-1] > FIGURE_ROWS), 1))
         return Parts(means, np.where(weight**2 / squares < FEWEST_ROWS, NO_ROWS, rows), alike)
 
-    def parts_of_history(self, recent: Recent, firing: Mask) -> Parts:
-        """With the rhythm taken out. The anchor must be the score prior, as history's is."""
+    def parts_of_history(self, recent: Recent) -> Parts:
+        """The recent stretches without their rhythm, and last of all the usual level.
+
+        The anchor must be the score prior, as history's is.
+        """
         seen, usual = recent.stretches, recent.usual
         means = expit(logit(seen.observed) - logit(seen.expected) + logit(usual.mean))
         # What the stream does by itself is no shift, unless it lasts.
-        lasting = seen.rows >= np.where(firing, 1, LONGEST_BLOCKS - 1) * usual.block_rows
-        variance = np.where(lasting, 1, recent.spread**2) + usual.rhythm_doubt(seen) / seen.noise()
+        coins = seen.coins / (recent.spread**2 + usual.rhythm_doubt(seen) / seen.noise())
+        level_coins = 1 / (usual.level_doubt * usual.mean * (1 - usual.mean))
+        coins = np.vstack([np.where(seen.rows < FEWEST_ROWS, NO_ROWS, coins), level_coins])
+        coins[-1] /= usual.allowances[-1] ** 2
         at_baseline = self._floor + self._gain * self.baseline
         dispersion = self._variance * self._gain**2 / (at_baseline * (1 - at_baseline))
-        rows = seen.coins * np.minimum(dispersion, 1) / variance
-        return Parts(means, np.where(seen.rows < FEWEST_ROWS, NO_ROWS, rows))
+        return Parts(np.vstack([means, usual.mean]), coins * np.minimum(dispersion, 1))
 
     def _reference_rows(self, z: float) -> Floats:
         """As many live rows as would be as noisy as the reference is."""

@@ -43,6 +43,7 @@ class Usual:
     timezone: str
     level: Floats
     level_doubt: Floats  # its variance
+    level_start: float  # of the time that it was learnt from
     rhythm: Rhythm
     day_offsets: Floats  # the rhythm of each whole day of the week
     mean: Floats  # over a week of the usual traffic
@@ -141,6 +142,7 @@ def fit_usual(buckets: Buckets, timezone: str, step: Step) -> Usual:
         timezone=timezone,
         level=level,
         level_doubt=doubt,
+        level_start=max(float(buckets.starts[blocks[:settled][-LEVEL_BLOCKS:][0]]), step.time),
         rhythm=rhythm,
         day_offsets=day_offsets,
         mean=traffic @ expit(level + rhythm.offsets),

@@ -35,9 +35,7 @@ class History(msgspec.Struct, eq=False):
     learnt_until: float = -math.inf  # those before this came from a file, and raise no alert
     day: int = 0  # on which it was last coarsened
     revision: int = 0
-    # Only in the whole's.
-    entities: Entities = msgspec.field(default_factory=Entities)
-    newest: float = -math.inf  # the time of the newest row
+    entities: Entities = msgspec.field(default_factory=Entities)  # used only in the whole's
 
     def add(self, rows: Rows, novelty: Floats) -> None:
         """Take calibrated rows, in order of time."""
@@ -85,7 +83,6 @@ class History(msgspec.Struct, eq=False):
         starts, marks = self.buckets.starts, (self.rolled_out, self.learnt_until)
         self.buckets, self.revision = self.buckets.moved(step.apply(starts)), self.revision + 1
         self.rolled_out, self.learnt_until = (moved(mark, step) for mark in marks)
-        self.newest = step.apply_to(self.newest)
 
     def in_order(self, classes: tuple[str, ...]) -> "History":
         """A copy, with the classes in this order."""
@@ -127,15 +124,10 @@ class Histories:
     def get(self, segment: str) -> History | None:
         return self._by_name.get(segment)
 
-    def note(self, rows: Rows, *, again: bool) -> None:
-        """Take calibrated rows. Of those that are read `again`, only the ones that it lacks."""
-        whole = self.of("")
-        if again:
-            rows = rows[int(rows.times.searchsorted(whole.newest, "right")) :]
-        if len(rows):
-            whole.newest = max(whole.newest, float(rows.times[-1]))
-            self._waiting.append(rows)
-            self._waiting_rows += len(rows)
+    def note(self, rows: Rows) -> None:
+        """Take calibrated rows."""
+        self._waiting.append(rows)
+        self._waiting_rows += len(rows)
 
     def due(self, now: float) -> bool:
         return self._waiting_rows >= BATCH_ROWS or now // FINEST != self._taken // FINEST

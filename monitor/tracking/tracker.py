@@ -308,7 +308,7 @@ class Tracker:
 
     def _observe(self, fresh: Rows, known: Known, now: float) -> None:
         if known != "stored" and self.model.in_time_order:
-            self._histories.note(fresh, again=False)
+            self._histories.note(fresh)
         for name, members in self._by_name(fresh):
             segment, rows = self._segment(name), fresh[members]
             seen = 0 if known == "new" else len(rows)

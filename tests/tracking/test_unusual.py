@@ -433,3 +433,12 @@ def test_a_new_baseline_ends_a_lasting_shift_without_raising_the_opposite_one():
     assert stream.run(24, 3, tick=3 * HOUR)[-1].shift
     stream.driver.reload(fitted(alert={"baseline": {"c0": 0.915, "c1": 0.085}}))
     assert not any(report.shift for report in stream.run(24, 3, tick=3 * HOUR))
+
+
+@pytest.mark.parametrize(("level", "shifted"), [(1, False), (2.5, True)])
+def test_in_a_restless_stream_the_shift_alert_follows_the_level_and_not_each_day(level, shifted):
+    days = np.random.default_rng(3).lognormal(-0.08, 0.4, 60)
+    stream = Stream(
+        rhythm=lambda times: level * days[((times - MONDAY) // DAY).astype(int)], days=35
+    )
+    assert {report.shift for report in stream.run(20 * 24, tick=12 * HOUR)} == {shifted}

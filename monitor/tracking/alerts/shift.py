@@ -147,13 +147,16 @@ class ShiftAlert:
         state, classes, config = self._state, self._model.classes, self._model.config
         test = self._test_for(response.profiles, response.profiles.prior)
         firing, ways = self._firing()
-        parts, times = test.parts_of_history(recent, firing), recent.begins[:, 0]
         state.whole_since = now  # in case a reload sets `cycle`
-        back_since = [state.back_since.get(name, -math.inf) for name in classes]
-        earliest = np.maximum(back_since, self._history.learnt_until)
-        parts = parts._replace(rows=np.where(recent.begins >= earliest, parts.rows, NO_ROWS))
+        times, rows = recent.begins[:, 0], recent.stretches.rows
+        times = np.append(times, min(recent.usual.level_start, times[-1]))
+        counts = times[:, None] >= [state.back_since.get(name, -math.inf) for name in classes]
+        # A history file's rows count only through the level, and once live rows have come.
+        counts &= np.append(times[:-1], times[0])[:, None] >= self._history.learnt_until
+        parts = test.parts_of_history(recent)
+        parts = parts._replace(rows=np.where(counts, parts.rows, NO_ROWS))
         rate = (SHIFT_BUDGET - UNUSUAL_BUDGET) * chance / config.interval
-        z = thresholds(recent.usual, recent.stretches.rows, rate)
+        z = thresholds(recent.usual, np.vstack([rows, rows[-1]]), rate)
         shift = test.judge(parts, z, firing, ways, config.alert.tolerance, margin)
         # History would show a shift for days after its end, so there the end clears the alert.
         if (over := (shift.back >= 0) & (shift.ways != 0)).any():
@@ -166,7 +169,8 @@ class ShiftAlert:
         def measured(part: int, _: int) -> Shares:
             return measure(self._history.buckets.between(times[part], math.inf), response, hedge)
 
-        self._record(test, parts, shift, times, measured, now, margin)
+        stretches = Parts(parts.means[:-1], parts.rows[:-1])
+        self._record(test, stretches, shift, times, measured, now, margin)
 
     def _record(
         self,
@@ -178,6 +182,7 @@ class ShiftAlert:
         now: float,
         margin: float,
     ) -> None:
+        """`parts` are those of the newest rows. `shift` may point past them, to the level."""
         state, classes = self._state, self._model.classes
         if not shift.ways.any() and not state.class_since:
             return
@@ -197,7 +202,7 @@ class ShiftAlert:
                 move = Move.of(
                     shares, k, float(times[part]), float(times[back]) if back >= 0 else None
                 )
-                shifted[name] = Shifted(way, float(rows[part, k]), move)
+                shifted[name] = Shifted(way, float(rows[min(part, len(rows) - 1), k]), move)
         turned = {n for n, each in state.shifted.items() if shifted.get(n, each).way != each.way}
         state.class_since = {
             n: now if n in turned else state.class_since.get(n, now) for n in shifted
