@@ -7,7 +7,7 @@ from scipy.stats import ks_2samp
 from benchmarks.populations import Population, geometric_mean, print_table, real_populations
 from monitor import Quantifier
 from monitor.drift.shift import ShiftTest, nested_starts, shortest_part, threshold
-from monitor.quantify.misfit import MisfitTest, predictions
+from monitor.quantify.misfit import predictions
 from monitor.tracking.alerts.misfit import MISFIT_BUDGET
 from monitor.tracking.alerts.shift import SHIFT_BUDGET
 
@@ -29,7 +29,7 @@ class Judge:
         )
         prior = quantifier.training_prior
         self.shift = ShiftTest(quantifier.profiles, prior, rows, prior)
-        self.misfit = MisfitTest(*quantifier.reference)
+        self.misfit = quantifier.misfit_test
         self.shortest = shortest_part(max(100, 10 * population.classes))
 
     def shifted(self, calibrated, new_rows, firing):

@@ -5,7 +5,7 @@ import numpy as np
 from xxhash import xxh3_128
 
 from monitor.arrays import Integers
-from monitor.hashing import combine, row_sums
+from monitor.hashing import combine, row_sums, text_keys
 from monitor.reference import Reference
 
 SKETCH_ROWS = 1024
@@ -15,7 +15,7 @@ class Identity(msgspec.Struct, frozen=True):
     classes: tuple[str, ...]
     positive: str | None
     version: str | None
-    reference: str  # a digest of its content
+    reference: str  # a digest of its scores and labels, then any of its weights and entities
     # The lowest hashes of its rows: a sample that is the same for any file that holds them.
     sketch: bytes = b""
 
@@ -32,11 +32,17 @@ class Identity(msgspec.Struct, frozen=True):
             return cls(classes, positive, version, "")
         order = np.argsort(reference.classes)
         labels = order.argsort()[reference.labels]
-        rows = np.sort(row_sums(np.c_[reference.scores[:, order].astype(np.float32), labels]))
+        unsorted = row_sums(np.c_[reference.scores[:, order].astype(np.float32), labels])
+        rows = np.sort(unsorted)
+        digest = xxh3_128(rows.tobytes()).hexdigest()
+        columns = [] if reference.weights is None else [row_sums(reference.weights[:, None])]
+        columns += [] if reference.entities is None else [text_keys(reference.entities.tolist())]
+        if columns:
+            digest += f" {combine(unsorted, *columns).sum():x}"
         # Equal rows are numbered, so that how many there are counts too.
         turns = (np.arange(len(rows)) - rows.searchsorted(rows)).astype(np.uint64)
         sketch = np.sort(combine(rows, turns))[:SKETCH_ROWS].astype("<u8").tobytes()
-        return cls(classes, positive, version, xxh3_128(rows.tobytes()).hexdigest(), sketch)
+        return cls(classes, positive, version, digest, sketch)
 
     def continues(self, earlier: "Identity") -> bool:
         """Whether scores stored under `earlier` mean the same under this."""
@@ -46,7 +52,8 @@ class Identity(msgspec.Struct, frozen=True):
             return False
         if self.version and earlier.version:
             return self.version == earlier.version
-        same = self.reference == earlier.reference
+        # Weights change what is learnt from the rows, but not which model scored them.
+        same = self.reference.partition(" ")[0] == earlier.reference.partition(" ")[0]
         return same or self.is_part_of(earlier) or earlier.is_part_of(self)
 
     def is_part_of(self, other: "Identity") -> bool:

@@ -11,6 +11,7 @@ WEIGHTS = (1e-12, 1e12)  # beside 0. Sums of their squares stay within float32
 SECONDS_AHEAD = 300.0
 HISTORY_DAYS = 400  # 13 months
 OFFLINE_FACTOR = 10  # on the caps of rows, for a command that has the memory to itself
+QUEUE_IDS = 100_000  # that are listed; the oldest make room
 REPEAT_SECONDS = 900.0
 REPEAT_IDS = 250_000  # a repeat is known if no more ids than this came in between
 

@@ -5,18 +5,22 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+import msgspec
 import numpy as np
 
 from monitor import limits
-from monitor.arrays import Floats
-from monitor.config.model import ModelConfig
+from monitor.arrays import Floats, Integers, Texts
+from monitor.config.model import LabelsConfig, ModelConfig
 from monitor.config.values import Mix
 from monitor.errors import ConfigError
+from monitor.hashing import text_keys
 from monitor.identity import Identity
 from monitor.names import plain_name
-from monitor.quantify.quantifier import Labelled, Quantifier
-from monitor.quantify.reference import class_shares
+from monitor.quantify.quantifier import Quantifier
+from monitor.quantify.reference import Labelled
+from monitor.quantify.threshold import Threshold
 from monitor.reference import Reference
+from monitor.rows import Rows
 from monitor.span import Span
 
 # A segment with fewer reference rows is measured against the whole reference, and has no baseline.
@@ -44,6 +48,7 @@ class Model:
     sample_rows: int
     baselines: dict[str, Baseline]  # by segment; "" is the whole
     segment_references: dict[str, Labelled]
+    threshold: Threshold | None = None
     # False for a heap of rows, such as a file sorted by label, where "recent" means nothing.
     in_time_order: bool = True
 
@@ -67,6 +72,19 @@ class Model:
         own = self.segment_references.get(segment)
         return shared if own is None else shared.within(own)
 
+    @property
+    def labels(self) -> LabelsConfig:
+        """A heap's labels were not drawn here. Their chances are unknown, but follow the score."""
+        labels = self.config.labels
+        drawn_elsewhere = labels.sampling == "queue" and not self.in_time_order
+        return msgspec.structs.replace(labels, sampling="by_score") if drawn_elsewhere else labels
+
+    def decisions(self, rows: Rows) -> Integers:
+        """The class that the user takes each row for."""
+        if self.threshold:
+            return self.threshold.decide(rows.scores)
+        return rows.predicted
+
     def same_as(self, other: "Model") -> bool:
         mine, theirs = self.segment_references, other.segment_references
         if (self.config, self.identity, mine.keys()) != (
@@ -83,13 +101,16 @@ def fit_model(
 ) -> Model:
     """`positive` is the class of a single score, where the model's rows may be one."""
     classes, alert = reference.classes if reference else config.classes or (), config.alert
+    labelled = _labelled(reference) if reference else None
     if config.training_prior:
         prior = _given("training_prior", config.training_prior, classes)
     else:
-        assert reference is not None
-        prior = Baseline(class_shares(reference.labels, len(classes)), len(reference.labels))
+        assert labelled is not None
+        prior = Baseline(labelled.shares(), labelled.counted_from())
 
-    baselines, parts = _segments(reference) if reference else ({}, {})
+    baselines, parts = (
+        _segments(labelled, reference.segments) if reference and labelled else ({}, {})
+    )
     for segment, mix in alert.segment_baselines.items():
         baselines[plain_name(segment)] = _given(f"alert.segment_baselines.{segment}", mix, classes)
     if len(baselines) > (most := limits.segments(len(classes))):
@@ -105,14 +126,32 @@ def fit_model(
     identity = Identity.of(classes, positive, config.version, reference)
     key = (classes, identity.reference, prior.mix.tobytes(), config.calibration)
     if (quantifier := _fitted.get(key)) is None:
-        labelled = (reference.scores, reference.labels) if reference else None
         quantifier = _fitted[key] = Quantifier(classes, prior.mix, labelled, config.calibration)
     span = Span.of(config, baselines[""].mix, min_rows)
     if len(classes) == 2 and reference and np.ptp(reference.labels) == 0 and not alert.baseline:
         # A reference that lacks a class says nothing of its share, unless the config does.
         baselines = baselines if config.training_prior else {}
     sample_rows = limits.sample_rows(len(classes))
-    return Model(name, config, identity, quantifier, span, min_rows, sample_rows, baselines, parts)
+    fitted = (identity, quantifier, span, min_rows, sample_rows, baselines, parts)
+    return Model(name, config, *fitted, _threshold(config, classes, positive))
+
+
+def _labelled(reference: Reference) -> Labelled:
+    entities = None if reference.entities is None else text_keys(reference.entities.tolist())
+    return Labelled(reference.scores, reference.labels, reference.weights, entities)
+
+
+def _threshold(
+    config: ModelConfig, classes: tuple[str, ...], positive: str | None
+) -> Threshold | None:
+    if config.threshold is None:
+        return None
+    if positive is None:
+        raise ConfigError(
+            f"threshold is for the score of which of {list(classes[:30])}? "
+            "Set positive_class (--positive-class)."
+        )
+    return Threshold(classes.index(positive), config.threshold)
 
 
 def _given(key: str, mix: Mix, classes: tuple[str, ...]) -> Baseline:
@@ -124,21 +163,25 @@ def _given(key: str, mix: Mix, classes: tuple[str, ...]) -> Baseline:
     return Baseline(shares / shares.sum(), math.inf)
 
 
-def _segments(reference: Reference) -> tuple[dict[str, Baseline], dict[str, Labelled]]:
+def _segments(
+    reference: Labelled, names: Texts | None
+) -> tuple[dict[str, Baseline], dict[str, Labelled]]:
     """Each segment's baseline, and the rows that describe its classes."""
     members: dict[str, list[int]] = {}
-    for row, segment in enumerate(() if reference.segments is None else reference.segments):
+    for row, segment in enumerate(() if names is None else names):
         members.setdefault(segment, []).append(row)
-    labels, classes = reference.labels, len(reference.classes)
+    labels, classes = reference.labels, reference.scores.shape[1]
     shuffled = np.random.default_rng(0).permutation(len(labels) if members else 0)
     spare = [shuffled[labels[shuffled] == index][:BORROWED_ROWS] for index in range(classes)]
     baselines, parts = {}, {}
     for segment, own in members.items():
         if segment and len(own) >= SEGMENT_REFERENCE_ROWS:
-            baselines[segment] = Baseline(class_shares(labels[own], classes), len(own))
+            part = reference.take(np.array(own))
+            baselines[segment] = Baseline(part.shares(), part.counted_from())
             scarce = np.flatnonzero(np.bincount(labels[own], minlength=classes) < OWN_CLASS_ROWS)
             rows = np.unique(np.concatenate([own, *(spare[index] for index in scarce)]))
             # With mostly borrowed rows, the whole reference serves better.
             if len(rows) <= 2 * len(own) + BORROWED_ROWS:
-                parts[segment] = (reference.scores[rows].astype(np.float32), labels[rows])
+                part = reference.take(rows)
+                parts[segment] = part._replace(scores=part.scores.astype(np.float32))
     return baselines, parts

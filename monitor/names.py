@@ -1,8 +1,27 @@
 """One spelling for a name that people and tools write in several."""
 
+import re
 import unicodedata
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_NUMBER = re.compile(r"[+-][.,]?\d[\d.,]*(?:[eE][+-]?\d+)?")
 
 
 def plain_name(name: str) -> str:
     """Without padding, and in Unicode's composed form."""
     return unicodedata.normalize("NFC", name.strip())
+
+
+def as_cell(text: str) -> str:
+    """Text for a CSV file, marked where a spreadsheet would run it as a formula.
+
+    >>> [as_cell(text) for text in ("=1+1", "-1.5", "-a7")], from_cell("'-a7")
+    (["'=1+1", '-1.5', "'-a7"], '-a7')
+    """
+    text = text.strip()
+    marked = text.lstrip("'").startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(text)
+    return f"'{text}" if marked else text
+
+
+def from_cell(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and cell.lstrip("'").startswith(_FORMULA_STARTS) else cell

@@ -26,6 +26,7 @@ class Reference:
     segments: Texts | None = None  # "" for none
     skipped: tuple[Rejection, ...] = ()
     entities: Texts | None = None  # "" for none
+    weights: Floats | None = None  # above 0
 
     @property
     def is_hard(self) -> bool:

@@ -31,6 +31,10 @@ class ClassReport(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     recent_end: datetime | None = None  # once the newest rows are back to normal
     expected_precision: float | None = None
     expected_recall: float | None = None
+    # Only for the positive class, where the user acts at a threshold on its score.
+    threshold: float | None = None
+    reference_precision: float | None = None  # at that threshold
+    restoring_threshold: float | None = None  # which gives that precision at the current mix
     audited: float | None = None
     audited_lower: float | None = None
     audited_upper: float | None = None

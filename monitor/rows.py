@@ -36,6 +36,7 @@ _DEFAULTS = {
     "keys": constant(0, np.uint64, _ENDLESS),
     "entities": constant(0, np.uint64, _ENDLESS),
     "truths": constant(NO_TRUTH, np.int16, _ENDLESS),
+    "chances": constant(0, np.float32, _ENDLESS),
     **_NOT_CALIBRATED,
 }
 
@@ -87,6 +88,7 @@ class Rows(Columns, frozen=True, eq=False):
     keys: Integers  # hashed ids, of rows that wait for a label
     entities: Integers  # hashed; 0 for none
     truths: Integers  # class indexes, or NO_TRUTH
+    chances: Floats  # of being drawn for the label queue; 0 for a row that was not drawn
     # Worked out once, as a row enters the window, and never stored.
     calibrated: Floats
     predicted: Integers

@@ -17,19 +17,20 @@ from tests.support import ROOT
 START = 1_800_000_000.0
 
 
-def plan_for(scores, labels, /, **settings):
+def plan_for(scores, labels, weights=None, entities=None, /, **settings):
     """A fitted model, from a reference whose classes are named c0, c1 and so on."""
     config = build_config({"models": {"m": {"reference": "unread", **settings}}}, ROOT, "test")
     config, names = config.models["m"], [f"c{index}" for index in range(scores.shape[1])]
     classes = config.classes or tuple(names)
     order = [names.index(name) for name in classes]
-    reference = Reference(classes, scores[:, order].astype(float), np.argsort(order)[labels])
+    rows = (scores[:, order].astype(float), np.argsort(order)[labels])
+    reference = Reference(classes, *rows, entities=entities, weights=weights)
     return fit_model("m", config, reference, config.positive_class)
 
 
-def batch_of(scores, times=np.nan, **texts):
+def batch_of(scores, times=np.nan, weights=None, **texts):
     columns = {name: np.array(values, object) for name, values in texts.items()}
-    rows = len(scores)
+    rows, columns["weights"] = len(scores), weights
     columns["stated"] = ~np.isnan(np.full(rows, times))
     return Batch(scores.astype(np.float32), np.full(rows, times), np.zeros(rows, int), **columns)
 

@@ -66,6 +66,14 @@ def parser() -> ArgumentParser:
     )
     _output(replay)
 
+    choose = command("choose", "pick the rows to label, which then make a reference")
+    choose.add_argument("scores", type=Path, metavar="SCORES")
+    choose.add_argument("--rows", type=int, required=True, metavar="N", help="how many to pick")
+    choose.add_argument("--out", type=Path, required=True, metavar="FILE", help="a new CSV file")
+    choose.add_argument("--config", type=Path, metavar="CONFIG", help="in place of --reference")
+    choose.add_argument("--model", metavar="NAME", help="needed if the config has several")
+    _reference(choose)
+
     baseline = command("baseline", "print the config that makes today's mix the new normal")
     baseline.add_argument("url", metavar="URL", help="a running daemon")
     baseline.add_argument("--model", metavar="NAME", help="only this model")
@@ -77,10 +85,11 @@ def _reference(command: ArgumentParser) -> None:
     add("--reference", metavar="FILE", help="labelled scores on held-out data")
     add("--training-prior", metavar="A=0.98,B=0.02", help="default: the reference's label shares")
     add("--positive-class", metavar="NAME", help="the class of a single score")
+    add("--threshold", type=float, metavar="SCORE", help="the score at which you act")
     add(
         "--label-sampling",
-        choices=["random", "by_score"],
-        help="how late labels were chosen; turns the audit on",
+        choices=["random", "by_score", "queue"],
+        help="how the labelled rows were chosen, where only some have a label",
     )
     add("--classes", metavar="A,B", help="the order of scores that come without names")
     add("--class-columns", metavar="A=COLUMN,B=COLUMN", help="the column of each class's score")

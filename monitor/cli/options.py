@@ -24,7 +24,7 @@ _INPUT_OPTIONS = {
 }
 _MODEL_OPTIONS = (
     *("reference", "training_prior", "positive_class", "label_sampling", "classes", "timezone"),
-    *("class_columns", *_INPUT_OPTIONS.values()),
+    *("threshold", "class_columns", *_INPUT_OPTIONS.values()),
 )
 
 
@@ -39,6 +39,7 @@ def reference_settings(arguments: Namespace) -> dict[str, Any]:
             "--training-prior", arguments.training_prior, "ok=0.98,fraud=0.02"
         ),
         "positive_class": arguments.positive_class,
+        "threshold": arguments.threshold,
         "classes": classes,
         "timezone": arguments.timezone or "UTC",
         "labels": {"sampling": arguments.label_sampling},

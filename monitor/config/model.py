@@ -12,7 +12,7 @@ from monitor.config.inputs import InputConfig
 from monitor.config.sources import SourceConfig
 from monitor.config.values import DAY, Duration, Mix, Name, Section, check_mix
 
-Sampling = Literal["random", "by_score"]
+Sampling = Literal["random", "by_score", "queue"]
 MONTH = Duration(30 * DAY)
 
 
@@ -35,6 +35,7 @@ class LabelsConfig(Section, frozen=True):
     sampling: Sampling | None = None
     delay: Duration = msgspec.field(default_factory=Duration)
     horizon: Duration = MONTH
+    per_day: Annotated[int, msgspec.Meta(ge=1, le=10**9)] = 100  # rows that the queue draws
 
     def __post_init__(self) -> None:
         if self.delay >= self.horizon:
@@ -55,6 +56,7 @@ class ModelConfig(Section, frozen=True):
     training_prior: Mix | None = None
     version: Name | None = None
     positive_class: Name | None = None
+    threshold: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
     labels: LabelsConfig = msgspec.field(default_factory=LabelsConfig)
     input: InputConfig = msgspec.field(default_factory=InputConfig)
     sources: tuple[SourceConfig, ...] = ()

@@ -16,7 +16,15 @@ from monitor.export.charts import bar_position
 from monitor.export.panel import REPORT_CHARTS, REPORT_SEGMENTS, Panel
 from monitor.export.periods import PeriodsPanel, direction, points
 from monitor.export.timeline import Timeline
-from monitor.export.verdict import MANY_REJECTED, agreement, clock, grounds, percent, verdict
+from monitor.export.verdict import (
+    MANY_REJECTED,
+    agreement,
+    at_threshold,
+    clock,
+    grounds,
+    percent,
+    verdict,
+)
 from monitor.status import DaemonStatus, ModelStatus
 from monitor.tracking.stretch import MIN_LABELS
 
@@ -136,6 +144,7 @@ def _templates() -> jinja2.Environment:
         clock=clock,
         verdict=verdict,
         grounds=grounds,
+        at_threshold=at_threshold,
         points=points,
         direction=direction,
         agreement=agreement,

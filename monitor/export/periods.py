@@ -17,6 +17,7 @@ from monitor.export.panel import REPORT_SEGMENTS, Panel
 from monitor.export.text import table
 from monitor.export.timeline import Timeline
 from monitor.export.verdict import interval, percent
+from monitor.names import as_cell
 from monitor.periods import Period
 from monitor.report import PeriodClass, PeriodReport
 
@@ -27,7 +28,6 @@ CLASS_COLUMNS = (
 )
 LIVE_PERIODS, REPORT_PERIODS = 60, 200
 _segment = attrgetter("segment")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def columns(reports: Sequence[PeriodReport]) -> dict[str, list[Any]]:
@@ -52,8 +52,8 @@ def as_csv(reports: Sequence[PeriodReport]) -> bytes:
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
-        return f"'{value}"  # or a spreadsheet would run it
+    if isinstance(value, str):
+        return as_cell(value)
     return value.isoformat() if isinstance(value, datetime) else value
 
 

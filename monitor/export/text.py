@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from monitor.errors import ScoreError
-from monitor.export.verdict import agreement, grounds, interval, percent, verdict
+from monitor.export.verdict import agreement, at_threshold, grounds, interval, percent, verdict
 from monitor.report import ClassReport, Report
 from monitor.status import ModelStatus
 
@@ -22,7 +22,11 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def describe(report: Report) -> list[str]:
-    sentences = [verdict(report), *grounds(report), *filter(None, [agreement(report)])]
+    sentences = [
+        verdict(report),
+        *grounds(report),
+        *filter(None, [at_threshold(report), agreement(report)]),
+    ]
     lines = list(map(printable, sentences))
     if report.state == "ok" or report.audit_labels:
         header = ("class", "estimate", "95% interval", "predicted", "baseline", "usual")

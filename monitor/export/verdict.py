@@ -64,6 +64,27 @@ def grounds(report: Report) -> list[str]:
     return sentences
 
 
+def at_threshold(report: Report) -> str | None:
+    """What the current mix does to the user's decision."""
+    for name, share in report.classes.items():
+        if share.threshold is None or share.predicted is None:
+            continue
+        taken = f'{percent(share.predicted)} is taken for "{name}"'
+        text = f"At the threshold of {share.threshold:g}, {taken}"
+        figures = {"precision": share.expected_precision, "recall": share.expected_recall}
+        if known := [f"{key} {percent(to)}" for key, to in figures.items() if to is not None]:
+            text += f", with expected {' and '.join(known)}"
+        if share.reference_precision is None:
+            return f"{text}."
+        before = f"the reference's precision of {percent(share.reference_precision)}"
+        if (found := share.restoring_threshold) is None:
+            return f"{text}. At this mix, no threshold keeps {before}."
+        # Near 1, it is the distance from 1 that needs its digits.
+        places = 1 - math.floor(math.log10(max(min(found, 1 - found), 1e-6)))
+        return f"{text}. At this mix, a threshold of {round(found, places):g} keeps {before}."
+    return None
+
+
 def agreement(report: Report) -> str | None:
     """Whether the audit bears out what the scores alone said of the same rows."""
     compared = {

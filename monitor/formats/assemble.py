@@ -18,6 +18,10 @@ HARD_REFERENCE = (
     "the reference's scores are all 0 or 1, but these are probabilities. "
     "Save the reference with probabilities too"
 )
+NO_LABEL = (
+    "the label is empty. Fill it in or, if only some rows are labelled, say how those were "
+    "chosen with --label-sampling (labels.sampling)"
+)
 
 
 class Column(NamedTuple):
@@ -130,8 +134,9 @@ def _unwanted(name: str, values: Any, schema: Schema) -> dict[str, RefusedError]
         return {
             other: RefusedError("unknown_class", f"the label {show(other)} is not {expected}")
             if other
-            else RefusedError("malformed", "the label is empty. Fill it in, or remove the row")
+            else RefusedError("malformed", NO_LABEL)
             for other in set(values) - set(schema.classes)
+            if other or not schema.joins_labels
         }
     return {}
 

@@ -6,18 +6,17 @@ interval, so it holds however wrong they are.
 
 from dataclasses import dataclass, replace
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
-from monitor.arrays import Floats, Integers
+from monitor.arrays import Floats, Integers, Mask
 from monitor.quantify.correction import Z95
 from monitor.quantify.misfit import CLEARING
 from monitor.quantify.performance import Performance, realised_performance
 from monitor.quantify.quantifier import Estimate
-from monitor.quantify.reference import effective_rows
-from monitor.quantify.sampling import GAP_ROWS, gaps, places, stratum_factors
+from monitor.quantify.weights import effective_rows, rows_by_column
 
-UNLABELLED = -1
 AUDIT_Z = 4.5  # standard errors by which labels must differ from the scores to contradict them
 
 
@@ -32,26 +31,26 @@ class Audit:
     unreached: float = 0  # the share of rows with scores that no label comes near
 
 
+class Stretch(NamedTuple):
+    """All of the rows that an audit describes."""
+
+    posteriors: Floats
+    predicted: Integers
+    truths: Integers  # only those of the labelled rows are read
+    weights: Floats
+    entities: Integers  # 0 for none
+
+
 def audit(
-    posteriors: Floats, predicted: Integers, truths: Integers, weights: Floats, *, by_score: bool
+    stretch: Stretch, labelled: Integers, stands_for: Floats, beyond: Mask | None = None
 ) -> Audit:
-    """posteriors: (n, k) of every row in the stretch. truths: (n,) classes, or UNLABELLED."""
-    labelled, sample = (
-        np.flatnonzero(truths != UNLABELLED),
-        slice(None, None, len(truths) // GAP_ROWS | 1),
-    )
-    marks, others = (places(posteriors[rows], predicted[rows]) for rows in (labelled, sample))
-    if not len(ranges := gaps(marks, others, weights[sample])):
-        place = places(posteriors, predicted) if by_score else None
-        return _audit(posteriors, predicted, truths, weights, place)
+    """Each `labelled` row `stands_for` some weight of the rows, but for none of those `beyond`."""
+    if beyond is None:
+        return _audit(stretch, labelled, stands_for)
 
     # Labels say nothing of the rows that they do not reach, which could all be of any class.
-    place = places(posteriors, predicted)
-    beyond = ((ranges[:, :1] < place) & (place < ranges[:, 1:])).any(axis=0)
-    within = ~beyond
-    found = _audit(
-        posteriors[within], predicted[within], truths[within], weights[within], place[within]
-    )
+    posteriors, predicted, _, weights, _ = stretch
+    found = _audit(stretch._replace(weights=weights * ~beyond), labelled, stands_for)
     rest = float(np.average(beyond, weights=weights))
     guess = np.average(posteriors[beyond], axis=0, weights=weights[beyond])
     missed = np.bincount(predicted[beyond], minlength=len(guess)) > 0
@@ -66,17 +65,10 @@ def audit(
     )
 
 
-def _audit(
-    posteriors: Floats, predicted: Integers, truths: Integers, weights: Floats, place: Floats | None
-) -> Audit:
-    """`place` is given where a row's chance of a label depends on it."""
+def _audit(stretch: Stretch, labelled: Integers, stands_for: Floats) -> Audit:
+    posteriors, predicted, truths, weights, entities = stretch
     rows, classes = posteriors.shape
-    labelled = np.flatnonzero(truths != UNLABELLED)
-    weights = weights / weights.sum(dtype=float)
-    shares = weights[labelled]
-    if place is not None:
-        shares = shares * stratum_factors(place, weights, labelled)
-    shares = shares / shares.sum()
+    weights, shares = weights / weights.sum(dtype=float), stands_for / stands_for.sum(dtype=float)
     labels = effective_rows(len(shares), shares)
 
     said = posteriors[labelled].astype(float)
@@ -89,12 +81,18 @@ def _audit(
     mix = np.maximum(actual_mean + follow * (weights @ posteriors - said_mean), 0)
     mix /= mix.sum()
 
-    label_variance = shares**2 @ (actual - follow * said) ** 2 * labels / max(labels - 2, 1)
-    all_rows = effective_rows(rows, weights)
-    unlabelled = max(1 - labels / all_rows, 0)
+    terms = (actual - follow * said) * shares[:, None]
+    label_variance = np.square(terms).sum(axis=0) * labels / max(labels - 2, 1)
+    # A label adds no noise for the part of its share that is its own row's.
+    others = np.sqrt(np.maximum(1 - weights[labelled] / shares, 0))
+    sampled = np.square(terms * others[:, None]).sum(axis=0) * labels / max(labels - 2, 1)
+    all_rows: Floats | float = effective_rows(rows, weights)
+    if entities.any() or weights.max() > 1.01 * weights.min():
+        counted = weights > 0
+        all_rows = rows_by_column(posteriors[counted], weights[counted], entities[counted])
     # If every label agrees with its score, the sample variance is 0. Add that of two labels that
     # disagree, as in Agresti and Coull's interval.
-    variance = unlabelled * label_variance + mix * (1 - mix) / all_rows + 2 / labels**2
+    variance = sampled + mix * (1 - mix) / all_rows + 2 / labels**2
     margin = Z95 * np.sqrt(variance)
     return Audit(
         mix,
@@ -106,7 +104,7 @@ def _audit(
     )
 
 
-def contradicted(audit: Audit, estimate: Estimate, rows: float, firing: bool) -> int | None:
+def contradicted(audit: Audit, estimate: Estimate, firing: bool) -> int | None:
     """The class whose labels most clearly rule out the estimate for the same rows, if any."""
     if audit.unreached:
         return None
@@ -116,7 +114,7 @@ def contradicted(audit: Audit, estimate: Estimate, rows: float, firing: bool) ->
     normal = NormalDist()
     z = -normal.inv_cdf(normal.cdf(-AUDIT_Z) / (1 if len(mix) == 2 else len(mix)))
     variance = audit.label_variance + (z / 2 / audit.labels) ** 2
-    variance += spread.about_realised(mix, rows, z)
+    variance += spread.about_realised(mix, estimate.rows, z)
     distances = np.abs(audit.prevalence - mix) / np.sqrt(variance)
     worst = 1 if len(mix) == 2 else int(distances.argmax())
     return worst if distances.max() > z * (CLEARING if firing else 1) else None

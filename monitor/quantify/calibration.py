@@ -66,8 +66,13 @@ class Calibration:
         return total
 
 
-def calibrate(scores: Floats, labels: Integers, prior: Floats, method: Method) -> Calibration:
-    """Fit a calibration to labelled scores that are meant to assume `prior`."""
+def calibrate(
+    scores: Floats, labels: Integers, prior: Floats, method: Method, evidence: Floats | None = None
+) -> Calibration:
+    """Fit a calibration to labelled scores that are meant to assume `prior`.
+
+    A row counts as `evidence` rows.
+    """
     columns = _normalised_columns(scores)
     classes, rows = columns.shape
     # Zeros count as somewhat less than the smallest score seen.
@@ -75,14 +80,15 @@ def calibrate(scores: Floats, labels: Integers, prior: Floats, method: Method) -
     floor = smallest - 2
     logs = _logs(columns, floor)
 
-    offsets = np.log(class_shares(labels, classes) / prior)
+    counts = np.ones(rows) if evidence is None else evidence
+    offsets = np.log(class_shares(labels, classes, counts) / prior)
     raw_losses = _losses(logs + offsets[:, None].astype(np.float32), labels)
-    before = float(raw_losses.mean())
+    before = float(np.average(raw_losses, weights=counts))
     untouched = Calibration(loss_before=before, loss_after=before)
     if method == "none":
         return untouched
 
-    best = _fit(logs[None], labels, prior)
+    best = _fit(logs[None], labels, prior, counts)
     chosen = Calibration("bcts", np.array([floor]), best.slopes, best.bias, before, best.loss)
     if method == "bcts":
         return chosen
@@ -91,23 +97,26 @@ def calibrate(scores: Floats, labels: Integers, prior: Floats, method: Method) -
     sample = even_sample(labels, SHAPE_CELLS // classes)
     edges = np.r_[knots, 0].astype(np.float32)[:, None, None]
     pieces = np.clip(logs.take(sample, axis=1), edges[:-1], edges[1:])
-    bent = _fit(pieces, labels[sample], prior)
+    bent = _fit(pieces, labels[sample], prior, counts[sample])
     slopes = bent.slopes
     if len(sample) < rows:
-        bent = _fit(Calibration("spline", knots, slopes).curve(logs)[None], labels, prior)
+        bent = _fit(Calibration("spline", knots, slopes).curve(logs)[None], labels, prior, counts)
         slopes = slopes * bent.slopes
     if bent.loss < best.loss:
         best, chosen = bent, Calibration("spline", knots, slopes, bent.bias, before, bent.loss)
 
-    saved = best.losses - raw_losses
+    saved = (best.losses - raw_losses) * counts
     return untouched if saved.mean() > 2 * saved.std() / np.sqrt(rows) else chosen
 
 
-def refit_prior(calibrated: Floats, labels: Integers, prior: Floats) -> Floats:
+def refit_prior(
+    calibrated: Floats, labels: Integers, prior: Floats, evidence: Floats | None = None
+) -> Floats:
     """The score prior under which already calibrated scores best fit other labelled rows."""
     logs = _logs(_normalised_columns(calibrated), -30)
-    bias = _fit(logs[None], labels, prior, slope_pull=1e9).bias
-    refitted = class_shares(labels, len(prior)) * np.exp(-bias)
+    counts = np.ones(len(labels)) if evidence is None else evidence
+    bias = _fit(logs[None], labels, prior, counts, slope_pull=1e9).bias
+    refitted = class_shares(labels, len(prior), counts) * np.exp(-bias)
     normalised: Floats = refitted / refitted.sum()
     return normalised
 
@@ -116,30 +125,31 @@ class _Fitted(NamedTuple):
     slopes: Floats
     bias: Floats
     losses: Floats  # each row's, had it been left out of the fit
-
-    @property
-    def loss(self) -> float:
-        return float(self.losses.mean())
+    loss: float  # their mean
 
 
 def _fit(
-    features: Floats, labels: Integers, prior: Floats, slope_pull: float = SLOPE_PULL
+    features: Floats,
+    labels: Integers,
+    prior: Floats,
+    counts: Floats,
+    slope_pull: float = SLOPE_PULL,
 ) -> _Fitted:
     """Penalised Newton fit of `softmax(slopes @ features + bias)`, with features (pieces, k, n)."""
     pieces, classes, rows = features.shape
     bends = np.diff(np.eye(pieces), axis=0)
     pull = np.diag(np.r_[np.full(pieces, slope_pull / pieces), np.full(classes, BIAS_PULL)])
     pull[:pieces, :pieces] += BEND_PULL * bends.T @ bends
-    expected_bias = np.log(class_shares(labels, classes) / prior)
+    expected_bias = np.log(class_shares(labels, classes, counts) / prior)
     centre = np.r_[np.ones(pieces), expected_bias]
     lowest = np.r_[np.full(pieces, FLAT), np.full(classes, -np.inf)]
-    truth = (labels, np.arange(rows))
+    truth, narrow_counts = (labels, np.arange(rows)), counts.astype(np.float32)
 
     def evaluate(weights: Floats) -> tuple[float, Floats, Floats]:
         slopes, bias = np.split(weights.astype(np.float32), [pieces])
         logits = np.tensordot(slopes, features, 1) + bias[:, None]
         losses = _losses(logits, labels)
-        return losses.sum() + (weights - centre) @ pull @ (weights - centre) / 2, losses, logits
+        return losses @ counts + (weights - centre) @ pull @ (weights - centre) / 2, losses, logits
 
     # From a low slope, Newton's method climbs without overshooting.
     weights = np.r_[np.full(pieces, 0.3), expected_bias]
@@ -147,18 +157,19 @@ def _fit(
     for _ in range(50):
         posteriors = _softmax(logits)
         centred = features - np.einsum("pkn,kn->pn", features, posteriors)[:, None]
-        weighted = centred * posteriors
+        counted = posteriors * narrow_counts
+        weighted = centred * counted
         misses = -posteriors
         misses[truth] += 1
         gradients = np.vstack([centred[:, labels, truth[1]], misses])
-        cross, together = weighted.sum(axis=2), (posteriors @ posteriors.T).astype(float)
+        cross, together = weighted.sum(axis=2), (counted @ posteriors.T).astype(float)
         curvature = pull + np.block(
             [
                 [weighted.reshape(pieces, -1) @ centred.reshape(pieces, -1).T, cross],
                 [cross.T, np.diag(together.sum(axis=1)) - together],
             ]
         )
-        slope = gradients.sum(axis=1, dtype=float) - pull @ (weights - centre)
+        slope = (gradients * narrow_counts).sum(axis=1, dtype=float) - pull @ (weights - centre)
         step = bounded_step(curvature, slope, lowest - weights)
         while slope @ step > 0.01 and (trial := evaluate(weights + step))[0] >= cost:
             step /= 2
@@ -168,7 +179,9 @@ def _fit(
 
     # One Newton step away from a row is leave-one-out cross-validation, without the n refits.
     optimism = (np.linalg.inv(curvature).astype(np.float32) @ gradients * gradients).sum(axis=0)
-    return _Fitted(weights[:pieces], weights[pieces:], losses + optimism)
+    losses = losses + optimism * counts
+    mean = float(np.average(losses, weights=counts))
+    return _Fitted(weights[:pieces], weights[pieces:], losses, mean)
 
 
 def _normalised_columns(scores: Floats) -> Floats:

@@ -10,16 +10,19 @@ from functools import cached_property
 
 import numpy as np
 
-from monitor.arrays import Floats, Integers
+from monitor.arrays import Floats
 from monitor.quantify.bounded import bounded_step
 from monitor.quantify.em import adjust
-from monitor.quantify.reference import class_shares
+from monitor.quantify.reference import Labelled, class_shares
 
 Z95 = 1.959964
 # A class with this many reference rows is described half by them and half by the calibration.
 HALF_TRUST = 20.0
 # The relative error of a mean of float32 posteriors. It decides only where scores say nothing.
 ROUNDING = 1e-5
+# Weights may follow the score or the class. So a row that a class has not yet shown is taken to
+# weigh what others with its score do, up to this many times the class's heaviest.
+UNSEEN_WEIGHT = 2.0
 
 
 @dataclass(frozen=True)
@@ -29,22 +32,40 @@ class ClassProfiles:
     scores: Floats  # (m, k)
     prior: Floats  # the score prior
     membership: Floats  # (m, k), each column summing to 1
-    rows: Floats  # the labelled rows behind each column
+    rows: Floats  # the labelled rows behind each column; with weights, their effective number
+    # Only with weights that differ within a class: what each row counts for in a fit, and (m, k)
+    # the weight that a row like it would have in each class, relative to that class's typical one.
+    evidence: Floats | None = None
+    heaviness: Floats | None = None
 
     @classmethod
-    def from_labels(cls, scores: Floats, prior: Floats, labels: Integers) -> "ClassProfiles":
-        counts = np.bincount(labels, minlength=len(prior))
-        posteriors = adjust(scores, prior, class_shares(labels, len(prior)))
-        membership = _posterior_membership(posteriors) * np.float32(HALF_TRUST)
-        membership[np.arange(len(labels)), labels] += 1
+    def from_labels(cls, reference: Labelled, prior: Floats) -> "ClassProfiles":
+        """The reference's scores are calibrated."""
+        (scores, labels, weights, _), evidence = reference, reference.evidence()
+        counts = np.bincount(labels, evidence, len(prior))
+        posteriors = adjust(scores, prior, class_shares(labels, len(prior), evidence))
+        membership = _posterior_membership(posteriors, evidence) * np.float32(HALF_TRUST)
+        membership[np.arange(len(labels)), labels] += 1 if evidence is None else evidence
         membership /= (counts + HALF_TRUST).astype(np.float32)
-        return cls(scores, prior, membership, np.maximum(counts, 0.1))
+        heaviness = None
+        if weights is not None and evidence is not None:
+            totals, squares = (np.bincount(labels, w, len(prior)) for w in (weights, weights**2))
+            heaviest = np.zeros(len(prior))
+            np.maximum.at(heaviest, labels, weights)
+            like = np.minimum(weights[:, None], UNSEEN_WEIGHT * heaviest)
+            heaviness = np.where(totals > 0, like * totals / (squares + 1e-300), 1).astype("f4")
+        return cls(scores, prior, membership, np.maximum(counts, 0.1), evidence, heaviness)
 
     @classmethod
     def from_window(cls, scores: Floats, prior: Floats, mix: Floats) -> "ClassProfiles":
         """For scores that are taken to be calibrated, which need no labels and add no noise."""
         membership = _posterior_membership(adjust(scores, prior, mix))
         return cls(scores, prior, membership, np.full(len(prior), np.inf))
+
+    def by_posterior(self) -> Floats:
+        """As `membership`, but by the calibration alone."""
+        mix = self.rows / self.rows.sum()
+        return _posterior_membership(adjust(self.scores, self.prior, mix), self.evidence)
 
     def best_anchor(self, mix: Floats, window_rows: float) -> Floats:
         """The anchor with the least noise: it weighs each class by the variance that it brings."""
@@ -54,8 +75,10 @@ class ClassProfiles:
         return variances / float(variances.sum())
 
 
-def _posterior_membership(scores: Floats) -> Floats:
+def _posterior_membership(scores: Floats, evidence: Floats | None = None) -> Floats:
     membership: Floats = scores + np.float32(1e-20)
+    if evidence is not None:
+        membership *= evidence.astype(np.float32)[:, None]
     membership /= membership.sum(axis=0)
     return membership
 
@@ -69,7 +92,7 @@ class Correction:
         self.confusion = (posteriors.T @ profiles.membership).astype(float)
         ridge = ROUNDING / 10 * np.diag(self.confusion.diagonal() + 1e-9)
         self.inverse = np.linalg.inv(self.confusion + ridge)
-        self.votes = (self.inverse.astype(np.float32) @ posteriors.T).T
+        self.votes = self._votes(posteriors)
 
     def solve(self, mean_posterior: Floats) -> Floats:
         """The mix on the simplex that best explains the mean posterior."""
@@ -93,7 +116,30 @@ class Correction:
     @cached_property
     def reference_errors(self) -> Floats:
         """(k, k): the variance of each vote's mean over each class of the reference."""
-        return self._vote_spreads[0] / self.profiles.rows
+        return self._vote_spreads[0] * self._heaviness / self.profiles.rows
+
+    def votes_of(self, calibrated: Floats) -> Floats:
+        return self._votes(adjust(calibrated, self.profiles.prior, self.anchor))
+
+    def _votes(self, posteriors: Floats) -> Floats:
+        votes: Floats = (self.inverse.astype(np.float32) @ posteriors.T).T
+        return votes
+
+    @cached_property
+    def _heaviness(self) -> Floats:
+        """(k, k): how heavy the rows are that make each vote vary within each class."""
+        membership, heaviness = self.profiles.membership, self.profiles.heaviness
+        if heaviness is None:
+            return np.ones_like(self.confusion)
+        squares, own_squares = np.square(self.votes), np.square(self.votes - 1)
+
+        def total(shares: Floats) -> Floats:
+            sums: Floats = (squares.T @ shares).astype(float)
+            np.fill_diagonal(sums, (own_squares * shares).sum(axis=0))
+            return np.maximum(sums, ROUNDING**2)
+
+        ratio: Floats = total(membership * heaviness) / total(membership)
+        return ratio
 
     def spread(self, mix: Floats) -> "Spread":
         """Each class's noise, with the other classes in the proportions of `mix`."""
@@ -104,13 +150,15 @@ class Correction:
         # What is unknown of one class is shared among all that it could be taken for.
         rivals = len(mix) - 1
         other_rows = rows + 1 - 1 / rivals
+        heaviness = self._heaviness
+        own_rows, other_shares = rows / heaviness.diagonal(), heaviness / other_rows
         return Spread(
             own=by_class.diagonal(),
             others=(by_class * others).sum(axis=1),
-            own_reference=by_class.diagonal() / rows + rounding,
-            others_reference=(by_class * others**2) @ (1 / other_rows) + rounding,
-            own_unseen=reach / rows**2,
-            others_unseen=reach * (others**2 @ other_rows**-2) / rivals,
+            own_reference=by_class.diagonal() / own_rows + rounding,
+            others_reference=(by_class * others**2 * other_shares).sum(axis=1) + rounding,
+            own_unseen=reach / own_rows**2,
+            others_unseen=reach * np.square(others * other_shares).sum(axis=1) / rivals,
         )
 
 
@@ -142,11 +190,11 @@ class Spread:
         own, others = self.reference_terms(z)
         return share**2 * own + (1 - share) ** 2 * others
 
-    def about_realised(self, share: Floats, rows: float, z: float = Z95) -> Floats:
+    def about_realised(self, share: Floats, rows: Floats | float, z: float = Z95) -> Floats:
         """The estimate's variance about the shares that these very rows have."""
         return (share * self.own + (1 - share) * self.others) / rows + self.from_reference(share, z)
 
-    def interval(self, mix: Floats, rows: float) -> tuple[Floats, Floats]:
+    def interval(self, mix: Floats, rows: Floats | float) -> tuple[Floats, Floats]:
         """The shares that lie within 1.96 of their own standard error of `mix`.
 
         As in Wilson's interval, the variance is that of the share being tried, so the interval

@@ -11,7 +11,7 @@ import numpy as np
 
 from monitor.arrays import Floats
 from monitor.quantify.em import adjust
-from monitor.quantify.scores import spread_sample
+from monitor.quantify.weights import weighted_sample
 
 # How much drift it takes to halve the step from the mean score to EMQ. A higher value suits
 # ordinary drift better, and a wave of one class worse.
@@ -58,8 +58,8 @@ def doubt(excess: float) -> float:
 def uncertainty(scores: Floats, weights: Floats | None, prior: Floats, mix: Floats) -> Floats:
     """Each class's mean `p * (1 - p)` under `mix`: the variance of a label, given its scores."""
     rows = max(SAMPLE_CELLS // len(mix), 1000)
-    sample = adjust(spread_sample(scores, rows), prior, mix)
-    weights = None if weights is None else spread_sample(weights, rows)
+    picked, weights = weighted_sample(len(scores), weights, rows)
+    sample = adjust(scores[picked], prior, mix)
     mean: Floats = np.average(sample * (1 - sample), axis=0, weights=weights).astype(float)
     return np.maximum(mean, 1e-9)
 

@@ -11,8 +11,8 @@ from scipy.special import chdtri
 
 from monitor.arrays import Floats, Integers, Mask
 from monitor.quantify.deviance import binomial_deviance, deviance
-from monitor.quantify.reference import effective_rows
 from monitor.quantify.scores import spread_sample
+from monitor.quantify.weights import cautious_rows
 
 CONFIDENCE_BANDS = 6
 MIN_CELL_ROWS = 5
@@ -71,9 +71,10 @@ class Stuck(NamedTuple):
 
 
 class MisfitTest:
-    def __init__(self, scores: Floats, labels: Integers) -> None:
-        """Takes the reference's scores as the model gave them."""
+    def __init__(self, scores: Floats, labels: Integers, evidence: Floats | None = None) -> None:
+        """Takes the reference's scores as the model gave them, and what each row counts for."""
         self._scores, classes = scores, scores.shape[1]
+        self._evidence = np.ones(len(labels)) if evidence is None else evidence
         predicted, steps = predictions(scores)
         places = predicted.astype(int) * _STEPS + steps
         # Half of the weight goes by class, so that a rare class's range is cut finely too.
@@ -85,10 +86,10 @@ class MisfitTest:
         sizes = bands[:, -1] + 1
         self._cell_of = bands + (sizes.cumsum() - sizes)[:, None]
         cells = self._cell_of[predicted, steps] * classes + labels
-        self._counts = np.bincount(cells, minlength=sizes.sum() * classes).reshape(-1, classes)
+        self._counts = np.bincount(cells, evidence, sizes.sum() * classes).reshape(-1, classes)
         self._class_rows = self._counts.sum(axis=0)
         self._as_counted = self._counts / np.maximum(self._class_rows, 1)
-        self._sure = np.bincount(labels, _one_hot(scores.round(2)), classes)
+        self._sure = np.bincount(labels, _one_hot(scores.round(2)) * self._evidence, classes)
 
     def unexplained(
         self,
@@ -152,7 +153,7 @@ class MisfitTest:
         wanted = max(STUCK_CELLS // len(mix), 1000)
         scores = spread_sample(scores, wanted)
         weights = None if weights is None else spread_sample(weights, wanted)
-        rows = effective_rows(len(scores), weights)
+        rows = cautious_rows(len(scores), weights)
         predicted = scores.argmax(axis=1)
         places = predicted + scores[np.arange(len(scores)), predicted].astype(float) / 2
         values, counts = np.unique(places, return_counts=True)
@@ -170,7 +171,7 @@ class MisfitTest:
         """The two-sample G for the class that could most easily have given all those rows."""
         known = self._class_rows > 0
         then, now = self._class_rows[known], np.maximum(mix[known], stuck.share) * rows + 1e-9
-        had, has = np.minimum(stuck.among(self._scores).sum(), then), stuck.share * rows
+        had, has = np.minimum(stuck.among(self._scores) @ self._evidence, then), stuck.share * rows
         pooled = (had + has) / (then + now)
         statistic = then * binomial_deviance(had / then, pooled)
         statistic += now * binomial_deviance(has / now, pooled)

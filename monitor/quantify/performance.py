@@ -7,7 +7,7 @@ import numpy as np
 from monitor.arrays import Floats, Integers
 from monitor.quantify.em import adjust
 from monitor.quantify.hedge import SAMPLE_CELLS
-from monitor.quantify.scores import spread_sample
+from monitor.quantify.weights import weighted_sample
 
 # A precision or recall from fewer rows than this is not given.
 MIN_ROWS = 5
@@ -28,10 +28,12 @@ def expected_performance(
     shares: Floats,
     predicted: Integers,
     weights: Floats | None,
+    known: tuple[int, float] | None = None,
 ) -> Performance:
     """A prediction is right as often as its posterior under `mix` says.
 
     shares: what those posteriors sum to. EMQ's fixed point is both `mix` and `shares`.
+    known: a class, and the factor by which the odds that its calls are right differ from that.
     """
     rows, classes = scores.shape
     factors = (mix / prior).astype(scores.dtype)
@@ -39,18 +41,24 @@ def expected_performance(
     total = rows if weights is None else weights.sum(dtype=float)
     hits = np.bincount(predicted, right if weights is None else right * weights, classes) * factors
     calls = np.bincount(predicted, weights, classes)
+    if known and hits[own := known[0]]:
+        said = hits[own]
+        hits[own] = calls[own] * said * known[1] / (said * known[1] + max(calls[own] - said, 0))
+        if classes == 2:  # Each row that it gains is one of the other class that it does not hold.
+            hits[1 - own] = max(hits[1 - own] + hits[own] - said, 0)
     return Performance(
         min(float(hits.sum() / total), 1),
-        _ratio(hits, calls, calls),
-        _ratio(hits, shares * total, shares * total),
+        _ratio(hits, calls, calls if weights is None else np.bincount(predicted, None, classes)),
+        _ratio(hits, shares * total, shares * rows),
     )
 
 
 def mix_giving(shares: Floats, scores: Floats, prior: Floats, weights: Floats | None) -> Floats:
     """The mix under which the scores' mean posterior is about `shares`."""
     rows = max(SAMPLE_CELLS // len(prior), 1000)
-    scores = spread_sample(scores, rows)
-    weights = np.ones(len(scores)) if weights is None else spread_sample(weights, rows)
+    picked, weights = weighted_sample(len(scores), weights, rows)
+    scores = scores[picked]
+    weights = np.ones(len(scores)) if weights is None else weights
     weights, wanted = weights / weights.sum(), np.maximum(shares, 1e-6)
     logs = np.log(wanted)
     for _ in range(FITTING_STEPS):

@@ -19,9 +19,11 @@ from monitor.quantify.correction import ClassProfiles, Correction, Spread
 from monitor.quantify.em import Likelihood, adjust, maximise
 from monitor.quantify.hedge import Drift, Shares, doubt, hedge, uncertainty
 from monitor.quantify.misfit import MisfitTest, Stuck, contradicts_prior, predictions
-from monitor.quantify.reference import class_shares, effective_rows, even_sample
+from monitor.quantify.reference import Labelled, class_shares, even_sample
 from monitor.quantify.scores import decimals, spread_sample
 from monitor.quantify.strain import Strain, StrainMemory, StrainTest
+from monitor.quantify.threshold import PrecisionCurve, Restored, Threshold
+from monitor.quantify.weights import effective_rows, rows_by_column
 from monitor.report import Basis
 
 PROFILE_ROWS = 16_000  # enough to describe the classes, unless the window is large
@@ -29,8 +31,6 @@ STRAIN_ROWS = 64_000  # of the reference; a few times what the test takes of a w
 # An interval this many times as wide as under label shift no longer rests on that.
 WIDENED = 1.25
 LONE_MISFIT_CHANCE = 1e-6  # that a lone window of pure label shift is called a misfit
-
-Labelled = tuple[Floats, Integers]  # scores, and each row's class
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Estimate:
     converged: bool
     spread: Spread = field(repr=False)
     if_shifted: Floats = field(repr=False)  # `prevalence`, were it all label shift
+    rows: Floats = field(repr=False)  # their effective number, for each class
     basis: Basis = "label_shift"
     # Whether more than the mix has changed. None where nothing could show it.
     misfit: bool | None = None
@@ -97,18 +98,23 @@ class Quantifier:
         self._method, self._places = method, places
         self._rounded: dict[int, Quantifier] = {}
         self._sampled: dict[int, ClassProfiles] = {}
+        self._curves: dict[Threshold, PrecisionCurve] = {}
         if reference is None:
             return
         # Either may have been balanced on purpose, so the less even one is nearer to traffic.
-        mixes = (training_prior, class_shares(reference[1], len(training_prior)))
+        mixes = (training_prior, reference.shares())
         self.expected_mix = max(mixes, key=lambda mix: float(mix @ mix))
-        self.reference = scores, labels = _working_copy(reference, places)
-        self.calibration = calibrate(scores, labels, training_prior, method)
+        self.reference = reference = _working_copy(reference, places)
+        scores, labels, evidence = reference.scores, reference.labels, reference.evidence()
+        self.calibration = calibrate(scores, labels, training_prior, method, evidence)
         calibrated = self.calibration.apply(scores)
         if self.calibration.kind != "none":
-            mean = np.maximum(calibrated.mean(axis=0, dtype=float), 0.5 / len(labels))
+            mean = np.average(calibrated.astype(float), axis=0, weights=evidence)
+            mean = np.maximum(mean, 0.5 / len(labels))
             self.score_prior = mean / mean.sum()
-        self.profiles = ClassProfiles.from_labels(calibrated, self.score_prior, labels)
+        self.profiles = ClassProfiles.from_labels(
+            reference._replace(scores=calibrated), self.score_prior
+        )
 
     @classmethod
     def from_reference(
@@ -140,7 +146,7 @@ class Quantifier:
             prior = class_shares(indexes, len(names))
         else:
             prior = as_prior(training_prior, names)
-        return cls(names, prior, (checked, indexes), calibration)
+        return cls(names, prior, Labelled(checked, indexes), calibration)
 
     @classmethod
     def from_estimator(
@@ -204,21 +210,29 @@ class Quantifier:
     def within(self, reference: Labelled) -> "Quantifier":
         """The same calibration, with the score prior and correction of one segment's rows."""
         narrowed = copy.copy(self)
-        narrowed._rounded, narrowed._sampled = {}, {}
+        narrowed._rounded, narrowed._sampled, narrowed._curves = {}, {}, {}
         for name, member in vars(Quantifier).items():
             if isinstance(member, cached_property):
                 vars(narrowed).pop(name, None)
-        narrowed.expected_mix = class_shares(reference[1], len(self.classes))
-        narrowed.reference = scores, labels = _working_copy(reference, self._places)
-        calibrated = self.calibration.apply(scores)
-        narrowed.score_prior = refit_prior(calibrated, labels, self.score_prior)
-        narrowed.profiles = ClassProfiles.from_labels(calibrated, narrowed.score_prior, labels)
+        narrowed.expected_mix = reference.shares()
+        narrowed.reference = own = _working_copy(reference, self._places)
+        own = own._replace(scores=self.calibration.apply(own.scores))
+        narrowed.score_prior = refit_prior(own.scores, own.labels, self.score_prior, own.evidence())
+        narrowed.profiles = ClassProfiles.from_labels(own, narrowed.score_prior)
         return narrowed
 
     def estimate_calibrated(
-        self, scores: Floats, weights: Floats | None = None, start: Floats | None = None
+        self,
+        scores: Floats,
+        weights: Floats | None = None,
+        start: Floats | None = None,
+        entities: Integers | None = None,
     ) -> Estimate:
-        """The estimate if only the class mix has changed."""
+        """The estimate if only the class mix has changed.
+
+        With `entities`, which are 0 for none, the noise is measured on the rows. That takes a pass
+        over them, and is needed where they have entities or weights of their own.
+        """
         likelihood = Likelihood(scores, self.score_prior, weights)
         fit = maximise(likelihood, self.training_prior if start is None else start)
         rows = effective_rows(len(scores), weights)
@@ -229,14 +243,26 @@ class Quantifier:
         if self.profiles is not None:
             mix = correction.solve(anchor * likelihood.gain(anchor))
         spread = correction.spread(mix)
-        lower, upper = spread.interval(mix, rows)
-        return Estimate(
-            mix, lower, upper, fit.prevalence, fit.iterations, fit.converged, spread, mix
-        )
+        by_class = np.full(len(mix), rows)
+        if entities is not None:
+            by_class = rows_by_column(correction.votes_of(scores), weights, entities)
+        lower, upper = spread.interval(mix, by_class)
+        found = (fit.prevalence, fit.iterations, fit.converged, spread, mix, by_class)
+        return Estimate(mix, lower, upper, *found)
+
+    def restored(self, threshold: Threshold, mix: Floats) -> Restored | None:
+        """The reference's precision at `threshold`, and the threshold that has it under `mix`."""
+        if self.reference is None or self.profiles is None:
+            return None
+        if threshold not in self._curves:
+            self._curves[threshold] = PrecisionCurve(threshold, self.reference[0], self.profiles)
+        return self._curves[threshold].restored(self.expected_mix, mix)
 
     @cached_property
     def misfit_test(self) -> MisfitTest | None:
-        return None if self.reference is None else MisfitTest(*self.reference)
+        if self.reference is None or self.profiles is None:
+            return None
+        return MisfitTest(self.reference.scores, self.reference.labels, self.profiles.evidence)
 
     @cached_property
     def strain_test(self) -> StrainTest:
@@ -319,17 +345,18 @@ class Quantifier:
             return self.profiles
         if rows not in self._sampled:
             kept = even_sample(labels, rows)
-            sample = take_rows(self.profiles.scores, kept)
-            self._sampled[rows] = ClassProfiles.from_labels(sample, self.score_prior, labels[kept])
+            sample = self.reference.take(kept)._replace(
+                scores=take_rows(self.profiles.scores, kept)
+            )
+            self._sampled[rows] = ClassProfiles.from_labels(sample, self.score_prior)
         return self._sampled[rows]
 
 
 def _working_copy(reference: Labelled, places: int | None) -> Labelled:
-    scores, labels = reference
-    if len(labels) > 1.05 * (cap := limits.sample_rows(scores.shape[1])):
-        kept = even_sample(labels, cap)
-        scores, labels = scores[kept], labels[kept]
+    if len(reference.labels) > 1.05 * (cap := limits.sample_rows(reference.scores.shape[1])):
+        reference = reference.take(even_sample(reference.labels, cap))
+    scores = reference.scores
     if places is not None:
         scores = scores.astype(float).round(places)
         scores[~scores.any(axis=1)] = 1 / scores.shape[1]
-    return scores.astype(np.float32, copy=False), labels
+    return reference._replace(scores=scores.astype(np.float32, copy=False))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from monitor.arrays import Floats, Integers
+from monitor.arrays import Floats, Integers, Mask
 
-LABELS_PER_STRATUM = 6
+LABELS_PER_STRATUM, MOST_STRATA = 6, 500
 # With the rows in order of score, labels do not reach a run without any that holds this share of
 # them, unless there are so few labels that a random sample leaves such a run with this chance.
 WIDEST_GAP, GAP_CHANCE = 0.25, 1e-4
@@ -21,10 +21,13 @@ def places(posteriors: Floats, predicted: Integers) -> Floats:
     return place
 
 
-def stratum_factors(place: Floats, weights: Floats, labelled: Integers) -> Floats:
+def stratum_factors(
+    place: Floats, weights: Floats, labelled: Integers, labels_each: int = LABELS_PER_STRATUM
+) -> Floats:
     """How many rows each label stands for, among rows with scores like its own."""
     ranked = np.sort(place[labelled])
-    after = np.arange(LABELS_PER_STRATUM, len(ranked) - LABELS_PER_STRATUM + 1, LABELS_PER_STRATUM)
+    size = max(labels_each, len(ranked) // MOST_STRATA)
+    after = np.arange(size, len(ranked) - size + 1, size)
     cuts = np.unique((ranked[after - 1] + ranked[after]) / 2)
     strata = np.searchsorted(cuts, place)
     whole = np.bincount(strata, weights)
@@ -45,3 +48,8 @@ def gaps(labelled: Floats, place: Floats, weights: Floats) -> Floats:
     wide = np.flatnonzero(widths > WIDEST_GAP)
     wide = wide[len(marks) * np.maximum(1 - widths[wide], 0) ** len(labelled) < GAP_CHANCE]
     return np.stack([marks[wide - 1], marks[wide]], axis=1)
+
+
+def in_gaps(place: Floats, ranges: Floats) -> Mask:
+    inside: Mask = np.logical_or.reduce((ranges[:, :1] < place) & (place < ranges[:, 1:]))
+    return inside

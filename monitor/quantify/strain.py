@@ -14,7 +14,7 @@ import numpy as np
 
 from monitor.arrays import Floats
 from monitor.quantify.correction import ClassProfiles
-from monitor.quantify.reference import effective_rows
+from monitor.quantify.weights import cautious_rows
 
 MOST_CLASSES = 16  # the largest are compared. More would cost time and add little power
 MOST_CELLS, MOST_ROWS = 100_000, 20_000  # of a window, which bounds the time taken
@@ -67,7 +67,7 @@ class StrainTest:
         """scores: (n, k), calibrated. mix: their estimate under label shift."""
         sample = slice(None, None, len(scores) // min(MOST_CELLS // len(self._own), MOST_ROWS) | 1)
         scores, weights = scores[sample], None if weights is None else weights[sample]
-        rows = effective_rows(len(scores), weights)
+        rows = cautious_rows(len(scores), weights)
         shares = np.full(len(scores), 1 / rows) if weights is None else weights / weights.sum()
         residual = (self.features(scores) @ shares).T - self.means @ _with_every_class(mix, rows)
         return self.of_residual(residual, rows, mix)

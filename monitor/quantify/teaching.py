@@ -79,7 +79,7 @@ class LabelledRows(NamedTuple):
 class Window(NamedTuple):
     """The rows that the estimate is for."""
 
-    rows: float  # their effective number
+    rows: Floats  # their effective number, for each class
     labels: int  # how many of the newest labels are theirs
     unlabelled: float  # the share of them without a label
     awaited: float  # the share of them that came after the newest label
@@ -106,7 +106,11 @@ def teach(
     # The variance of one label about its stretch's mean, leaning on the scores while they are few.
     about_mean = np.square(surprises - surprise.repeat(counts, axis=0))
     squares = (shares**2 / np.square(noise).repeat(counts)) @ about_mean
-    variance = (squares + FEW_LABELS * window.unsure) / (count - len(seen) + FEW_LABELS)
+    # Where doubtful rows are labelled more often, the labels' noise is less than that variance.
+    variance, noise_variance = (
+        (each + FEW_LABELS * window.unsure) / (count - len(seen) + FEW_LABELS)
+        for each in ((shares / noise.repeat(counts)) @ about_mean, squares)
+    )
     if seen[-1] == now:  # Once every row has a label, the window's shares are known.
         noise[-1] *= max(window.unlabelled, 1e-3)
 
@@ -123,7 +127,7 @@ def teach(
     processes = _covariances(
         estimate, window, ages[taken], lengths[taken], variance, mean_scores - prior, steps
     )
-    noises = np.eye(len(seen)) * np.outer(variance, noise)[:, None]
+    noises = np.eye(len(seen)) * np.outer(noise_variance, noise)[:, None]
     if seen[-1] == now:  # Labels on the window's first part alone miss how the rest has drifted.
         noises[:, -1, -1] += (window.awaited * DRIFT_SIZES[0]) ** 2 * variance
     trust = TRUSTED + (DOUBTED - TRUSTED) * hedged.doubt
@@ -178,7 +182,7 @@ def _posterior(
 
 
 def _interval(
-    untaught: Shares, mix: Floats, variance: Floats, rows: float, labels: float, shifted: Floats
+    untaught: Shares, mix: Floats, variance: Floats, rows: Floats, labels: float, shifted: Floats
 ) -> Shares:
     """`shifted` is each class's chance of label shift, given the labels."""
     binomial = mix * (1 - mix)

@@ -65,6 +65,7 @@ class Routes:
             web.post(f"{_MODEL}/labels", self.labels),
             web.get(_MODEL, self.report),
             web.get(f"{_MODEL}/periods", self.periods),
+            web.get(f"{_MODEL}/queue", self.queue),
             web.get("/v1/models", self.all_reports),
             web.get("/metrics", self.metrics),
             web.get("/-/healthy", self.healthy),
@@ -161,6 +162,12 @@ class Routes:
         else:
             problem = "has had no rows before a tick"
         raise _RefusedError(404, f"the segment {segment[:200]!r} {problem}")
+
+    async def queue(self, request: web.Request) -> web.Response:
+        model = self._model(request)
+        if model.loaded.model.labels.sampling != "queue":
+            raise _RefusedError(404, "the model has no label queue. Set labels.sampling: queue")
+        return _json({"ids": await asyncio.to_thread(model.inbox.queue)})
 
     async def all_reports(self, _: web.Request) -> web.Response:
         return _json({name: model.reports for name, model in self._models().items()})

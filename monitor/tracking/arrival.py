@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import count, repeat
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +17,10 @@ from monitor.config.values import spell_duration
 from monitor.hashing import NO_ID, combine, id_keys, row_sums, text_keys
 from monitor.model import Model
 from monitor.rows import NO_TRUTH, Labels, Rows
+from monitor.tracking.queue import Candidates
 
 NO_SAMPLING = (
-    "labels are off. Set labels.sampling to random or by_score in the model's config, "
+    "labels are off. Set labels.sampling to queue, random or by_score in the model's config, "
     "to state how the labelled rows were chosen"
 )
 BACKLOG = "the line has no timestamp, and was written before the daemon first saw its file"
@@ -35,6 +37,7 @@ class Arrival:
     named: Mask | None  # the rows that have an id
     contents: Integers | None  # a hash of each row's scores and stated time
     waits: Mask | None  # the rows that have a label, or may yet get one
+    candidates: Candidates | None  # for the label queue
     labels: Labels | None
     label_origins: Integers
     rejections: tuple[Rejection, ...]
@@ -55,11 +58,7 @@ def prepare(model: Model, batch: Batch, now: float, source: str) -> Arrival:
     """`source` is `http`, or a source's identity."""
     batch = _in_time(batch, now, model.span.max_age)
     refused, size = list(batch.refused_labels), len(batch)
-    columns = {"sources": constant(source_code(source), np.uint16, size)}
-    if batch.entities is not None:
-        columns["entities"] = text_keys(batch.entities.tolist())
-    if batch.weights is not None:
-        columns["weights"] = batch.weights.astype(np.float32)
+    columns = {"sources": constant(source_code(source), np.uint16, size), **_weighing(batch)}
     named = contents = waits = None
     if batch.ids is not None:
         columns["keys"] = id_keys(batch.ids.tolist())
@@ -76,6 +75,9 @@ def prepare(model: Model, batch: Batch, now: float, source: str) -> Arrival:
                 made_up if named is None else np.where(named, columns["keys"], made_up)
             )
             waits = np.ones(size, bool)
+    candidates = None
+    if size and waits is not None and model.labels.sampling == "queue":
+        candidates = Candidates.of(model, batch.scores, batch.ids)
     labels, label_origins = _labels(model, batch, now, refused)
     segment_names, segments = _segments(batch)
     return Arrival(
@@ -87,6 +89,7 @@ def prepare(model: Model, batch: Batch, now: float, source: str) -> Arrival:
         named=named,
         contents=contents,
         waits=waits,
+        candidates=candidates,
         labels=labels,
         label_origins=label_origins,
         rejections=batch.rejections,
@@ -96,12 +99,20 @@ def prepare(model: Model, batch: Batch, now: float, source: str) -> Arrival:
 
 def past_rows(batch: Batch, now: float) -> tuple[Rows, list[str]]:
     """The rows with a time up to `now`, in order, and the names that their segments index."""
-    batch = batch[(batch.times > 0) & (batch.times <= now)]
+    past = (batch.times > 0) & (batch.times <= now)
+    batch = batch[past if batch.weights is None else past & (batch.weights > 0)]
     names, segments = _segments(batch)
-    columns = {"segments": segments} if names else {}
+    columns = _weighing(batch) | ({"segments": segments} if names else {})
+    return Rows.join([Rows.of(batch.times, batch.scores, **columns)]), names
+
+
+def _weighing(batch: Batch) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
     if batch.entities is not None:
         columns["entities"] = text_keys(batch.entities.tolist())
-    return Rows.join([Rows.of(batch.times, batch.scores, **columns)]), names
+    if batch.weights is not None:
+        columns["weights"] = batch.weights.astype(np.float32)
+    return columns
 
 
 def _in_time(batch: Batch, now: float, max_age: float) -> Batch:

@@ -11,6 +11,7 @@ from monitor.span import Span
 from monitor.tracking.clock import ClockStep, Gap
 from monitor.tracking.days import DaySums
 from monitor.tracking.history import History
+from monitor.tracking.queue import Drawn
 from monitor.tracking.repeats import Sent
 from monitor.tracking.segment_state import SegmentState
 
@@ -50,6 +51,7 @@ class Change(msgspec.Struct, omit_defaults=True):
     rows: Rows | None = None  # for the window
     waiting: Rows | None = None  # for the label join
     labels: Labels | None = None
+    drawn: Drawn | None = None  # for the label queue
     again: bool = False  # the rows were counted before, here or on another replica
     learnt: bool = False  # and the state and the sums hold them: they only fill the window
     aside: Aside | None = None

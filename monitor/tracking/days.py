@@ -195,7 +195,8 @@ class Days:
         assert summer is not None
         for rows in gathered.pieces(max(CELLS_AT_ONCE // len(self._model.classes), 1)):
             own, firsts = self._days_of(rows)
-            columns = (rows.calibrated, rows.predicted, rows.copies, rows.weights, rows.entities)
+            predicted = self._model.decisions(rows)
+            columns = (rows.calibrated, predicted, rows.copies, rows.weights, rows.entities)
             days.append(own)
             sums.append(summer.of_rows(*columns, firsts))
         total = self._sums.plus(np.concatenate(days), np.concatenate(sums))
@@ -206,7 +207,7 @@ class Days:
         found, summer = self.dump(), self._ready_summer()
         if not (len(found.days) and summer and self._model.config.labels.sampling):
             return found
-        labelled, weights = label_weights(*waiting, self._model.config.labels) or ((), ())
+        labelled, weights = label_weights(*waiting, self._model.labels) or ((), ())
         if not (count := int(np.searchsorted(labelled, end))):
             return found
         rows, weights = waiting.rows[np.asarray(labelled)[:count]], np.asarray(weights)[:count]

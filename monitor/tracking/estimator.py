@@ -6,16 +6,16 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from monitor.arrays import Floats, Selection
+from monitor.arrays import Floats, Integers, Selection
 from monitor.model import Model
 from monitor.quantify.correction import Z95
 from monitor.quantify.em import Likelihood, maximise
 from monitor.quantify.hedge import Shares, around, hedge, uncertainty
 from monitor.quantify.performance import Performance, expected_performance, mix_giving
 from monitor.quantify.quantifier import Estimate, Hedged, Inspection, Quantifier
-from monitor.quantify.reference import effective_rows
 from monitor.quantify.strain import StrainMemory
 from monitor.quantify.teaching import Past, Window, teach
+from monitor.quantify.threshold import Restored
 from monitor.report import Basis
 from monitor.rows import Rows
 from monitor.tracking.clock import ClockStep
@@ -44,6 +44,7 @@ class Reading(NamedTuple):
     basis: Basis
     predicted: Floats
     expected: Performance
+    restored: Restored | None  # with a threshold
     found: Inspection
     windows: float  # how often the window has turned over
 
@@ -61,7 +62,7 @@ class Estimator:
         self._segment = segment
         self._shared: Quantifier | None = None
         self._by_name = np.argsort(model.classes)
-        self._lessons = Lessons(model.config.labels, version)
+        self._lessons = Lessons(model.labels, version)
         self._inspected: tuple[int, Inspection] | None = None  # with the window's rows then
         self._read_rows: object = None
         self._lesson: Lesson | None = None
@@ -126,19 +127,19 @@ class Estimator:
     def audit(self, waiting: Waiting | None, now: float) -> Audited | None:
         """What late labels say. It is the same object while they have not changed."""
         until = self._labelled_until(now)
-        stretch = waiting and newest_stretch(*waiting, self._model.span, until)
+        stretch = waiting and newest_stretch(*waiting, self._model, until)
         if stretch is None:
             self._audited = self._audited_rows = None
         elif (rows := (*stretch.keys[[0, -1]], stretch.truths.tobytes())) != self._audited_rows:
             last = self._audited and self._audited.estimate
             calibrated = stretch.replace(
-                calibrated=self.quantifier.calibration.apply(stretch.scores)
+                calibrated=self.quantifier.calibration.apply(stretch.scores),
+                predicted=stretch.scores.argmax(axis=1),
             )
             estimate = None
             if (stretch.versions == self._version).all():
                 estimate = self._from_scores(calibrated, last.emq if last else None)
-            by_score = self._model.config.labels.sampling == "by_score"
-            self._audited = audit_stretch(calibrated, self.quantifier, estimate, by_score=by_score)
+            self._audited = audit_stretch(calibrated, self._model, self.quantifier, estimate)
             self._audited_rows = rows
         return self._audited
 
@@ -154,7 +155,7 @@ class Estimator:
     def _from_scores(self, rows: Rows, start: Floats | None) -> Estimate:
         """The estimate for other rows than the window's, by what has been learnt."""
         quantifier, window = self.quantifier, (rows.scores, rows.calibrated, rows.weighting())
-        shifted = quantifier.estimate_calibrated(*window[1:], start)
+        shifted = quantifier.estimate_calibrated(*window[1:], start, _entities(rows))
         found = quantifier.inspect(*window, shifted)
         return quantifier.hedge(*window, shifted, found, self._state.strain).estimate
 
@@ -162,7 +163,7 @@ class Estimator:
         state, classes, quantifier = self._state, self._model.classes, self.quantifier
         count, window = rows.count(), (rows.scores, rows.calibrated, rows.weighting())
         start = np.array([state.emq[name] for name in classes]) if state.emq else None
-        shifted = quantifier.estimate_calibrated(*window[1:], start)
+        shifted = quantifier.estimate_calibrated(*window[1:], start, _entities(rows))
         state.emq = dict(zip(classes, shifted.emq.tolist(), strict=True))
 
         learning = state.unlearnt_rows >= TURNOVER * count
@@ -190,7 +191,7 @@ class Estimator:
         awaited = 1 - rows.times.searchsorted(lesson.labels.times[-1], "right") / len(rows)
         prior = quantifier.expected_mix
         window = Window(
-            rows=effective_rows(len(rows), weights),
+            rows=self._hedged.estimate.rows,
             labels=labels,
             unlabelled=1 - labelled / rows.count(),
             awaited=float(awaited),
@@ -206,15 +207,24 @@ class Estimator:
         if estimate.basis != "label_shift":
             shares = estimate.prevalence
             mix = mix_giving(shares, rows.calibrated, prior, weights)
+        predicted, threshold = self._model.decisions(rows), self._model.threshold
+        restored = threshold and self.quantifier.restored(threshold, estimate.prevalence)
+        known = (threshold.positive, restored.odds) if threshold and restored else None
         expected = expected_performance(
-            rows.calibrated, prior, mix, shares, rows.predicted, weights
+            rows.calibrated, prior, mix, shares, predicted, weights, known
         )
-        calls = np.bincount(rows.predicted, weights, len(prior))
+        calls = np.bincount(predicted, weights, len(prior))
         return Reading(
             estimate=estimate,
             basis=estimate.basis,
             predicted=calls / calls.sum(),
             expected=expected,
+            restored=restored,
             found=self._found,
             windows=self._state.windows,
         )
+
+
+def _entities(rows: Rows) -> Integers | None:
+    """None where the rows are independent and weigh alike, so that their noise is known."""
+    return rows.entities if rows.entities.any() or np.ptp(rows.weights) else None

@@ -20,6 +20,7 @@ from monitor.tracking.arrival import Arrival, source_code, source_kind
 from monitor.tracking.change import Change, TrackerState, Version
 from monitor.tracking.labels import WaitingKeys, sample_labels, sample_rows
 from monitor.tracking.places import Places
+from monitor.tracking.queue import Candidates, Drawn, Queue, in_fair_order
 from monitor.tracking.rejections import Rejections
 from monitor.tracking.repeats import Repeats, Sent
 
@@ -40,6 +41,7 @@ class Held:
     waiting_stride: int = 1
     waiting_keys: WaitingKeys = field(default_factory=WaitingKeys)
     alerting: Collection[str] = ()  # segments, which keep their places
+    answered: Rows | None = None  # the rows from the label queue that have their labels
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +79,7 @@ class Inbox:
         self._places, self._repeats, self._held = Places(), Repeats(), Held()
         self._counts: dict[str, int] = {}
         self._positions: dict[str, dict[str, Any]] = {}
-        self._rejections = Rejections()
+        self._rejections, self._queue = Rejections(), Queue()
         self._rng = np.random.default_rng(0)
 
     def restore(self, changes: Iterable[Change], state: TrackerState, number: int) -> None:
@@ -172,6 +174,8 @@ class Inbox:
         with self._lock:
             del self._changes[:changes]
             self._rows, self._held = sum(map(_size, self._changes)), held
+            if held.answered is not None:
+                self._queue.learn(self._model, self._version.code, held.answered)
 
     # What anybody may read.
 
@@ -194,6 +198,12 @@ class Inbox:
         with self._lock:
             rejected = self._rejections.since(start or self._time - HOUR)
         return rejected / max(rows + rejected, 1)
+
+    def queue(self) -> list[str]:
+        """The ids that were drawn, and wait for a label."""
+        with self._lock:
+            drawn = self._drawn()
+        return in_fair_order(drawn)
 
     def position(self, source: str) -> dict[str, Any] | None:
         with self._lock:
@@ -232,6 +242,7 @@ class Inbox:
 
     def _note(self, change: Change) -> None:
         self._identities |= change.identities
+        self._queue.note(change.drawn, change.labels, change.clock_step)
         if version := change.version:
             self._identities.pop(version.code, None)
             known = [*self._identities.items(), (version.code, version.identity)]
@@ -263,10 +274,14 @@ class Inbox:
             behind=self._behind,
             segments=self._places.codes.copy(),
             sent=self._repeats.sent(),
+            drawn=self._drawn(),
             counts=self._counts.copy(),
             positions={source: keys.copy() for source, keys in self._positions.items()},
             identities=self._identities.copy(),
         )
+
+    def _drawn(self) -> Drawn | None:
+        return self._queue.stored(self._time - self._model.config.labels.horizon)
 
     def _follow_clock(self, now: float) -> None:
         before, passed = self._time, now - self._time
@@ -327,30 +342,41 @@ class Inbox:
             rows = self._stamp(rows, arrival, now)
             if waits is not None:
                 _count(change, "labels.received", int(np.count_nonzero(rows.truths != NO_TRUTH)))
+            kept = rows.weights > 0
             if (repeated := self._find_repeats(arrival, now, change)) is not None:
                 # A row may be sent again because its label has come.
                 told = rows[repeated & (rows.truths != NO_TRUTH)]
                 parts.labels.append(Labels(np.full(len(told), now), told.keys, told.truths))
-                rows, waits = rows[~repeated], None if waits is None else waits[~repeated]
-            _count(change, "repeated", len(arrival.rows) - len(rows))
-            _count(change, f"rows.{source_kind(source)}", len(rows))
-            if not rows.weights.all():
-                counts = rows.weights > 0
-                rows, waits = rows[counts], None if waits is None else waits[counts]
-            parts.rows.append(self._for_window(rows))
+                kept &= ~repeated
+            repeats = 0 if repeated is None else int(np.count_nonzero(repeated))
+            _count(change, "repeated", repeats)
+            _count(change, f"rows.{source_kind(source)}", len(rows) - repeats)
+            parts.rows.append(self._for_window(rows if kept.all() else rows[kept]))
             if waits is not None:
-                waiting = rows if waits.all() else rows[waits]
+                waiting = rows if (waits := waits & kept).all() else rows[waits]
+                if arrival.candidates and len(waiting) and not change.again:
+                    waiting = self._draw(waiting, arrival.candidates, waits, now, change)
                 parts.waiting.append(sample_rows(waiting, self._held.waiting_stride))
 
         joined = None
         if labels is not None:
             _count(change, "labels.received", len(labels))
-            parts.labels.append(sample_labels(labels, self._held.waiting_stride))
+            # A drawn row outlasts the cap, and so must its label.
+            queued = self._model.labels.sampling == "queue"
+            parts.labels.append(sample_labels(labels, 1 if queued else self._held.waiting_stride))
             arrived = [*(each.waiting for each in self._changes), *parts.waiting]
             recent = WaitingKeys(*(each.keys for each in arrived if each))
             joined = self._held.waiting_keys.has(labels.keys) | recent.has(labels.keys)
         origins, refused = arrival.origins, arrival.refused_labels
         return Receipt(origins, repeated, rejections, arrival.label_origins, joined, refused)
+
+    def _draw(
+        self, rows: Rows, candidates: Candidates, among: Mask, now: float, change: Change
+    ) -> Rows:
+        per_day = self._model.labels.per_day
+        rows, drawn = self._queue.draw(rows, candidates, np.flatnonzero(among), per_day, now)
+        change.drawn = Drawn(drawn.pace, [*(change.drawn.ids if change.drawn else ()), *drawn.ids])
+        return rows
 
     def _stamp(self, rows: Rows, arrival: Arrival, now: float) -> Rows:
         columns = {"versions": constant(self._version.code, np.uint16, len(rows))}

@@ -1,6 +1,7 @@
 """Rows that wait for their labels, and labels that wait for their rows.
 
 Past its cap the join samples on the id's hash, which keeps or drops a row and its label together.
+Rows that were drawn for the label queue are all kept.
 """
 
 import math
@@ -41,6 +42,10 @@ class LabelJoin:
             self._keys = (self.rows.keys, WaitingKeys(self.rows.keys))
         return self._keys[1]
 
+    def answered(self) -> Rows:
+        """The rows from the label queue that have their labels."""
+        return self.rows[(self.rows.chances > 0) & (self.rows.truths != NO_TRUTH)]
+
     def within_horizon(self, now: float) -> Rows:
         return self.rows[int(self.rows.times.searchsorted(now - self._horizon)) :]
 
@@ -54,8 +59,10 @@ class LabelJoin:
         parts = [self.rows, *rows]
         self.stride = 2 ** math.ceil(math.log2(max(sum(map(Rows.count, parts)) / self._cap, 1)))
         joined = Rows.join([sample_rows(part, self.stride) for part in parts])
-        loose = sample_labels(Labels.join([self.labels, *labels]), self.stride)
-        self.rows, self.labels = _join(joined, loose)
+        # Only a queue that draws more than the cap holds can leave this many.
+        joined = joined[-2 * self._cap :] if len(joined) > 2 * self._cap else joined
+        self.rows, loose = _join(joined, Labels.join([self.labels, *labels]))
+        self.labels = sample_labels(loose, self.stride)
 
     def expired_rows(self, now: float, gaps: tuple[Gap, ...]) -> int:
         """How many of the oldest are to go. They go in lots, as their labels are then summed."""
@@ -102,6 +109,10 @@ class WaitingKeys:
 def sample_rows(rows: Rows, stride: int) -> Rows:
     if stride == 1 or rows.copies.min(initial=stride) >= stride:
         return rows
+    if (drawn := rows.chances > 0).any():
+        rows = rows[drawn | _sampled(rows.keys, stride)]
+        copies = np.maximum(rows.copies, np.float32(stride))
+        return rows.replace(copies=np.where(rows.chances > 0, rows.copies, copies))
     rows = rows[_sampled(rows.keys, stride)]
     if rows.copies.max(initial=0) <= stride:
         return rows.replace(copies=constant(stride, np.float32, len(rows)))
@@ -137,7 +148,9 @@ def _join(rows: Rows, labels: Labels) -> tuple[Rows, Labels]:
     near, label = near[label >= 0], label[label >= 0]
     truths = rows.truths.copy()
     truths[near] = NO_TRUTH
-    # An id that was sent twice is still one label: it goes to the newer row.
+    # An id that was sent twice is still one label: it goes to the drawn row, or else the newer.
+    drawn_last = (rows.chances[near] > 0).argsort(kind="stable")
+    near, label = near[drawn_last], label[drawn_last]
     label, from_end = np.unique(label[::-1], return_index=True)
     truths[near[::-1][from_end]] = labels.truths[label]
     return rows.replace(truths=truths), labels[np.setdiff1d(latest, used)]

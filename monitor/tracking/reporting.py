@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from itertools import repeat
 from math import isnan
 
+import msgspec
 import numpy as np
 
 from monitor.arrays import Floats
@@ -113,7 +114,8 @@ class ReportBuilder:
         audit_estimate = listed(then.prevalence if then else None)
         precision = listed(audit.performance.precision if audit else None)
         recall = listed(audit.performance.recall if audit else None)
-        return {
+        threshold, restored = self._model.threshold, reading.restored if reading else None
+        reports = {
             name: ClassReport(
                 prevalence=prevalence[k],
                 lower=lower[k],
@@ -144,6 +146,15 @@ class ReportBuilder:
             )
             for k, name in enumerate(classes)
         }
+        if threshold:
+            name = classes[threshold.positive]
+            reports[name] = msgspec.structs.replace(
+                reports[name],
+                threshold=threshold.score,
+                reference_precision=restored.precision if restored else None,
+                restoring_threshold=restored.threshold if restored else None,
+            )
+        return reports
 
     def _timed(self, seconds: float | None) -> datetime | None:
         return (

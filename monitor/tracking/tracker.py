@@ -247,7 +247,10 @@ class Tracker:
         finally:  # or a change that raises would do so at every tick
             state.number, state.time = pending[-1].number if pending else state.number, now
             alerting = {name for name, kept in state.segments.items() if kept.alerting}
-            held = Held(window.start(), window.strides, labels.stride, labels.keys, alerting)
+            answered = labels.answered() if self.model.labels.sampling == "queue" else None
+            held = Held(
+                window.start(), window.strides, labels.stride, labels.keys, alerting, answered
+            )
             self.inbox.taken(len(pending), held)
 
     def _apply(self, changes: Sequence[Change], now: float) -> None:

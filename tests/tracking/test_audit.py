@@ -8,7 +8,7 @@ from benchmarks import audits
 from benchmarks.populations import Population
 from monitor import limits
 from monitor.batch import Label
-from monitor.quantify.audit import audit
+from monitor.quantify.audit import Stretch, audit
 from tests.driver import Driver, batch_of, column, plan_for
 from tests.support import draw
 
@@ -62,14 +62,15 @@ def test_pure_shifts_are_not_contradicted():
 
 def test_labels_that_all_agree_leave_the_rule_of_three():
     truths = np.r_[np.zeros(100, int), np.full(9900, -1)]
-    scores, ones = np.tile([1.0, 0], (10_000, 1)), np.ones(10_000)
-    found = audit(scores, np.zeros(10_000, int), truths, ones, by_score=False)
+    scores, ones, zeros = np.tile([1.0, 0], (10_000, 1)), np.ones(10_000), np.zeros(10_000, int)
+    found = audit(Stretch(scores, zeros, truths, ones, zeros), np.arange(100), ones[:100])
     assert found.upper[1] == pytest.approx(3 / 100, abs=0.003)
 
 
 def test_a_label_counts_for_the_rows_that_its_row_stands_for():
     truths, weights = np.repeat([0, 1], 100), np.repeat([1.0, 4], 100)
-    found = audit(np.full((200, 2), 0.5), truths, truths, weights, by_score=False)
+    stretch = Stretch(np.full((200, 2), 0.5), truths, truths, weights, np.zeros(200, int))
+    found = audit(stretch, np.arange(200), weights)
     assert found.prevalence == pytest.approx([0.2, 0.8])
 
 

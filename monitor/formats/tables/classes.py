@@ -143,6 +143,34 @@ def find_classes(
     )
 
 
+def unlabelled_classes(sample: Sample, config: ModelConfig) -> tuple[tuple[str, ...], str | None]:
+    """The classes as far as the scores alone name them, and the column of a single score."""
+    if len(config.input.names) > 1:
+        return tuple(config.input.names), None
+    likely = [name for name in sample.likely_scores() if loose(name) not in FIELDS]
+    marked = [name for name in sample.names if name.startswith("p_") and sample.is_numeric(name)]
+    worded = list(filter(mentions_score, likely))
+    named = find_column(sample.names, config.input.scores or "score")
+    for names in () if config.input.scores else (marked, worded, likely):
+        if len(names) > 1 and (sample.sum_to_one(names) or config.input.logits):
+            own = [name.removeprefix("p_") for name in names]
+            return _checked(own if sample.headed else list(map(str, range(len(own))))), None
+    candidates = [named] if named else list(filter(sample.nested, worded)) or worded or likely
+    if len(candidates) != 1:
+        raise ScoreError(
+            f"no column of {listed(sample.names, likely)} is plainly the score. Name it with "
+            "--score-column, or name the classes with --classes or --class-columns"
+        )
+    if sample.nested(column := candidates[0]):
+        keys, width = _row_classes(sample, column, "")
+        first = sample.nested(column)[0]
+        if type(first) is list and type(first[0]) is list and type(first[0][0]) is not str:
+            keys, width = [], len(first[0])  # a body with several rows
+        if column != "score":
+            return _checked(keys or list(map(str, range(width)))), None
+    return ("the other class", config.positive_class or "the positive class"), column
+
+
 def _mapping(classes: list[str], likely: list[str], sample: Sample) -> str:
     columns = [name for name in sample.names if name in likely[: len(classes)]]
     pairs = ",".join(map("{}={}".format, classes, columns))

@@ -21,6 +21,7 @@ from monitor.formats.refusal import RefusedError
 from monitor.formats.tables.files import BLOCK_BYTES, blocks
 from monitor.formats.tables.header import find_header
 from monitor.formats.tables.table import SAMPLE_ROWS, Chunk, sampled
+from monitor.names import from_cell
 
 _DELIMITERS = ",\t;|"
 _HEADER_LINES, _HEADER_BYTES = 50, 2**18
@@ -164,7 +165,9 @@ def _column(column: Any) -> Any:
 
 def _texts(column: Any) -> list[str]:
     cells = list(map(str.strip, column.to_pylist()))
-    if "\uffff" in "".join(cells):  # stood in for a byte that is not UTF-8, which Arrow refuses
+    if "'" in (joined := "".join(cells)):
+        cells = list(map(from_cell, cells))
+    if "\uffff" in joined:  # stood in for a byte that is not UTF-8, which Arrow refuses
         return [cell.replace("\uffff", "\udcff") for cell in cells]
     return cells
 

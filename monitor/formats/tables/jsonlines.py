@@ -42,11 +42,13 @@ class JsonTable:
         return [record.get(name) for record in self.records]
 
     def chunks(self, numbers: Collection[str], texts: Collection[str]) -> Iterator[Chunk]:
+        done = 0
         for _, lines in chain([self._first], self._blocks):
             records = self._records(lines)
             while some := list(islice(records, _CHUNK_ROWS)):
                 columns = {name: [each.get(name) for each in some] for name in (*numbers, *texts)}
-                yield Chunk(columns, range(len(some)))
+                yield Chunk(columns, range(done + 1, done + len(some) + 1))
+                done += len(some)
 
     def batches(self, schema: Schema) -> Iterator[Batch]:
         for numbers, lines in chain([self._first], self._blocks):

@@ -18,7 +18,9 @@ from monitor.formats.tables.classes import find_classes, find_label
 from monitor.formats.tables.opening import name_of, openers
 from monitor.formats.tables.sample import Sample
 from monitor.formats.tables.scores import TableReader, log
+from monitor.quantify.sampling import gaps, places, stratum_factors
 from monitor.reference import Reference, check_reference
+from monitor.rows import NO_TRUTH
 
 _UNUSABLE_SHARE = 0.05
 _UNUSABLE_ROWS = 2  # A small file may still have a total and a footnote.
@@ -28,7 +30,7 @@ def read_reference(config: ModelConfig, frame: Any = None) -> Reference:
     """From the config's file, or else from a data frame. Logs what may be wrong with it.
 
     Raises ConfigError unless nearly every row is usable, every label is a class, and the scores
-    can be those of the labels.
+    can be those of the labels. With `labels.sampling`, only some rows need a label.
     """
     source = config.reference if frame is None else frame
     if source is None:
@@ -41,17 +43,11 @@ def read_reference(config: ModelConfig, frame: Any = None) -> Reference:
     name = name_of(source)
     skipped = tuple(rejection for batch in batches for rejection in batch.rejections)
     _check(name, sum(map(len, batches)), skipped)
-    batches = [batch for batch in batches if len(batch)]
-    indexes = {name: index for index, name in enumerate(schema.classes)}
-    labels = np.concatenate([_filled(batch.truths, batch) for batch in batches])
-    reference = Reference(
-        schema.classes,
-        np.concatenate([batch.scores for batch in batches]),
-        np.fromiter(map(indexes.__getitem__, labels), np.intp, len(labels)),
-        _joined(batches, "segments"),
-        skipped,
-        _joined(batches, "entities"),
-    )
+    reference = _reference([batch for batch in batches if len(batch)], schema.classes, skipped)
+    try:
+        reference = _only_labelled(reference, by_score=config.labels.sampling != "random")
+    except ConfigError as error:
+        raise ConfigError(f"{name}: {error}") from None
     columns = reader.columns
     single = columns is not None and len(columns.scores) == 1 and not columns.nested
     unnamed = single and columns is not None and columns.of_class is None
@@ -62,6 +58,54 @@ def read_reference(config: ModelConfig, frame: Any = None) -> Reference:
     for doubt in doubts:
         log.warning("Reference %s: %s", name, doubt)
     return reference
+
+
+def _reference(
+    batches: list[Batch], classes: tuple[str, ...], skipped: tuple[Rejection, ...]
+) -> Reference:
+    indexes = {name: index for index, name in enumerate(classes)} | {"": NO_TRUTH}
+    labels = np.concatenate([_filled(batch.truths, batch) for batch in batches])
+    weights = [np.ones(len(each)) if each.weights is None else each.weights for each in batches]
+    return Reference(
+        classes,
+        np.concatenate([batch.scores for batch in batches]),
+        np.fromiter(map(indexes.__getitem__, labels), np.intp, len(labels)),
+        _joined(batches, "segments"),
+        skipped,
+        _joined(batches, "entities"),
+        np.concatenate(weights),
+    )
+
+
+def _only_labelled(log: Reference, *, by_score: bool) -> Reference:
+    """The rows that count, with weights only if those differ.
+
+    Where a row's chance of a label followed its score, it stands for those without one too.
+    """
+    assert log.weights is not None
+    counted = np.flatnonzero(log.weights)
+    labelled = np.flatnonzero(log.labels[counted] != NO_TRUTH)
+    if not len(rows := counted[labelled]):
+        raise ConfigError("no row has both a label and a weight above 0. Fill in the labels.")
+    weights = log.weights[rows]
+    if len(labelled) < len(counted):
+        scores, ones = log.scores[counted], np.ones(len(counted))
+        place = places(scores, scores.argmax(axis=1))
+        if len(gaps(place[labelled], place, ones)):
+            raise ConfigError(
+                "a quarter of the rows or more have scores that no labelled row comes near, so "
+                "nothing shows their classes. Label some rows of every score, as `choose` does."
+            )
+        if by_score:
+            weights = weights * stratum_factors(place, ones, labelled)
+    return replace(
+        log,
+        scores=log.scores[rows],
+        labels=log.labels[rows],
+        segments=None if log.segments is None else log.segments[rows],
+        entities=None if log.entities is None else log.entities[rows],
+        weights=weights if np.ptp(weights) else None,
+    )
 
 
 def _schema(source: Any, config: ModelConfig) -> Schema:

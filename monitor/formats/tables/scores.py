@@ -23,7 +23,7 @@ from monitor.formats.cells import is_number, written_numbers
 from monitor.formats.collector import Collector
 from monitor.formats.documents import lookup
 from monitor.formats.printed import read_printed
-from monitor.formats.refusal import show
+from monitor.formats.refusal import RefusedError, show
 from monitor.formats.schema import Schema, loose
 from monitor.formats.tables.columns import (
     Columns,
@@ -36,7 +36,7 @@ from monitor.formats.tables.columns import (
 from monitor.formats.tables.files import BLOCK_BYTES, format_of, opened, parts
 from monitor.formats.tables.jsonlines import JsonTable
 from monitor.formats.tables.opening import name_of, openers
-from monitor.formats.tables.sample import Sample, flag, listed
+from monitor.formats.tables.sample import MOST, Sample, flag, listed
 from monitor.formats.tables.table import Chunk, Table
 
 log = logging.getLogger("monitor.formats.tables")
@@ -44,6 +44,7 @@ log = logging.getLogger("monitor.formats.tables")
 # Dates written as such numbers would all pass for the same days of 1970.
 _DATE_NUMBERS = {"a spreadsheet's days": (36_526, 73_050), "YYYYMM": (199_001, 209_912)}
 _WEIGHT_NAMES = ("weight", "weights", "sample_weights")  # which may as well be a feature's
+PART_ROWS = 2**40  # more than any one part of a folder has
 _SOFT_SHARE = 0.05  # of a file's rows. With more, a reference of hard labels is not this model's.
 
 
@@ -56,27 +57,35 @@ def read_scores(source: Path | Any, schema: Schema) -> Iterator[Batch]:
 
 
 class TableReader:
-    def __init__(self, source: Path | Any, schema: Schema, *, quiet: bool = False) -> None:
-        self._source, self._schema, self._told = source, schema, quiet
+    def __init__(
+        self, source: Path | Any, schema: Schema, *, quiet: bool = False, placed: bool = False
+    ) -> None:
+        """With `placed`, each row's origin is its part and line. Bodies turn that off."""
+        self._source, self._schema, self._told, self.placed = source, schema, quiet, placed
         self.columns: Columns | None = None  # those of the first part with rows, once read
 
     def batches(self) -> Iterator[Batch]:
         schema, dated = self._schema, False
-        for open_table, inside in openers(self._source, schema.input, schema.timezone):
+        found = openers(self._source, schema.input, schema.timezone)
+        for part, (open_table, inside) in enumerate(found):
             with open_table() as table:
                 sample = Sample(table)
                 if inside.parts and not (sample.names and sample.cells(sample.names[0])):
                     continue  # Spark writes parts with no rows.
-                if isinstance(table, JsonTable):
+                if isinstance(table, JsonTable) and self.placed:
+                    self.placed = _has_row_a_line(table, sample, schema)
+                if isinstance(table, JsonTable) and not self.placed:
                     batches = table.batches(self._as_bodies(table, sample))
                 else:
-                    batches = self._rows(table, sample, _partition(inside, schema))
+                    batches = self._rows(table, sample, _partition(inside, schema), part)
                 for batch in batches:
                     dated = dated or _check_epochs(batch)
                     _check_hard(batch)
                     yield batch
 
-    def _rows(self, table: Table, sample: Sample, partition: dict[str, str]) -> Iterator[Batch]:
+    def _rows(
+        self, table: Table, sample: Sample, partition: dict[str, str], part: int
+    ) -> Iterator[Batch]:
         schema, columns = replace(self._schema, table=True), self.columns
         if columns is None or not {*_needed(columns), *columns.fields.values()} <= {*table.names}:
             columns = self._find(sample, schema)
@@ -86,8 +95,13 @@ class TableReader:
             for refusal in chunk.broken:
                 collector.refuse(0, refusal)
             cells = {field: chunk.columns[name] for field, name in columns.fields.items()}
+            if self.placed:  # A field is what follows a row through the checks.
+                cells["id"] = list(map(str, chunk.rows))
             collector.add(0, math.nan, _scores(chunk, columns, schema), partition | cells)
-            yield collector.batch()
+            batch = collector.batch()
+            if self.placed and batch.ids is not None:
+                batch = replace(batch, origins=part * PART_ROWS + batch.ids.astype(np.int64))
+            yield batch
 
     def _as_bodies(self, table: JsonTable, sample: Sample) -> Schema:
         """The schema under which the lines give what their keys would as a table's columns."""
@@ -167,11 +181,27 @@ def _needed(columns: Columns) -> list[str]:
     return [*columns.scores, *columns.spare, *filter(None, [columns.class_names])]
 
 
+def folder_columns(inside: Path) -> dict[str, str]:
+    """The columns that a part's folders give, as in segment=eu/part-0.parquet."""
+    steps = (unquote(step).partition("=") for step in inside.parent.parts)
+    return {name: value for name, sign, value in steps if sign}
+
+
 def _partition(inside: Path, schema: Schema) -> dict[str, str]:
-    """The fields that a part's folders give, as in segment=eu/part-0.parquet."""
-    given = dict(unquote(step).partition("=")[::2] for step in inside.parent.parts)
+    given = folder_columns(inside)
     keys = ((field, key) for field in schema.fields for key in reversed(schema.keys_of(field)))
     return {field: given[key] for field, key in keys if key in given}
+
+
+def _has_row_a_line(table: JsonTable, sample: Sample, schema: Schema) -> bool:
+    """Whether the lines read the same as a table's rows as they do as bodies."""
+    with suppress(ScoreError, RefusedError):
+        columns = find_columns(sample, schema)
+        chunk = Chunk({name: sample.cells(name) for name in _needed(columns)}, ())
+        collector = Collector(replace(schema, positive=columns.of_class or schema.positive))
+        collector.add(0, math.nan, _scores(chunk, columns, schema), {})
+        return len(collector.batch()) > MOST * len(table.records)
+    return False
 
 
 def _is_flat(record: dict[str, Any], schema: Schema) -> bool:

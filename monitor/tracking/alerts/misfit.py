@@ -8,7 +8,7 @@ from monitor.model import Model
 from monitor.quantify.audit import contradicted
 from monitor.quantify.misfit import Stuck, Unexplained
 from monitor.quantify.quantifier import Quantifier
-from monitor.quantify.reference import effective_rows
+from monitor.quantify.weights import cautious_rows
 from monitor.rows import Rows
 from monitor.tracking.estimator import Reading
 from monitor.tracking.stretch import Audited
@@ -109,7 +109,7 @@ class MisfitAlert:
             margin = 0  # No event would show it, and the habit would learn from it.
         if test := quantifier.misfit_test:
             unexplained = test.unexplained(
-                *(rows.predicted, rows.confidence, weights, effective_rows(len(rows), weights)),
+                *(rows.predicted, rows.confidence, weights, cautious_rows(len(rows), weights)),
                 reading.estimate.if_shifted,
                 firing=float(leniency(state.by_scores is not None, margin)),
                 chance=MISFIT_BUDGET * chance,
@@ -130,7 +130,7 @@ class MisfitAlert:
         state = self._state
         firing, state.by_labels = state.by_labels is not None, None
         if audited and (estimate := audited.estimate):
-            worst = contradicted(audited.audit, estimate, audited.rows, firing)
+            worst = contradicted(audited.audit, estimate, firing)
             if worst is not None:
                 labels, scores = float(audited.audit.prevalence[worst]), estimate.prevalence[worst]
                 reason = (
