@@ -5,6 +5,7 @@ import numpy as np
 from monitor.arrays import Floats
 
 DELTA = 1e-6  # ADWIN's confidence, shared among the classes
+WEIGHTS_KEPT = 1000  # the newest, which show how heavy rows get
 
 
 class ChangeDetector:
@@ -14,6 +15,7 @@ class ChangeDetector:
         self._watched = 1 if classes == 2 else classes
         self._block = min(max(2 * classes, 8), 256)
         self._left_over = np.empty((self._watched, 0), np.float32)
+        self._weights: Floats = np.empty(0, np.float32)
         self._rng = np.random.default_rng(0)
         self._restart()
 
@@ -23,10 +25,16 @@ class ChangeDetector:
         delta, clock = DELTA / self._watched, max(32 // self._block, 2)
         self._detectors = [ADWIN(delta, clock, min_window_length=2) for _ in range(self._watched)]
 
+    def _heavy(self, weights: Floats) -> float:
+        """The weight from which a row is always kept. It must not follow a batch's size."""
+        self._weights = np.r_[self._weights, weights[-WEIGHTS_KEPT:]][-WEIGHTS_KEPT:]
+        place = len(self._weights) - 1 - len(self._weights) // 100  # past the odd huge one
+        return float(np.partition(self._weights, place)[place])
+
     def update(self, scores: Floats, weights: Floats) -> list[int]:
         """Take the next (n, k) rows, and give the indexes of those at which a change showed."""
         # Dropping lighter rows by chance leaves a sample in which all count alike.
-        rows = np.flatnonzero(self._rng.random(len(weights)) * weights.max() < weights)
+        rows = np.flatnonzero(self._rng.random(len(weights)) * self._heavy(weights) < weights)
         columns, carried = scores.T[: self._watched], self._left_over.shape[1]
         columns = np.hstack(
             [self._left_over, columns if len(rows) == len(weights) else columns[:, rows]]

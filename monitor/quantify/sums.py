@@ -175,7 +175,9 @@ def _with_labels(by_scores: Measured, sums: Floats, kish: float, awaited: float)
     mix /= mix.sum()
     sampled = _variance(error, weight, *sums[[LABEL_WEIGHT_SQUARES, ERROR_PRODUCTS, ERROR_SQUARES]])
     # If every label agrees with its score, that variance is 0. Add that of two that disagree.
-    sampled = (sampled * labels / (labels - 2) + 2 / labels**2) * max(1 - labels / sums[ROWS, 0], 0)
+    effective = weight**2 / sums[LABEL_WEIGHT_SQUARES, 0]
+    sampled = sampled * labels / (labels - 2) + 2 / effective**2
+    sampled *= max(1 - labels / sums[ROWS, 0], 0)
     variance = sampled + mix * (1 - mix) / kish + 1 / kish**2 + awaited**2 * _as_variance(scores)
     audited = around(mix, *[Z95 * np.sqrt(variance)] * 2)
 

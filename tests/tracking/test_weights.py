@@ -6,6 +6,7 @@ import pytest
 from benchmarks import labelling
 from benchmarks.populations import Population
 from monitor.config.model import LabelsConfig, ModelConfig
+from monitor.drift.changes import ChangeDetector
 from monitor.errors import ConfigError
 from monitor.formats.tables.reference import read_reference
 from monitor.model import fit_model
@@ -146,3 +147,12 @@ def test_a_partly_labelled_log_is_a_reference(rng, sampling, chances):
 def test_a_log_with_only_its_top_labelled_is_refused(rng):
     with pytest.raises(ConfigError, match="no labelled row comes near"):
         partly_labelled(rng, lambda scores: scores > 0.3, "by_score")
+
+
+def test_the_size_of_a_sampled_log_s_batches_is_no_change(rng):
+    scores = draw(rng, [0.9, 0.1], 200_000)[0].astype(np.float32)
+    weights = np.where(scores[:, 1] > 0.5, 1.0, 10)
+    kept = rng.random(200_000) < 1 / weights
+    detector, cuts = ChangeDetector(2), [*range(1, 4000), 20_000]
+    batches = zip(np.split(scores[kept], cuts), np.split(weights[kept], cuts), strict=True)
+    assert not any(detector.update(*batch) for batch in batches)
