@@ -130,6 +130,7 @@ def monitoring(tmp_path_factory):
         scores, labels = draw(rng, shifted, 2000, temperature=3)
         body = {"scores": scores.tolist(), "id": "b", "segment": [SEGMENT, "eu"] * 1000}
         daemon.post(MODEL, body)
+        daemon.report_when(MODEL, lambda report: report["shift"])
         daemon.post(MODEL, {"scores": [[9] * 12]})
         truths = {f"b/{row}": CLASSES[label] for row, label in enumerate(labels)}
         daemon.post(MODEL, {"labels": truths}, "labels")

@@ -32,7 +32,7 @@ function frame([refId, rows]) {
   return data.toDataFrame({
     refId,
     fields: [
-      field("Time", "time", (row) => 1000 * row.value[0]),
+      field("Time", "time", () => 0), // Grafana asks for all of a panel at one instant.
       ...labels.map((label) => field(label, "string", (row) => row.metric[label] ?? "")),
       field(`Value #${refId}`, "number", (row) => Number(row.value[1])),
     ],
