@@ -29,9 +29,9 @@ def take_rows(array: NDArray[Any], rows: Selection) -> NDArray[Any]:
     if isinstance(rows, slice):
         return array[rows]
     if is_constant(array):
-        return constant(array[0], array.dtype, len(rows))
+        return constant(array.item(0), array.dtype, len(rows))
     if array.ndim == 2 and array.size and array.strides[0] < array.strides[1]:
-        return np.stack([column.take(rows) for column in array.T]).T
+        return np.array([column[rows] for column in array.T]).T
     return array.take(rows, axis=0)
 
 
@@ -39,7 +39,7 @@ def join_rows(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
     """As `np.concatenate`, but parts that are the same constant stay one."""
     first = parts[0]
     if is_constant(first) and all(
-        part is first or (is_constant(part) and part[0] == first[0]) for part in parts
+        part is first or (is_constant(part) and part.item(0) == first.item(0)) for part in parts
     ):
-        return constant(first[0], first.dtype, sum(map(len, parts)))
+        return constant(first.item(0), first.dtype, sum(map(len, parts)))
     return np.concatenate(parts)

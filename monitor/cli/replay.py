@@ -35,7 +35,9 @@ def main(arguments: Namespace) -> None:
     output.check_report_path(arguments)
     ((name, config),) = offline_models(arguments, one=True).items()
     loaded, path = load_model(name, config), arguments.scores
-    tracker, timeline = Tracker(loaded.model), Timeline(endless=True)
+    with_periods = bool(arguments.report and not arguments.every)  # A made-up clock has no days.
+    tracker = Tracker(loaded.model, days=with_periods)
+    timeline = Timeline(endless=True)
     if arguments.every:
         batches = _read_ahead(read_scores(path, loaded.schema.without("timestamp")))
         paced = replay.by_count(batches, config.interval, arguments.every)
@@ -73,7 +75,7 @@ def main(arguments: Namespace) -> None:
         raise ScoreError(f"{path} has no rows. Name a file of scores.")
     output.tell_rejections(status)
     if arguments.report:
-        periods = None if arguments.every else _periods(tracker, before)
+        periods = _periods(tracker, before) if with_periods else None
         output.write_report(arguments, tracker, status, timeline, periods)
     if not arguments.json:
         totals = (
@@ -82,7 +84,7 @@ def main(arguments: Namespace) -> None:
             f"Change points: {before[0].change_points:,}."
         )
         output.show(["", totals, "", "At the end:", *text.summary(status), ""])
-        if not arguments.every:  # A made-up clock has no days.
+        if not arguments.every:
             learnt = tracker.learnt(before[0].time.timestamp())
             output.show([*describe_usual(learnt, config.timezone), ""])
         output.show(describe_pages(pages))

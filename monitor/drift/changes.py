@@ -1,11 +1,35 @@
 """Has the stream just changed? river's ADWIN, on each class's calibrated score."""
 
+import importlib.util
+import sys
+from functools import cache
+from typing import TYPE_CHECKING
+
 import numpy as np
+import scipy
 
 from monitor.arrays import Floats
 
+if TYPE_CHECKING:
+    from river.drift import ADWIN
+
 DELTA = 1e-6  # ADWIN's confidence, shared among the classes
 WEIGHTS_KEPT = 1000  # the newest, which show how heavy rows get
+
+
+@cache
+def _adwin() -> type["ADWIN"]:
+    """river imports scipy.stats for another detector. Left lazy, that takes no time or memory."""
+    if "scipy.stats" not in sys.modules:
+        spec = importlib.util.find_spec("scipy.stats")
+        assert spec
+        assert spec.loader
+        spec.loader = importlib.util.LazyLoader(spec.loader)
+        scipy.stats = sys.modules[spec.name] = stats = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(stats)
+    from river.drift import ADWIN
+
+    return ADWIN
 
 
 class ChangeDetector:
@@ -20,10 +44,10 @@ class ChangeDetector:
         self._restart()
 
     def _restart(self) -> None:
-        from river.drift import ADWIN
-
         delta, clock = DELTA / self._watched, max(32 // self._block, 2)
-        self._detectors = [ADWIN(delta, clock, min_window_length=2) for _ in range(self._watched)]
+        self._detectors = [
+            _adwin()(delta, clock, min_window_length=2) for _ in range(self._watched)
+        ]
 
     def _heavy(self, weights: Floats) -> float:
         """The weight from which a row is always kept. It must not follow a batch's size."""
@@ -36,11 +60,13 @@ class ChangeDetector:
         # Dropping lighter rows by chance leaves a sample in which all count alike.
         rows = np.flatnonzero(self._rng.random(len(weights)) * self._heavy(weights) < weights)
         columns, carried = scores.T[: self._watched], self._left_over.shape[1]
-        columns = np.hstack(
-            [self._left_over, columns if len(rows) == len(weights) else columns[:, rows]]
+        columns = np.concatenate(
+            [self._left_over, columns if len(rows) == len(weights) else columns[:, rows]], axis=1
         )
         whole = columns.shape[1] // self._block * self._block
         self._left_over = columns[:, whole:].copy()
+        if not whole:
+            return []
         blocks = columns[:, :whole].reshape(self._watched, -1, self._block)
 
         found = []

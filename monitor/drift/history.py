@@ -57,7 +57,10 @@ class Buckets(msgspec.Struct, frozen=True, eq=False):
             cuts = range(0, len(times), step)
             return cls.join([cls.of_rows(*(c[at : at + step] for c in columns)) for at in cuts])
 
-        starts, weights = times // FINEST * FINEST, np.multiply(weights, copies, dtype=float)
+        starts, weights = (
+            np.floor(times / FINEST) * FINEST,
+            np.multiply(weights, copies, dtype=float),
+        )
         evidence = weights * novelty
         anonymous = evidence * (entities == 0)
         totals = np.array([copies, copies * novelty, evidence, weights * evidence, anonymous])

@@ -12,7 +12,7 @@ from monitor.arrays import Floats, Mask
 # However long the window, some tests read only the newest rows. With this many new ones, or half
 # of a shorter window, the margin is at its largest.
 FULL_MARGIN_ROWS = 500
-LARGEST_MARGIN = 0.7
+LARGEST_MARGIN = 0.9
 
 
 def margin_after(new_rows: int, window_rows: int) -> float:

@@ -51,9 +51,11 @@ def spread_sample(scores: Floats, rows: int = 200) -> Floats:
 def decimals(scores: Floats) -> int | None:
     """The places, 2 to 4, to which the scores were all rounded, if they were."""
     sample = spread_sample(scores).astype(np.float32)
-    for places in (2, 3, 4):
+    fewest = None
+    for places in (4, 3, 2):  # Most scores are not rounded, which the first try shows.
         # The slack is for a sender's 1 - p, worked out in float32.
         slack = np.where(sample < 0.5 * 10.0**-places, 0, 2e-7)
-        if (np.abs(sample - sample.round(places)) <= slack).all():
-            return places
-    return None
+        if not (np.abs(sample - sample.round(places)) <= slack).all():
+            break
+        fewest = places
+    return fewest

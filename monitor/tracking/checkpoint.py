@@ -13,6 +13,10 @@ from monitor.quantify.quantifier import Quantifier
 from monitor.tracking.tracker import Tracker
 
 
+class _Shared:
+    """In the pickle, `_Shared(i)` stands for the i-th object that was not copied."""
+
+
 class Checkpoint(pickle.Pickler):
     """A deep copy that shares whatever never changes. `copy.deepcopy` takes far longer."""
 
@@ -21,26 +25,27 @@ class Checkpoint(pickle.Pickler):
         super().__init__(self._pickled)
         self.dump(vars(tracker))
 
-    def persistent_id(self, thing: Any) -> int | None:
-        if not _is_shared(thing.__class__):
-            return None
+    def reducer_override(self, thing: Any) -> Any:
+        if not _never_changes(thing.__class__):
+            return NotImplemented
         self._shared.append(thing)
-        return len(self._shared) - 1
+        return _Shared, (len(self._shared) - 1,)
 
     def go_back(self) -> None:
         """Put the tracker as it was."""
         shared = self._shared
 
         class Unpickler(pickle.Unpickler):
-            def persistent_load(self, index: int) -> object:
-                return shared[index]
+            def find_class(self, module: str, name: str) -> Any:
+                found = super().find_class(module, name)
+                return shared.__getitem__ if found is _Shared else found
 
         self._pickled.seek(0)
         vars(self._tracker).update(Unpickler(self._pickled).load())
 
 
 @cache
-def _is_shared(kind: type) -> bool:
+def _never_changes(kind: type) -> bool:
     if issubclass(kind, msgspec.Struct):
         return kind.__struct_config__.frozen
     if options := getattr(kind, "__dataclass_params__", None):

@@ -1,8 +1,6 @@
 """One segment's report, from its estimate and its alerts."""
 
-from collections.abc import Iterable
 from datetime import UTC, datetime
-from itertools import repeat
 from math import isnan
 
 import msgspec
@@ -84,12 +82,12 @@ class ReportBuilder:
         classes, shift = self._model.classes, self._state.shift if self._baseline else ShiftState()
         estimate, expected = reading and reading.estimate, reading and reading.expected
         audit, then = audited and audited.audit, audited and audited.estimate
+        unknown: list[float | None] = [None] * len(classes)
 
         def listed(values: Floats | None) -> list[float | None]:
-            known: Iterable[float | None] = (
-                repeat(None, len(classes)) if values is None else map(_known, values.tolist())
-            )
-            return list(known)
+            if values is None:
+                return unknown
+            return [None if isnan(value) else value for value in values.tolist()]
 
         band, learnt, unusual = (
             self._unusual.band,

@@ -49,7 +49,8 @@ class Tracker:
     Other threads use its `inbox`, and may call `add` and `status`.
     """
 
-    def __init__(self, model: Model, inbox: Inbox | None = None) -> None:
+    def __init__(self, model: Model, inbox: Inbox | None = None, *, days: bool = True) -> None:
+        """Without `days` it is quicker, and has no `periods`."""
         self.model, self.inbox = model, inbox or Inbox()
         self._version = self._reading = self.inbox.open(model)  # `_reading` made the next change
         self._window = Window(model.quantifier, model.span, model.sample_rows)
@@ -57,7 +58,7 @@ class Tracker:
         self._versions = Versions(self._version)
         self._gaps: tuple[Gap, ...] = ()
         self._histories = Histories(model)
-        self._days = SegmentDays(model, self._version.code)
+        self._days, self._sums_days = SegmentDays(model, self._version.code), days
         self._codes = {"": WHOLE}
         self._segments: dict[str, Segment] = {}
         self.state = TrackerState(version=self._version.code)
@@ -134,7 +135,8 @@ class Tracker:
                     self._segment(name).remember(
                         quantifier, rows[members][new], novelty[members][new], now
                     )
-                    self._days_of(name, quantifier).add(rows[members][new])
+                    if self._sums_days:
+                        self._days_of(name, quantifier).add(rows[members][new])
                     last = float(rows.times[members][new][-1])
                     history.learnt_until = max(
                         history.learnt_until, last // FINEST * FINEST + INSTANT
@@ -325,7 +327,8 @@ class Tracker:
                 self._segment(name).remember(
                     self._window.quantifier, rows[members], novelty[members], now
                 )
-                self._days_of(name).add(rows[members])
+                if self._sums_days:
+                    self._days_of(name).add(rows[members])
 
     def _days_of(self, name: str, shared: Quantifier | None = None) -> Days:
         """Ready for rows that `shared` calibrated, by default the window's quantifier."""
@@ -338,7 +341,9 @@ class Tracker:
         state, labels = self.state, self._labels
         if gone := labels.expired_rows(now, self._gaps):
             self._remember(now)
-            for name, members in self._by_name(labels.rows) if labels.joined else ():
+            for name, members in (
+                self._by_name(labels.rows) if labels.joined and self._sums_days else ()
+            ):
                 self._days_of(name).keep_labels(Waiting(labels.rows, members), gone)
             labels.rows = labels.rows[gone:]
         if gave_up := labels.expire_labels(now, self._gaps):

@@ -26,9 +26,10 @@ class Traffic(msgspec.Struct, omit_defaults=True):
         if not len(later):
             return
         # Only a silence that we sat through says how long to wait. A backdated row makes none.
-        gaps = np.minimum(np.diff(later, prepend=self.last_score), later - self.first_arrival)
+        earlier = np.concatenate([[self.last_score], later[:-1]])
+        gaps = later - np.maximum(earlier, self.first_arrival)
         self.last_score = float(later[-1])
-        for row in np.flatnonzero(gaps > SHORTEST_STALE / STALE_PAUSES):
+        for row in (gaps > SHORTEST_STALE / STALE_PAUSES).nonzero()[0]:
             # An earlier, shorter pause can never again be the week's longest.
             self.pauses = [pause for pause in self.pauses if pause[1] > gaps[row]]
             self.pauses.append((float(later[row]), float(gaps[row])))
