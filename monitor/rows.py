@@ -138,7 +138,7 @@ class Rows(Columns, frozen=True, eq=False):
         kinds = (self.segments.astype(np.uint32) << 16 | self.sources)[order]
         copies = self.copies[order]
         ends = copies.cumsum(dtype=float)
-        runs = (ends - copies) // strides[self.segments[order]]
+        runs = np.floor((ends - copies) / strides.take(self.segments[order]))
         firsts = np.flatnonzero(np.r_[True, (runs[1:] != runs[:-1]) | (kinds[1:] != kinds[:-1])])
         totals = np.add.reduceat(copies, firsts)
         weighting = np.multiply(copies, self.weights[order], dtype=float)

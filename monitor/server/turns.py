@@ -11,34 +11,37 @@ from collections.abc import Callable
 from time import monotonic
 
 PAUSE = 0.004  # seconds
+QUIET_END = 0.3  # of a pause. If no request comes in it, the pause was in vain
 LONGEST_REST = 1.0  # from pausing, which then costs waiting senders 0.4% of their time
+COMPANY = 16  # requests that end a pause, as more would save little
 
 
 class Turns:
     def __init__(self, take: Callable[[], None]) -> None:
-        self._take, self._due = take, False
+        self._take, self._waiting = take, 0
+        self._pause: asyncio.TimerHandle | None = None
         self._last_request = self._resting_until = -math.inf
         self._rest = PAUSE
 
     def request(self) -> None:
         """Have `take` called soon."""
         now, last = monotonic(), self._last_request
-        self._last_request = now
-        if not self._due:
-            self._due, loop = True, asyncio.get_running_loop()
-            if now - last < PAUSE and now > self._resting_until:
-                loop.call_later(PAUSE, self._end_pause, now)
-            else:
-                loop.call_soon(self._turn)
+        self._last_request, self._waiting = now, self._waiting + 1
+        if self._waiting == 1 and now - last < PAUSE and now > self._resting_until:
+            self._pause = asyncio.get_running_loop().call_later(PAUSE, self._end_pause, now)
+        elif self._waiting == (COMPANY if self._pause else 1):
+            if self._pause:
+                self._pause.cancel()
+            asyncio.get_running_loop().call_soon(self._turn)
 
     def _end_pause(self, began: float) -> None:
-        if self._last_request > began + PAUSE / 2:
+        now = monotonic()
+        if self._last_request - began > (1 - QUIET_END) * min(now - began, PAUSE):
             self._rest = max(self._rest / 2, PAUSE)
         else:
-            self._rest = min(4 * self._rest, LONGEST_REST)
-            self._resting_until = monotonic() + self._rest
+            self._resting_until, self._rest = now + self._rest, min(2 * self._rest, LONGEST_REST)
         self._turn()
 
     def _turn(self) -> None:
-        self._due = False
+        self._waiting, self._pause = 0, None
         self._take()

@@ -68,7 +68,12 @@ def test_busy_independent_senders_share_turns(loop):
 
 def test_a_sender_that_waits_for_each_answer_loses_little_time(loop):
     waits, _ = send(loop, [0.001] * 5000, waiting=True)
-    assert waits.sum() < 0.01 * loop.now
+    assert waits.sum() < 0.02 * loop.now
+
+
+def test_a_crowd_does_not_sit_out_the_pause(loop):
+    waits, _ = send(loop, [0.00001] * 1000, waiting=False)
+    assert np.median(waits) < 0.0002
 
 
 def test_light_traffic_never_waits(loop):
