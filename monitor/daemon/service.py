@@ -6,6 +6,7 @@ import logging
 import signal
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
@@ -59,7 +60,7 @@ class Daemon:
         self._last_reload = datetime.now(UTC)
         self._set_aside = 0
         self._retry_at: float | None = None  # of a reload that waits for the rest of a file
-        self._routes = Routes(self._access, self.ready, self.models, self.status)
+        self._routes = Routes(self._access, self.ready, self.models, self.status, self._together)
 
     async def run(self) -> None:
         runtime.before_threads()
@@ -183,6 +184,9 @@ class Daemon:
 
     def models(self) -> dict[str, LiveModel]:
         return self._fleet.models if self._fleet else {}
+
+    def _together(self) -> AbstractContextManager[object]:
+        return self._store.writer.together if self._store else nullcontext()
 
     def status(self) -> DaemonStatus:
         models = self.models().values()

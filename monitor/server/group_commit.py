@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 import msgspec
@@ -24,6 +25,8 @@ GROUP_BYTES = 2**19
 INLINE_SECONDS = 0.02  # of the event loop's time, after which a turn's rest moves to the decoder
 CROWDED_SECONDS = 1.0
 REASONS_KEPT = 5
+
+Together = Callable[[], AbstractContextManager[object]]
 
 
 @dataclass(slots=True)
@@ -49,7 +52,10 @@ class Outcome(msgspec.Struct, gc=False):
 
 
 class GroupCommit:
-    def __init__(self) -> None:
+    """What is written within `together` goes into one commit."""
+
+    def __init__(self, together: Together) -> None:
+        self._together = together
         self._groups: list[_Group] = []
         self._open: dict[LiveModel, _Group] = {}  # each model's latest
         self._turns = Turns(self._take_turn)
@@ -71,7 +77,11 @@ class GroupCommit:
         deadline = time.monotonic() + INLINE_SECONDS
         for group in groups:
             while group.small and not group.done and time.monotonic() < deadline:
-                group.take_next()
+                group.read_piece()
+        with self._together():
+            for group in groups:
+                group.take()
+        for group in groups:
             if not group.done:
                 task = asyncio.create_task(self._take_aside(group))
                 self._tasks.add(task)
@@ -81,7 +91,7 @@ class GroupCommit:
     async def _take_aside(self, group: "_Group") -> None:
         async with self._decoding.setdefault(group.model.name, asyncio.Lock()):
             while not group.done:
-                await asyncio.wrap_future(self._decoder.submit(group.take_next))
+                await asyncio.wrap_future(self._decoder.submit(group.take_piece))
                 await _wait_for_room(group.model)
         _answer_once_stored([group])
 
@@ -120,7 +130,8 @@ class _Group:
         self._messages: list[Message] = []
         self._answers: list[asyncio.Future[Outcome]] = []
         self._outcomes: list[Outcome] = []
-        self._arrivals: Iterator[Arrival] | None = None
+        self._pieces: Iterator[Arrival] | None = None
+        self._read: list[Arrival] = []
         self._error: Exception | None = None
 
     def add(self, message: Message) -> asyncio.Future[Outcome]:
@@ -133,17 +144,30 @@ class _Group:
         self._answers.append(answer := asyncio.get_running_loop().create_future())
         return answer
 
-    def take_next(self) -> None:
-        """One piece."""
+    def read_piece(self) -> None:
         try:
-            self._arrivals = self._arrivals or self.model.read(self._messages, "http")
-            if (arrival := next(self._arrivals, None)) is None:
-                self.done = True
-            else:
-                (receipt,), self.stored = self.model.take([arrival], "http")
+            self._pieces = self._pieces or self.model.read(self._messages, "http")
+            self._read.append(next(self._pieces))
+        except StopIteration:
+            self.done = True
+        except Exception as error:
+            self._error, self.done = error, True
+
+    def take(self) -> None:
+        """Give the model what has been read."""
+        arrivals, self._read = self._read, []
+        if not arrivals:
+            return
+        try:
+            receipts, self.stored = self.model.take(arrivals, "http")
+            for receipt in receipts:
                 self._tally(receipt)
         except Exception as error:
             self._error, self.done = error, True
+
+    def take_piece(self) -> None:
+        self.read_piece()
+        self.take()
 
     def answer(self) -> None:
         for answer, outcome in zip(self._answers, self._outcomes, strict=True):

@@ -21,7 +21,7 @@ from monitor.names import plain_name
 from monitor.periods import Period
 from monitor.report import Report
 from monitor.server.access import Access
-from monitor.server.group_commit import REASONS_KEPT, GroupCommit, Outcome, Refusals
+from monitor.server.group_commit import REASONS_KEPT, GroupCommit, Outcome, Refusals, Together
 from monitor.server.misaddressed import Misaddressed
 from monitor.server.page import page_route
 from monitor.server.periods import between
@@ -56,9 +56,10 @@ class Routes:
         ready: asyncio.Event,
         models: Callable[[], Mapping[str, LiveModel]],
         status: Callable[[], DaemonStatus],
+        together: Together,
     ) -> None:
         self._access, self._ready, self._models, self._status = access, ready, models, status
-        self._commits, self._bytes_in_flight = GroupCommit(), 0
+        self._commits, self._bytes_in_flight = GroupCommit(together), 0
         self.misaddressed = Misaddressed()
         self._routes = [
             web.post(f"{_MODEL}/scores", self.scores),

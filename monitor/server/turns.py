@@ -32,6 +32,7 @@ class Turns:
         elif self._waiting == (COMPANY if self._pause else 1):
             if self._pause:
                 self._pause.cancel()
+                self._rest = PAUSE
             asyncio.get_running_loop().call_soon(self._turn)
 
     def _end_pause(self, began: float) -> None:

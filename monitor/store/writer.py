@@ -36,6 +36,7 @@ class Writer:
         self._connection: sqlite3.Connection | None = connection
         self._queue: SimpleQueue[_Write | None] = SimpleQueue()
         self._lock = threading.Lock()
+        self.together = threading.Lock()  # No commit begins while another thread holds this.
         self._queued_bytes, self._next_look = 0, 0.0
         self._busy_since: float | None = None
         self._last_failure: float | None = None
@@ -84,7 +85,9 @@ class Writer:
 
     def _run(self) -> None:
         while True:
-            taken = [self._queue.get(), *(self._queue.get() for _ in range(self._queue.qsize()))]
+            taken = [self._queue.get()]
+            with self.together:
+                taken += [self._queue.get() for _ in range(self._queue.qsize())]
             writes = [write for write in taken if write]
             statements = [each for write in writes for each in write.statements]
             self._busy_since = time.monotonic()
