@@ -16,6 +16,7 @@ _CLEAR = 3.5
 _FAR_ABOVE = 0.2
 # Confidence in the predicted class starts right at a half. A probability seldom happens to.
 _NEAR_HALF = 0.52
+_CHECK_COLUMNS = "Check the order of the columns, positive_class (--positive-class) and the labels."
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ def check_reference(reference: Reference, single: str | None = None) -> list[str
         return doubts
     if len(classes) == 2 and len(labels) >= _FEWEST_ROWS:
         doubts += _check_confidence(reference, single)
-    _check_order(reference, counts)
+    check_order(reference)
     if reference.is_hard:
         doubts.append(
             "every score is 0 or 1, so these are predicted classes, and live rows must be too. "
@@ -85,9 +86,10 @@ def _check_confidence(reference: Reference, single: str | None) -> list[str]:
     return []
 
 
-def _check_order(reference: Reference, counts: Integers) -> None:
+def check_order(reference: Reference, remedy: str = _CHECK_COLUMNS) -> None:
+    """Raises ConfigError if the scores are plainly other classes' than their columns say."""
     classes, scores, labels = reference.classes, reference.scores, reference.labels
-    remedy = "Check the order of the columns, positive_class (--positive-class) and the labels."
+    counts = np.bincount(labels, minlength=len(classes))
     if len(classes) == 2:
         backwards = _standard_errors(scores[:, 1], labels == 1) < -_CLEAR
         if backwards and counts.min() >= _FEWEST_OF_A_CLASS:

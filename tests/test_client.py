@@ -1,5 +1,6 @@
 import json
 import pickle
+import signal
 import ssl
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from monitor.client import connection
 from monitor.formats.bodies.decode import decode
 from monitor.formats.message import Message
 from monitor.formats.schema import Schema
-from tests.support import eventually, free_port, program
+from tests.support import RunningDaemon, eventually, free_port, program
 
 SCHEMA = Schema(("ok", "fraud"), positive="fraud")
 ROW = [0.25, 0.75]
@@ -223,11 +224,25 @@ def test_a_stalled_daemon_costs_the_oldest_rows_and_no_waiting(sink):
     assert sink.column("ids") == [str(index) for index in (0, *range(91, 100))]
 
 
-def test_an_unanswered_request_is_not_repeated(sink, reporter, monkeypatch):
+def test_an_unanswered_request_is_repeated_and_counts_once(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(connection, "TIMEOUT", 0.2)
-    sink.gate.clear()
-    reporter.record(ROW)
-    assert counts(reporter) == (0, 0, 1)
+    model = {
+        "classes": ["ok", "fraud"],
+        "training_prior": {"ok": 0.9, "fraud": 0.1},
+        "calibration": "none",
+    }
+    with RunningDaemon(tmp_path, {"fraud": model}) as daemon:
+        reporter = Reporter(daemon.url, model="fraud")
+        daemon.process.send_signal(signal.SIGSTOP)  # It will still read every copy.
+        reporter.record([ROW] * 3)
+        eventually(lambda: "timed out" in caplog.text)
+        daemon.process.send_signal(signal.SIGCONT)
+        assert counts(reporter) == (3, 0, 0)
+        reporter.record([ROW] * 3)  # the same body, but new rows
+        assert counts(reporter) == (6, 0, 0)
+        for row in (ROW, ROW, [0.5, 0.5]):
+            daemon.post("fraud", {"scores": [row]}, headers={"Idempotency-Key": "k"})
+        assert daemon.metric("rows_total") == 8
 
 
 def test_overload_is_retried_and_a_refusal_is_explained(sink, reporter, caplog):

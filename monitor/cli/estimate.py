@@ -3,12 +3,18 @@
 import math
 import time
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+import numpy as np
+
 from monitor import limits
+from monitor.batch import Batch
 from monitor.cli import output
 from monitor.cli.options import offline_models
+from monitor.config.values import Duration
 from monitor.errors import ScoreError
 from monitor.export import periods, text
 from monitor.export.timeline import Timeline
@@ -71,11 +77,30 @@ def whole_file(loaded: Loaded, path: Path) -> tuple[Tracker, ModelStatus]:
     model, now = loaded.model, time.time()
     everything = Span(seconds=math.inf)
     rows = limits.OFFLINE_FACTOR * model.sample_rows
-    tracker = Tracker(replace(model, span=everything, sample_rows=rows, in_time_order=False))
-    for batch in read_scores(path, loaded.schema.without("timestamp")):
+    at_once = msgspec.structs.replace(model.config.labels, delay=Duration())
+    config = msgspec.structs.replace(model.config, labels=at_once)
+    tracker = Tracker(
+        replace(model, config=config, span=everything, sample_rows=rows, in_time_order=False)
+    )
+    for batch in _untimed(loaded, path):
         tracker.add(batch, now, "file")
         if tracker.inbox.crowded:
             tracker.settle(now)
     status = tracker.status(tracker.tick(now))
     text.require_rows(status, path)
     return tracker, status
+
+
+def _untimed(loaded: Loaded, path: Path) -> Iterator[Batch]:
+    """The rows without their times, and without the labels of the file's last `delay`."""
+    labels = loaded.model.labels
+    if not (labels.sampling and labels.delay):
+        yield from read_scores(path, loaded.schema.without("timestamp"))
+        return
+    times = (batch.times for batch in read_scores(path, loaded.schema))
+    newest = max((np.fmax.reduce(each, initial=-math.inf) for each in times), default=-math.inf)
+    for batch in read_scores(path, loaded.schema):
+        truths = batch.truths
+        if truths is not None:
+            truths = np.where(batch.times > newest - labels.delay, "", truths)
+        yield replace(batch, times=np.full(len(batch), np.nan), truths=truths, stated=None)

@@ -14,11 +14,11 @@ import msgspec
 from monitor.config.daemon import TOKEN_VARIABLE
 
 TIMEOUT = 30.0
-_TRY_AGAIN = (408, 429, 502, 503)
+_TRY_AGAIN = (408, 429, 502, 503, 504)
 
 
 class UnreachableError(Exception):
-    """The rows did not arrive, and may be sent again."""
+    """The rows may not have arrived, and can be sent again under the same key."""
 
 
 class Delivery(msgspec.Struct):
@@ -55,20 +55,16 @@ class Connection:
                 raise ValueError("the token has a control character. Give it as one line of text")
             self._headers["Authorization"] = f"Bearer {token}"
 
-    def post(self, route: str, rows: int, parts: list[bytes]) -> Delivery:
+    def post(self, route: str, rows: int, parts: list[bytes], key: str) -> Delivery:
+        """The daemon takes a body once, however often it comes with one `key`."""
         body = b"\n".join(parts) if route == "scores" else b'{"labels":{%b}}' % b",".join(parts)
         headers = {name: value.encode() for name, value in self._headers.items()}
+        headers["Idempotency-Key"] = key.encode()
         with closing(self._open(*self._address, timeout=TIMEOUT)) as connection:
             try:
                 connection.request("POST", self._path + route, body, headers)
-            except OSError as error:
-                raise UnreachableError(error) from None
-            try:
                 response = connection.getresponse()
                 return _delivery(rows, response.status, response.read(2**20))
-            except TimeoutError:
-                # A paused daemon will still read this request, and every repeat of it.
-                return Delivery(dropped=rows, reasons=["the daemon did not answer in time"])
             except (OSError, http.client.HTTPException) as error:
                 raise UnreachableError(error) from None
 

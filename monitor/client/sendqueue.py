@@ -7,6 +7,7 @@ import os
 import re
 import threading
 import time
+import uuid
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -135,12 +136,12 @@ class SendQueue:
             yield rows, parts
 
     def _post(self, route: str, rows: int, parts: list[bytes]) -> Delivery:
-        backoff = LINGER
+        backoff, key = LINGER, uuid.uuid4().hex
         while not self._closed:
             if self._overflowed:
                 self._warn("dropped its oldest rows: they come faster than the daemon takes them")
             try:
-                return self._connection.post(route, rows, parts)
+                return self._connection.post(route, rows, parts, key)
             except UnreachableError as error:
                 self._warn(f"cannot reach the daemon, and will keep trying: {error}")
             except Exception as error:

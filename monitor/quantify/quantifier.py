@@ -24,6 +24,7 @@ from monitor.quantify.scores import decimals, spread_sample
 from monitor.quantify.strain import Strain, StrainMemory, StrainTest
 from monitor.quantify.threshold import PrecisionCurve, Restored, Threshold
 from monitor.quantify.weights import effective_rows, rows_by_column
+from monitor.reference import Reference, check_order
 from monitor.report import Basis
 
 PROFILE_ROWS = 16_000  # enough to describe the classes, unless the window is large
@@ -142,6 +143,8 @@ class Quantifier:
         checked = as_named_scores(scores, names)
         if indexes.shape != (len(checked),):
             raise ScoreError(f"{len(checked)} rows of scores have labels of shape {indexes.shape}")
+        remedy = "Give `classes` in the order of the columns. A flat score is the second class's."
+        check_order(Reference(tuple(map(str, names)), checked, indexes), remedy)
         if training_prior is None:
             prior = class_shares(indexes, len(names))
         else:

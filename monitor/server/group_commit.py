@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -24,6 +25,7 @@ from monitor.tracking.inbox import Receipt, Stored
 GROUP_BYTES = 2**19
 INLINE_SECONDS = 0.02  # of the event loop's time, after which a turn's rest moves to the decoder
 CROWDED_SECONDS = 1.0
+REMEMBERED_KEYS = 10_000
 REASONS_KEPT = 5
 
 Together = Callable[[], AbstractContextManager[object]]
@@ -58,6 +60,7 @@ class GroupCommit:
         self._together = together
         self._groups: list[_Group] = []
         self._open: dict[LiveModel, _Group] = {}  # each model's latest
+        self._keyed = OrderedDict[int, asyncio.Future[Outcome]]()
         self._turns = Turns(self._take_turn)
         self._tasks: set[asyncio.Task[None]] = set()
         # Large bodies are decoded here, a piece at a time. Each model has one piece in the
@@ -71,6 +74,17 @@ class GroupCommit:
             self._groups.append(group)
         self._turns.request()
         return group.add(message)
+
+    def submit_once(self, model: LiveModel, message: Message, key: str) -> asyncio.Future[Outcome]:
+        """A body that comes again under its key gets the first one's answer, and adds nothing."""
+        # The body counts too, as a gateway may put one request's key on several.
+        request = hash((model.name, key, message.body))
+        first = self._keyed.get(request)
+        if first is None or (first.done() and first.exception()):
+            first = self._keyed[request] = self.submit(model, message)
+            if len(self._keyed) > REMEMBERED_KEYS:
+                self._keyed.popitem(last=False)
+        return asyncio.shield(first)
 
     def _take_turn(self) -> None:
         groups, self._groups, self._open = self._groups, [], {}

@@ -21,6 +21,7 @@ from monitor.report import PeriodClass, PeriodReport
 from monitor.rows import Rows
 from monitor.tracking.clock import ClockStep
 from monitor.tracking.estimator import Waiting
+from monitor.tracking.label_delay import labelled_until
 from monitor.tracking.label_weights import label_weights
 
 # Rows are summed so many at a time. That is quicker, and an entity's burst falls in one sum.
@@ -95,9 +96,17 @@ class Days:
                 moved, self._sums.sums
             )
 
-    def reports(self, period: Period, waiting: Waiting | None) -> Iterator[PeriodReport]:
+    def reports(
+        self, period: Period, waiting: Waiting | None, now: float
+    ) -> Iterator[PeriodReport]:
         """Each period that has rows, with the labels that are kept and those in `waiting`."""
-        found = self._with_labels(waiting, len(waiting.rows)) if waiting else self.dump()
+        found = self.dump()
+        if waiting:
+            until = labelled_until(*waiting, self._model.labels, now)
+            rows, members = waiting
+            end = int(rows.times.searchsorted(until, "right"))
+            due = members if isinstance(members, slice) else members[: members.searchsorted(end)]
+            found = self._with_labels(Waiting(rows[:end], due), end)
         numbers = period.numbers(found.days)
         edges = np.flatnonzero(np.diff(numbers, prepend=numbers[:1] - 1, append=numbers[-1:] + 1))
         memory, before = StrainMemory(), None

@@ -19,6 +19,7 @@ from monitor.quantify.threshold import Restored
 from monitor.report import Basis
 from monitor.rows import Rows
 from monitor.tracking.clock import ClockStep
+from monitor.tracking.label_delay import labelled_until
 from monitor.tracking.lessons import Lesson, Lessons
 from monitor.tracking.stretch import Audited, audit_stretch, newest_stretch
 
@@ -95,7 +96,7 @@ class Estimator:
         if extent != self._read_rows:
             self._read_scores(rows)
             self._reading, self._read_rows = None, extent
-        lesson = waiting and self._lessons.of(*waiting, self.quantifier, self._labelled_until(now))
+        lesson = waiting and self._lessons.of(*waiting, self.quantifier, self._due(waiting, now))
         if self._reading is None or lesson is not self._lesson:
             estimate = self._taught(rows, lesson) if lesson else self._hedged.estimate
             self._reading, self._lesson = self._describe(rows, estimate), lesson
@@ -126,8 +127,7 @@ class Estimator:
 
     def audit(self, waiting: Waiting | None, now: float) -> Audited | None:
         """What late labels say. It is the same object while they have not changed."""
-        until = self._labelled_until(now)
-        stretch = waiting and newest_stretch(*waiting, self._model, until)
+        stretch = waiting and newest_stretch(*waiting, self._model, self._due(waiting, now))
         if stretch is None:
             self._audited = self._audited_rows = None
         elif (rows := (*stretch.keys[[0, -1]], stretch.truths.tobytes())) != self._audited_rows:
@@ -148,9 +148,8 @@ class Estimator:
         likelihood = Likelihood(rows.calibrated, self.quantifier.score_prior, rows.weighting())
         return [mix.tolist() for mix in maximise(likelihood, self.quantifier.training_prior).path]
 
-    def _labelled_until(self, now: float) -> float:
-        delay = self._model.config.labels.delay
-        return now - delay if delay else np.inf
+    def _due(self, waiting: Waiting, now: float) -> float:
+        return labelled_until(*waiting, self._model.labels, now)
 
     def _from_scores(self, rows: Rows, start: Floats | None) -> Estimate:
         """The estimate for other rows than the window's, by what has been learnt."""

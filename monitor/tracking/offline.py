@@ -66,7 +66,9 @@ def periods_of(model: Model, batches: Iterable[Batch], period: Period, now: floa
             "no row has a time, so there are no periods. Add a timestamp column, or name yours"
         )
     waiting = {names[code]: Waiting(labels.rows, own) for code, own in labels.rows.by_segment()}
-    reports = [each for name in days for each in days[name].reports(period, waiting.get(name))]
+    # A file is taken to have been written at its newest row, when later labels were still to come.
+    end = float(labels.rows.times[-1]) if labels.rows else now
+    reports = [each for name in days for each in days[name].reports(period, waiting.get(name), end)]
     return Periods(
         sorted(reports, key=lambda report: (report.start, report.segment)),
         model_status(model, inbox, labels),

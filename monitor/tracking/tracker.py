@@ -163,11 +163,10 @@ class Tracker:
         """A report for each day, week or month that has rows."""
         self._remember(self.state.time)
         days, rows = self._days_of(segment), self._labels.rows
-        if delay := self.model.config.labels.delay:  # Younger rows' labels are incomplete.
-            rows = rows[: int(rows.times.searchsorted(self.state.time - delay, "right"))]
         days.note_sample(self._window.rows_of(self._codes[segment]))
         members = dict(self._by_name(rows)).get(segment) if self._labels.joined else None
-        return list(days.reports(period, None if members is None else Waiting(rows, members)))
+        waiting = None if members is None else Waiting(rows, members)
+        return list(days.reports(period, waiting, self.state.time))
 
     def standing(self, now: float, failure: str | None = None) -> list[Report]:
         """The alerts as they stand, with no estimate: before a first tick, or for a failed one."""

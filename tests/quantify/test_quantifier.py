@@ -300,3 +300,11 @@ def test_a_data_frames_columns_are_matched_by_name(rng):
     estimate = quantifier.estimate(frame(draw(rng, [0.7, 0.3], 3000)[0])[["fraud", "ok"]])
     assert quantifier.classes == ["ok", "fraud"]
     assert estimate.prevalence == pytest.approx([0.7, 0.3], abs=0.03)
+
+
+def test_a_flat_score_of_the_first_class_is_refused():
+    scores, labels = draw(np.random.default_rng(0), [0.9, 0.1], 500)
+    names = np.array(["ok", "fraud"])[labels]
+    with pytest.raises(ValueError, match=r"backwards.*`classes`"):
+        Quantifier.from_reference(scores[:, 1], names)
+    assert Quantifier.from_reference(scores[:, 1], names, ["ok", "fraud"]).training_prior[1] < 0.2

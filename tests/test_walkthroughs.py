@@ -1,0 +1,90 @@
+"""The walkthroughs run as they are written, and find what was planted in the data."""
+
+import json
+import shlex
+import time
+from types import SimpleNamespace
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+from tests.support import RunningDaemon, draw, eventually, run_command, write_table
+from tests.test_docs import blocks, page
+
+DAY = 86400
+FRAUD, SAFETY = page("docs/walkthroughs.md").split("\n## ")[1:]
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def daily(rng, shares, rows, start):
+    """Scores, labels and times, with `rows` rows on each day."""
+    days = [draw(rng, [1 - share, share], rows, prior=[0.97, 0.03]) for share in shares]
+    scores, labels = map(np.concatenate, zip(*days, strict=True))
+    times = start + DAY * np.arange(len(scores)) / rows
+    return scores, labels, pd.to_datetime(times, unit="s").strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def run(line, *more):
+    done = run_command(*shlex.split(line)[1:], *more)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_fraud_from_a_notebook_to_a_page(tmp_path):
+    rng, classes, mix = np.random.default_rng(0), ["ok", "fraud"], [0.97, 0.03]
+    shares = np.where(np.arange(14) == 9, 0.12, 0.03)
+    scores, _, times = daily(rng, shares, 2000, (time.time() // DAY - 14) * DAY)
+    write_table(tmp_path / "holdout.csv", classes, *draw(rng, mix, 10_000, prior=mix))
+    write_table(tmp_path / "scores.csv", classes, scores, timestamp=times)
+    notebook, service = blocks(FRAUD, "python")
+    replay, _ = blocks(FRAUD, "sh")
+
+    plt.switch_backend("agg")
+    exec(notebook, names := {})
+    assert plt.gca().lines[0].get_ydata() == pytest.approx(shares, abs=0.025)
+    plt.close()
+
+    pages = [line for line in run(replay).splitlines() if "Unusual since" in line]
+    assert pages[0].startswith(times[9 * 2000][:10])
+    assert "Unusual" in (tmp_path / "replay.html").read_text("utf-8")
+
+    attack = draw(rng, [0.85, 0.15], 2000, prior=mix)[0]
+    names |= {"payments": attack, "customer_ids": np.arange(2000)}
+    names["model"] = SimpleNamespace(predict_proba=lambda rows: rows)
+    with RunningDaemon(tmp_path, **yaml.safe_load(*blocks(FRAUD, "yaml"))) as daemon:
+        exec(service.replace("http://127.0.0.1:19464", daemon.url), names)
+        eventually(lambda: names["reporter"].sent)
+        report = daemon.report_when("fraud", lambda report: report["unusual"])
+        assert b"has risen to" in daemon.request("/")[1]
+    assert report["classes"]["fraud"]["prevalence"] == pytest.approx(0.15, abs=0.03)
+
+
+def test_trust_and_safety_from_an_unlabelled_log_to_a_weekly_figure(tmp_path):
+    rng, monday = np.random.default_rng(0), pd.Timestamp("2026-01-05").timestamp()
+    scores, spam, times = daily(rng, np.repeat([0.03, 0.03, 0.09], 7), 2000, monday)
+    views = np.ceil(rng.lognormal(2 + 0.7 * spam, 1)).astype(int)  # spam is seen twice as often
+    ids = [f"post-{row}" for row in range(len(scores))]
+    write_table(
+        tmp_path / "posts.csv", ["ok", "spam"], scores, id=ids, timestamp=times, views=views
+    )
+    choose, estimate = blocks(SAFETY, "sh")
+
+    run(choose)
+    chosen = pd.read_csv("chosen.csv")
+    chosen["label"] = chosen["id"].map(dict(zip(ids, np.array(["ok", "spam"])[spam], strict=True)))
+    chosen.to_csv("chosen.csv", index=False)
+
+    weeks = [json.loads(line)["classes"]["spam"] for line in run(estimate, "--json").splitlines()]
+    truths = (views * spam).reshape(3, -1).sum(axis=1) / views.reshape(3, -1).sum(axis=1)
+    for week, truth in zip(weeks, truths, strict=True):
+        assert truth - 0.05 < week["lower"] < truth < week["upper"] < truth + 0.05
+    assert weeks[1]["change_lower"] < 0 < weeks[1]["change_upper"]
+    assert weeks[2]["change_lower"] > 0
+    assert "By week" in (tmp_path / "weeks.html").read_text("utf-8")

@@ -1,0 +1,67 @@
+"""Labels of one class that come sooner than another's must bias no figure."""
+
+import json
+
+import numpy as np
+import pytest
+
+from monitor.periods import Period
+from monitor.tracking.offline import periods_of
+from tests.driver import START, Driver, batch_of, plan_for
+from tests.support import draw, run_command, write_table
+
+DAY, MIX, ROWS = 86400, [0.95, 0.05], 40_000
+REFERENCE = draw(np.random.default_rng(1), MIX, 4000, prior=MIX, separation=1.5)
+
+
+def four_weeks(rng):
+    """A tenth of the rows get a label: the rare class's at once, the other's in two weeks."""
+    scores, labels = draw(rng, MIX, ROWS, prior=MIX, separation=1.5)
+    ages = np.linspace(28 * DAY, 0, ROWS)
+    known = (rng.random(ROWS) < 0.1) & ((labels == 1) | (ages > 14 * DAY))
+    return scores, START - ages, np.where(known, np.array(["c0", "c1"])[labels], "").tolist()
+
+
+@pytest.mark.parametrize("delay", ["14d", "0s"])
+def test_a_files_weeks(rng, delay):
+    scores, times, truths = four_weeks(rng)
+    model = plan_for(*REFERENCE, labels={"sampling": "random", "delay": delay})
+    batch = batch_of(scores, times, truths=truths)
+    weeks = periods_of(model, [batch], Period(1, "week"), START + 100 * DAY).reports
+    assert weeks[1].audit_labels > 500
+    assert [week.classes["c1"].prevalence for week in weeks] == pytest.approx([0.05] * 5, abs=0.025)
+
+
+def test_the_live_estimate_needs_no_delay_to_be_set(rng):
+    scores, times, truths = four_weeks(rng)
+    driver = Driver(plan_for(*REFERENCE, window="30d", labels={"sampling": "random"}))
+    driver.tracker.add(batch_of(scores, times, truths=truths), START, "http")
+    share = driver.tracker.tick(START)[0].classes["c1"]
+    assert (share.prevalence, share.audited) == pytest.approx((0.05, 0.05), abs=0.015)
+
+
+def test_a_whole_file_uses_the_labels_that_are_in(rng, tmp_path):
+    scores, times, truths = four_weeks(rng)
+    write_table(tmp_path / "ref.csv", ["c0", "c1"], *REFERENCE)
+    write_table(tmp_path / "s.csv", ["c0", "c1"], scores, timestamp=times.tolist(), label=truths)
+    config = "models: {m: {reference: ref.csv, labels: {sampling: random, delay: 14d}}}"
+    (tmp_path / "c.yaml").write_text(config)
+    done = run_command("estimate", "--config", "c.yaml", "s.csv", "--json", cwd=tmp_path)
+    report = json.loads(done.stdout)
+    assert report["audit_labels"] == np.count_nonzero(np.array(truths[: ROWS // 2]) != "")
+    assert report["classes"]["c1"]["audited"] == pytest.approx(0.05, abs=0.015)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_labels_are_never_held_back(seed):
+    rng = np.random.default_rng(seed)
+    scores, labels = map(
+        np.concatenate, zip(draw(rng, MIX, 3000), draw(rng, MIX[::-1], 500), strict=True)
+    )
+    order = scores[:, 1].argsort() if seed % 2 else np.arange(len(scores))
+    known = rng.random(len(scores)) < (0.05, 0.5, 1)[seed % 3]
+    truths = np.where(known, np.array(["c0", "c1"])[labels[order]], "").tolist()
+    driver = Driver(plan_for(*REFERENCE, labels={"sampling": "random"}))
+    times = START - np.arange(len(scores))[::-1]
+    driver.tracker.add(batch_of(scores[order], times, truths=truths), START, "http")
+    assert driver.tracker.tick(START)[0].audit_labels == known.sum()
