@@ -76,6 +76,17 @@ def test_settings_are_a_models_config_keys(frames):
         monitor.track(*frames, timzone="UTC")
     with pytest.raises(ValueError, match="no row has a time"):
         monitor.track(live.drop(columns="seen"), frames[1])
+    with pytest.raises(ValueError, match="day and month are never guessed"):
+        monitor.track(frames[0].assign(timestamp="01/02/2027"), frames[1])
+
+
+def test_a_period_of_other_drift_says_so(frames, files, tmp_path):
+    live = frames[0].copy()
+    names = [name for name in live if name.startswith("p_")]
+    live[names] = live[names].pow(0.3).div(live[names].pow(0.3).sum(axis=1), axis=0)
+    live.to_csv(tmp_path / "drift.csv", index=False)
+    said = run_command("estimate", "--reference", files[1], tmp_path / "drift.csv", "--by", "1w")
+    assert "* In doubt" in said.stdout
 
 
 def test_the_command_gives_the_same(files, weekly, tmp_path):

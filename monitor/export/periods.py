@@ -26,6 +26,7 @@ CLASS_COLUMNS = (
     *("prevalence", "lower", "upper", "change", "change_lower", "change_upper"),
     *("audited", "audited_lower", "audited_upper", "predicted", "training_prior", "baseline"),
 )
+IN_DOUBT = "In doubt: more than the class mix has changed. Go by the interval, or add labels."
 LIVE_PERIODS, REPORT_PERIODS = 60, 200
 _segment = attrgetter("segment")
 
@@ -83,7 +84,9 @@ def describe(reports: Sequence[PeriodReport], classes: Sequence[str]) -> list[st
         [
             *(f"{report.start:%Y-%m-%d}", report.segment, name),
             *(f"{report.rows:,}", f"{report.audit_labels:,}" if report.audit_labels else ""),
-            "too few rows" if share.prevalence is None else percent(share.prevalence),
+            "too few rows"
+            if share.prevalence is None
+            else percent(share.prevalence) + "*" * (report.basis == "scores"),
             *(interval(share.lower, share.upper), points(share.change)),
             ""
             if share.change is None
@@ -94,7 +97,8 @@ def describe(reports: Sequence[PeriodReport], classes: Sequence[str]) -> list[st
         for name, report in product(classes, together)
         for share in [report.classes[name]]
     ]
-    return table((*header, "change, points", "95% interval", ""), rows)
+    doubts = ["", f"* {IN_DOUBT}"] if any(each.basis == "scores" for each in reports) else []
+    return [*table((*header, "change, points", "95% interval", ""), rows), *doubts]
 
 
 @dataclass
@@ -104,6 +108,7 @@ class PeriodsPanel:
     period: Period
     reports: Sequence[PeriodReport]
     link: str | None = None
+    in_doubt = IN_DOUBT
 
     @property
     def zone(self) -> str:

@@ -36,6 +36,7 @@ _UNIT_STARTS = _UNITS[1:] * 1e8
 _MONTH_NAME = re.compile(
     r"^(?:\w{3}, )?\d\d? [A-Za-z]+ \d{4} [\d:]+(?: GMT| UTC| \+\d{4}| -(?!0000)\d{4})?$"
 )
+_DOTTED = re.compile(r"^(\d\d?)\.(\d\d?)\.(\d{4})\b")  # with dots, the day always comes first
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.-](\d\d?)[/.-](\d\d?)(?:[ T]+(\d\d?)(?=:))?")
 
 
@@ -233,7 +234,8 @@ def _as_iso(cell: str) -> str:
         year, month, day, hour = found.groups()
         return f"{year}-{month:0>2}-{day:0>2}" + (f"T{hour:0>2}" if hour else "")
 
-    return _YEAR_FIRST.sub(pad, cell.strip().upper().replace(" UTC", "Z"))
+    cell = _DOTTED.sub(r"\3-\2-\1", cell.strip())
+    return _YEAR_FIRST.sub(pad, cell.upper().replace(" UTC", "Z"))
 
 
 def _bad_time(cell: Any) -> RefusedError:

@@ -41,7 +41,7 @@ def periods_of(model: Model, batches: Iterable[Batch], period: Period, now: floa
     names, days, timed = {WHOLE: ""}, dict[str, Days](), False
     for batch in batches:
         untimed = np.isnan(batch.times)
-        timed = timed or not untimed.all()
+        timed |= not untimed.all() or any(r.reason == "bad_timestamp" for r in batch.rejections)
         batch = batch.reject(untimed, "bad_timestamp", lambda _: NO_TIME)
         inbox.put([prepare(model, batch, now, "file")], now, "file")
         change = _take(inbox, now)

@@ -183,6 +183,7 @@ def test_a_bad_field_spoils_the_rows_that_it_describes(fields, reason, rows):
             "20270102T060000Z",
             "Sat, 02 Jan 2027 06:00:00 GMT",
             "2 January 2027 07:00",
+            "02.01.2027 07:00",
         ),
     ],
 )
@@ -195,7 +196,7 @@ def test_timestamps(stamp):
     "stamp",
     [
         "01/02/2027",
-        "13.01.2027 06:00",
+        "01.13.2027 06:00",
         "2 Jan 2027 6:00 PM",
         "2027-13-01",
         "1969-01-01",
