@@ -11,11 +11,12 @@ import numpy as np
 from benchmarks import peers
 from benchmarks.populations import Population, print_table
 from monitor import Quantifier, emq
+from monitor.config.values import DAY
 from monitor.quantify.em import Likelihood, maximise
-from tests.driver import Driver, plan_for
-from tests.support import COMMAND, write_table
+from tests.driver import START, Driver, plan_for
+from tests.support import COMMAND, draw, write_table
 
-ROWS, SLIDE = 100_000, 5000
+ROWS, SLIDE, MONTH_ROWS = 100_000, 5000, 600_000
 
 
 def seconds(work, repeats=5):
@@ -105,6 +106,26 @@ def command_rows(population, rng, folder):
     yield row("`import monitor`", command(sys.executable, "-c", "import monitor"))
 
 
+def month_rows(rng, folder):
+    """A class of 5% with a daily rhythm, six hours at three times its share, and a day at 1.6."""
+    classes, days = ["ok", "fraud"], np.sort(rng.random(MONTH_ROWS)) * 30
+    shares = 0.05 * (1 + 0.3 * np.sin(2 * np.pi * days))
+    shares *= np.select([abs(days - 10) < 1 / 8, abs(days - 22) < 1 / 2], [3, 1.6], 1)
+    usual, rare = (draw(rng, mix, MONTH_ROWS, separation=1.8)[0] for mix in ([1, 0], [0, 1]))
+    scores = np.where((rng.random(MONTH_ROWS) < shares)[:, None], rare, usual).round(6)
+    reference = draw(rng, [0.95, 0.05], 20_000, separation=1.8)
+    labelled = write_table(folder / "labelled.csv", classes, *reference)
+    for name, columns in {
+        "": {},
+        ", with `entity_id`": {"entity_id": rng.integers(50_000, size=MONTH_ROWS)},
+        ", in five segments": {"segment": rng.choice(list("abcde"), MONTH_ROWS)},
+    }.items():
+        times = (START + DAY * days).round(3).tolist()
+        path = write_table(folder / "month.csv", classes, scores, timestamp=times, **columns)
+        ours = command(COMMAND, "replay", "--reference", labelled, path, repeats=1)
+        yield row(f"`replay` of a month, {MONTH_ROWS:,} timed rows{name}", ours)
+
+
 def large_rows(rng):
     for classes, rows, window in ((10, 1_000_000, ROWS), (1000, 20_000, 20_000)):
         population = Population.generated(np.full(classes, 1 / classes), separation=3.5)
@@ -122,5 +143,6 @@ def main():
     rows = [each for population in sets for each in em_rows(population, rng)]
     with tempfile.TemporaryDirectory() as folder:
         rows += [*estimate_rows(cifar, rng), *command_rows(cifar, rng, Path(folder))]
+        rows += month_rows(rng, Path(folder))
     rows += large_rows(rng)
     print_table("Speed", ["Work", "Ours, ms", "Peer, ms", "Times faster"], rows)

@@ -1,12 +1,11 @@
 """Plays a file's ticks in long strides, and one by one wherever an alert may change.
 
 A stride adds the rows of many ticks and ticks once, with wary alerts that turn too easily. If that
-brings no event, the ticks in between would have brought none. If it does, the tracker goes back
+brings no event, the ticks in between are taken to bring none. If it does, the tracker goes back
 and takes shorter strides, down to the daemon's own ticks. Only those ever give an event.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,43 +27,30 @@ FEWEST_STRIDES = 150  # in a file, which its charts need
 SHORTER = 3  # times, after going back
 
 
-class _Stride(NamedTuple):
-    lap: int
-    start: Checkpoint
-    step: Step
-
-
 def stride(tracker: Tracker, all_ticks: Iterable[Ticks]) -> Iterator[Step]:
-    """The same events as from `replay.play`, in fewer steps."""
+    """As `replay.play`, in fewer steps."""
     before: Sequence[Report] = ()
     known = 0
     for ticks in all_ticks:
         known += len(ticks)
         edges, longest = _laps(tracker.model, ticks, known // FEWEST_STRIDES)
-        lap, held = 0, list[_Stride]()  # The last stride may yet be taken back.
+        lap = 0
         while lap < len(longest):
-            laps = int(longest[lap])
-            laps = int(np.r_[longest[lap : lap + laps], 0].argmin())  # up to one that is not calm
+            # It stops short of any lap that is to be played tick by tick.
+            laps = int(np.append(longest[lap : lap + longest[lap]], 0).argmin())
             first, end = int(edges[lap]), int(edges[lap + max(laps, 1)])
             if not laps or end - first == 1:
-                yield from (each.step for each in held)
                 for tick in range(first, end):
                     yield (step := ticks.step(tracker, tick, tick + 1))
-                lap, held, before = lap + 1, [], step.reports
-                continue
-            taken = _Stride(lap, Checkpoint(tracker), ticks.step(tracker, first, end))
-            if not (events := changes(before, taken.step.reports)):
-                yield from (each.step for each in held)
-                lap, held, before = lap + laps, [taken], taken.step.reports
-                continue
-            # An alert that is on has more ways to change than wariness covers.
-            if held and any(event.is_alert and event.turn != "began" for event in events):
-                taken = held.pop()
-            again = longest[taken.lap : lap + laps]
-            np.minimum(again, (laps + 1) // SHORTER, out=again)
-            taken.start.go_back()
-            lap = taken.lap
-        yield from (each.step for each in held)
+            else:
+                start, step = Checkpoint(tracker), ticks.step(tracker, first, end)
+                if changes(before, step.reports):
+                    start.go_back()
+                    again = longest[lap : lap + laps]
+                    np.minimum(again, (laps + 1) // SHORTER, out=again)
+                    continue
+                yield step
+            lap, before = lap + max(laps, 1), step.reports
 
 
 def _laps(model: Model, ticks: Ticks, most_ticks: int) -> tuple[Integers, Integers]:
