@@ -114,16 +114,30 @@ class Estimator:
             return shifted
         if self._found.wrong_prior:
             return whole.shares
+        mean_score = self.quantifier.as_expected(mean_score)
         if drift := self._hedged.drift:
             # Drift moves fewer rows further, and more rows do not average it out.
             noise = np.maximum(drift.noise, np.square((shifted.upper - shifted.lower) / 2 / Z95))
-            mean_score = self.quantifier.as_expected(mean_score)
             shifted = hedge(shifted, mean_score, drift._replace(noise=noise))
         # Labels move it as they moved the window, and it is known no better than the window is.
-        mix = np.maximum(shifted.prevalence + whole.prevalence - untaught.prevalence, 1e-12)
+        mix = shifted.prevalence + whole.prevalence - untaught.prevalence
+        if whole.basis == "labels":
+            mix = self._like_the_window(mix, whole, mean_score)
+        mix = np.maximum(mix, 1e-12)
         down = np.maximum(shifted.prevalence - shifted.lower, whole.prevalence - whole.lower)
         up = np.maximum(shifted.upper - shifted.prevalence, whole.upper - whole.prevalence)
         return around(mix / mix.sum(), down, up)
+
+    def _like_the_window(self, mix: Floats, whole: Estimate, mean_score: Floats) -> Floats:
+        """Under strong drift, votes and EMQ differ. Rows that score like the window are like it."""
+        step = mean_score - self._hedged.mean_score
+        # A share moves at least as far as its mean score, and at most as far as under label shift.
+        least, most = np.sort([step, step / (self.quantifier.strength + 1e-9)], axis=0)
+        near = whole.prevalence + step
+        room = np.where(mix > near, whole.upper + most, whole.lower + least) - near
+        part = np.min((np.abs(room) + 1e-9) / (np.abs(mix - near) + 1e-9), initial=1)
+        drawn: Floats = near + part * (mix - near)
+        return drawn
 
     def audit(self, waiting: Waiting | None, now: float) -> Audited | None:
         """What late labels say. It is the same object while they have not changed."""

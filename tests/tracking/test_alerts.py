@@ -4,7 +4,7 @@ import pytest
 from monitor.config.load import build_config
 from monitor.export.verdict import verdict
 from monitor.loading import load_model
-from tests.driver import Driver, plan_for
+from tests.driver import START, Driver, batch_of, plan_for
 from tests.support import draw, write_table
 
 GIVEN = {"baseline": {"c0": 0.8, "c1": 0.2}}
@@ -274,3 +274,16 @@ def test_a_rollout_does_not_clear_a_shift_that_few_rows_cannot_show(model, rows,
     assert {driver.tick(rows(0.32, 150)).shift_since for _ in range(20)} == {since} != {None}
     driver.reload(plan_for(*draw(rng, [0.68, 0.32], 5000), window="5000"))
     assert not driver.tick(rows(0.32, 150)).shift
+
+
+def test_a_shift_that_labels_confirm_fires_however_the_scores_drifted(rng):
+    even, risen = np.full(12, 1 / 12), np.append(np.full(11, 0.05), 0.45)
+    settings = {"calibration": "bcts", "window": "2000", "labels": {"sampling": "random"}}
+    tracker = Driver(plan_for(*draw(rng, even, 3000), **settings)).tracker
+    tracker.add(batch_of(draw(rng, even, 2000)[0], START), START, "http")
+    tracker.tick(START)
+    scores, labels = draw(rng, risen, 2000, temperature=3)
+    tracker.add(batch_of(scores, START + 5, truths=[f"c{k}" for k in labels]), START + 5, "http")
+    share = tracker.tick(START + 10)[0].classes["c11"]
+    assert share.shift
+    assert share.recent == pytest.approx(0.45, abs=0.06)
