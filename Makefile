@@ -10,7 +10,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/prevalence-monitor demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --dist loadfile -m "not slow"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.populations import Population, geometric_mean, print_table, real_populations
+from benchmarks.printing import print_table
 from monitor import Quantifier
-from tests.driver import Driver, plan_for
+from tests.driver import Driver, model_for
+from tests.trials.populations import Population, geometric_mean, real_populations
 
 REFERENCES = 30
 WINDOWS = [(rows, shift) for rows in (1000, 5000, 50_000) for shift in ("mild", "strong")]
@@ -89,12 +90,12 @@ def print_expected_accuracy(populations):
         found = []
         for _ in range(6):
             reference = population.draw(rng, population.reference_rows)
-            plan, theirs = plan_for(*reference), peers.cbpe(*reference, 5000)
+            model, theirs = model_for(*reference), peers.cbpe(*reference, 5000)
             drawn = [
                 population.draw(rng, 5000, population.shifted(rng, "strong")) for _ in range(10)
             ]
             actual = [np.mean(scores.argmax(axis=1) == labels) for scores, labels in drawn]
-            ours = [Driver(plan).tick(scores).expected_accuracy for scores, _ in drawn]
+            ours = [Driver(model).tick(scores).expected_accuracy for scores, _ in drawn]
             estimates = np.array([ours, theirs(np.vstack([scores for scores, _ in drawn]))])
             found.append(np.abs(estimates - actual).mean(axis=1))
         ours, theirs = 100 * np.mean(found, axis=0)

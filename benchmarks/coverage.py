@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from benchmarks.populations import geometric_mean, print_table, real_populations
+from benchmarks.printing import print_table
 from monitor import Quantifier
+from tests.trials.populations import geometric_mean, real_populations
 
 # Reference rows (None: as the set has), window rows, and the shift.
 CASES = [

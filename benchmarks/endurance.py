@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 
 from benchmarks import load
-from benchmarks.populations import print_table
+from benchmarks.printing import print_table
 from monitor.config.load import load_config
 from monitor.loading import load_model
 from tests.support import RunningDaemon, eventually

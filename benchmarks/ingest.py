@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import load
-from benchmarks.populations import print_table
+from benchmarks.printing import print_table
 from tests.support import ROOT, RunningDaemon, eventually, free_port
 
 SHAPES = ((2, 1), (10, 1), (2, 1000), (10, 1000))  # classes, and rows in a request

@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 from river.drift import ADWIN
 
-from benchmarks.alerts import ADWIN_DELTA, detections
-from benchmarks.populations import Population, print_table
+from benchmarks.printing import print_table
 from monitor.batch import Batch
 from monitor.store.codec import pack
-from tests.driver import Driver, plan_for
+from tests.driver import Driver, model_for
 from tests.support import DATA, draw
+from tests.trials.alerts import ADWIN_DELTA, detections
+from tests.trials.populations import Population
 
 HOUR, DAY, WEEK = 3600, 86400, 7 * 86400
 MONDAY = 1_800_230_400.0
@@ -112,7 +113,7 @@ class Month:
         self.rng = rng = np.random.default_rng(seed)
         self.population = rare_class_second(MONTH_SETS[seed % len(MONTH_SETS)])
         self.share = share = np.exp(rng.uniform(np.log(0.005), np.log(0.05)))
-        self.model = plan_for(*self.population.draw(rng, 20_000, [1 - share, share]))
+        self.model = model_for(*self.population.draw(rng, 20_000, [1 - share, share]))
         days = np.sort(rng.uniform(0, 30, int(30 * 1.6 * rng.choice([5000, 20_000]))))
         days = days[rng.random(len(days)) * 1.6 < 1 + 0.6 * np.cos(2 * np.pi * (days - 0.6))]
         daily = [np.cos(2 * np.pi * (days - 1 / 8)), 1.5 * (days % 1 < 1 / 4)][rng.integers(2)]
@@ -233,7 +234,7 @@ class Stream:
                 pd.to_datetime(pool["timestamp"]) - pd.Timestamp(0, tz="UTC")
             ).dt.total_seconds()
         scores, self.labels = labelled(pool)
-        self.name, self.model = name, plan_for(*labelled(reference))
+        self.name, self.model = name, model_for(*labelled(reference))
         self.traffic = Traffic(np.asarray(times), scores, texts("entity_id"))
         self.segments, self.rarest = texts("segment"), np.bincount(self.labels).argmin()
         self.ends = np.arange(STREAM_TICK_ROWS, len(pool) + 1, STREAM_TICK_ROWS)
@@ -309,7 +310,7 @@ def print_streams(names, which):
 def stable_alerts(population, seed):
     """How often each alert begins in a month of one mix, with 10,000 rows a day."""
     rng = np.random.default_rng(seed)
-    model = plan_for(*population.draw(rng, population.reference_rows))
+    model = model_for(*population.draw(rng, population.reference_rows))
     times = np.sort(rng.uniform(MONDAY, MONDAY + 30 * DAY, 300_000))
     traffic = Traffic(times, population.draw(rng, len(times))[0])
     ticks = play(model, traffic, traffic.every(900))
@@ -327,7 +328,7 @@ def print_stable():
 def history_bytes(classes=10, segments=20, days=400):
     """As stored, with rows in every bucket of every segment."""
     rng, mix = np.random.default_rng(0), np.full(classes, 1 / classes)
-    tracker = Driver(plan_for(*draw(rng, mix, 2000))).tracker
+    tracker = Driver(model_for(*draw(rng, mix, 2000))).tracker
     times = (
         MONDAY
         + np.r_[np.arange(0, (days - 3) * DAY, 1800), np.arange((days - 3) * DAY, days * DAY, 300)]

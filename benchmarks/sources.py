@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from confluent_kafka import Consumer, TopicPartition
 
-from benchmarks.recovery import KINDS, MODEL, counted, open_feed, scores
 from monitor import Reporter
 from tests.sources.apache import ApacheKafka
 from tests.sources.brokers import encoded
 from tests.support import RunningDaemon, eventually
+from tests.trials.recovery import KINDS, MODEL, counted, open_feed, scores
 
 SHAPES = ((300_000, 1), (4_000, 1_000))  # messages, and rows in each
 SCALE_SHAPES = ((1_000_000, 1), (100_000, 100))

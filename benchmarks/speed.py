@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.populations import Population, print_table
+from benchmarks.printing import print_table
 from monitor import Quantifier, emq
 from monitor.config.values import DAY
 from monitor.quantify.em import Likelihood, maximise
-from tests.driver import START, Driver, plan_for
+from tests.driver import START, Driver, model_for
 from tests.support import COMMAND, draw, write_table
+from tests.trials.populations import Population
 
 ROWS, SLIDE, MONTH_ROWS = 100_000, 5000, 600_000
 
@@ -64,16 +65,16 @@ def estimate_rows(population, rng):
     ours = seconds(lambda: quantifier.estimate(window[:10_000]), 15)
     yield row("Estimate with interval, 10,000 rows, beside a bootstrap", ours, theirs)
 
-    plan = plan_for(*reference, window=str(ROWS))
-    driver, fresh = Driver(plan), [population.draw(rng, SLIDE, mix)[0] for _ in range(15)]
+    model = model_for(*reference, window=str(ROWS))
+    driver, fresh = Driver(model), [population.draw(rng, SLIDE, mix)[0] for _ in range(15)]
     driver.tick(window)
     theirs = seconds(lambda: peers.mlquantify_emq(*reference, window, "bcts"), 3)
     ours = seconds(lambda: driver.tick(fresh.pop()), 15)
     yield row("Whole tick, 5% new rows, beside mlquantify's EMQ with BCTS", ours, theirs)
-    yield row("Whole tick, all rows new", seconds(lambda: Driver(plan).tick(window)), theirs)
+    yield row("Whole tick, all rows new", seconds(lambda: Driver(model).tick(window)), theirs)
     yield row("Tick with no new rows", seconds(driver.tick))
 
-    driver, segments = Driver(plan), [f"s{index % 200}" for index in range(ROWS)]
+    driver, segments = Driver(model), [f"s{index % 200}" for index in range(ROWS)]
     driver.tick(window, segments=segments)
     ours = seconds(lambda: driver.tick(window[:SLIDE], segments=segments[:SLIDE]))
     yield row("Tick of 200 segments", ours)

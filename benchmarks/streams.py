@@ -11,9 +11,10 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.populations import geometric_mean, print_table, real_streams
-from benchmarks.trials import PURE_WINDOWS, WINDOW, Trial, mean_result
+from benchmarks.printing import print_table
 from monitor.quantify import hedge, teaching
+from tests.trials.populations import geometric_mean, real_streams
+from tests.trials.streams import PURE_WINDOWS, WINDOW, Trial, mean_result
 
 # Waves, labels and pure streams are drawn this often, and more often to reach so many windows.
 DRAWS, WINDOWS = 3, 200

@@ -3,13 +3,14 @@
 import time
 from dataclasses import replace
 
-from benchmarks.populations import MORE_STREAMS, print_table
+from benchmarks.printing import print_table
 from monitor.config.model import ModelConfig
 from monitor.events import changes
 from monitor.formats.tables.scores import read_scores
 from monitor.loading import load_model
 from monitor.tracking import replay, strides
 from monitor.tracking.tracker import Tracker
+from tests.trials.populations import MORE_STREAMS
 
 NAMES = ("flights", "flights_cancelled", "movielens", "appliances")
 ROWS = 12_000  # from the start of each, without segments: every tick takes long

@@ -17,7 +17,7 @@ from tests.support import ROOT
 START = 1_800_000_000.0
 
 
-def plan_for(scores, labels, weights=None, entities=None, /, **settings):
+def model_for(scores, labels, weights=None, entities=None, /, **settings):
     """A fitted model, from a reference whose classes are named c0, c1 and so on."""
     config = build_config({"models": {"m": {"reference": "unread", **settings}}}, ROOT, "test")
     config, names = config.models["m"], [f"c{index}" for index in range(scores.shape[1])]

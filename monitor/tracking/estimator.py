@@ -120,7 +120,7 @@ class Estimator:
             noise = np.maximum(drift.noise, np.square((shifted.upper - shifted.lower) / 2 / Z95))
             shifted = hedge(shifted, mean_score, drift._replace(noise=noise))
         # Labels move it as they moved the window, and it is known no better than the window is.
-        mix = shifted.prevalence + whole.prevalence - untaught.prevalence
+        mix: Floats = shifted.prevalence + whole.prevalence - untaught.prevalence
         if whole.basis == "labels":
             mix = self._like_the_window(mix, whole, mean_score)
         mix = np.maximum(mix, 1e-12)

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.driver import Driver, plan_for
+from tests.driver import Driver, model_for
 from tests.support import draw, write_table
 
 
@@ -21,10 +21,10 @@ def test_what_it_promises_is_what_the_tracker_does(cli):
     assert fall < lower < baseline < upper < rise
 
     rng = np.random.default_rng(0)
-    plan = plan_for(*draw(rng, [0.8, 0.2], 4000))
+    model = model_for(*draw(rng, [0.8, 0.2], 4000))
 
     def fires(share, count):
-        return Driver(plan).tick(draw(rng, [1 - share, share], count)[0]).shift
+        return Driver(model).tick(draw(rng, [1 - share, share], count)[0]).shift
 
     assert [fires(rise / 100 + step, 300_000) for step in (-0.008, 0.008)] == [False, True]
     doubled = 2 * baseline / (100 + baseline)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.stats import chi2_contingency
 
-from benchmarks import alerts
-from benchmarks.populations import Population, geometric_mean
 from monitor import Quantifier
 from monitor.drift.changes import ChangeDetector
 from monitor.drift.shift import ShiftTest, threshold
 from tests.support import draw
+from tests.trials import alerts
+from tests.trials.populations import Population, geometric_mean
 
 POPULATIONS = [
     Population.generated([0.7, 0.3], separation=1.5, temperature=0.6),

@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from benchmarks.recovery import MODEL, check_window, counted, one_by_one, scores
 from monitor import Reporter
 from tests.sources.brokers import FileFeed
 from tests.support import RunningDaemon, eventually
+from tests.trials.recovery import MODEL, check_window, counted, one_by_one, scores
 
 KINDS = ["file", "redis", "kafka"]
 VALUES = scores(0, 400)

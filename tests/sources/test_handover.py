@@ -8,12 +8,12 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
-from benchmarks.recovery import Pager, learnt_rows, open_state_topic
 from monitor.sources.kafka import handover, state_topic
 from monitor.sources.kafka.state_topic import Publication, StateTopic, UnusableError
 from tests.sources.apache import USER
 from tests.sources.intake import FakeIntake, bodies
 from tests.support import RunningDaemon, draw, eventually, write_table
+from tests.trials.recovery import Pager, learnt_rows, open_state_topic
 
 pytestmark = pytest.mark.slow
 

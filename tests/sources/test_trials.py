@@ -1,8 +1,8 @@
-"""Short forms of the trials in benchmarks/recovery.py, which hold the checks."""
+"""Short forms of the trials in tests/trials/recovery.py, which hold the checks."""
 
 import pytest
 
-from benchmarks import recovery
+from tests.trials import recovery
 
 pytestmark = pytest.mark.slow
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.driver import Driver, plan_for
+from tests.driver import Driver, model_for
 from tests.support import draw
 
 
@@ -22,4 +22,4 @@ def model():
     rng = np.random.default_rng(1)
     parts = [draw(rng, mix, count) for mix, count in (([1, 0], 4000), ([0, 1], 1000))]
     reference = [np.concatenate(column) for column in zip(*parts, strict=True)]
-    return lambda **settings: Driver(plan_for(*reference, **settings))
+    return lambda **settings: Driver(model_for(*reference, **settings))

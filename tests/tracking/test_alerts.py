@@ -4,7 +4,7 @@ import pytest
 from monitor.config.load import build_config
 from monitor.export.verdict import verdict
 from monitor.loading import load_model
-from tests.driver import START, Driver, batch_of, plan_for
+from tests.driver import START, Driver, batch_of, model_for
 from tests.support import draw, write_table
 
 GIVEN = {"baseline": {"c0": 0.8, "c1": 0.2}}
@@ -33,7 +33,7 @@ def exact(share, count):
 
 
 def perfect_model(**settings):
-    return Driver(plan_for(exact(0.2, 50_000), exact(0.2, 50_000).argmax(axis=1), **settings))
+    return Driver(model_for(exact(0.2, 50_000), exact(0.2, 50_000).argmax(axis=1), **settings))
 
 
 @pytest.mark.parametrize(("rows", "between"), [(400, 0.28), (100_000, 0.234)])
@@ -67,14 +67,14 @@ def test_a_rarer_false_alarm_needs_more_evidence():
 
 def test_a_baseline_counted_from_few_labels_is_not_taken_as_exact():
     reference = exact(0.2, 200), exact(0.2, 200).argmax(axis=1)
-    assert not Driver(plan_for(*reference)).tick(exact(0.3, 100_000)).shift
-    assert Driver(plan_for(*reference)).tick(exact(0.45, 100_000)).shift
+    assert not Driver(model_for(*reference)).tick(exact(0.3, 100_000)).shift
+    assert Driver(model_for(*reference)).tick(exact(0.45, 100_000)).shift
 
 
 def test_a_given_baseline_still_allows_for_mistakes_that_the_reference_missed():
     reference = exact(0.2, 100), exact(0.2, 100).argmax(axis=1)
-    assert not Driver(plan_for(*reference, alert=GIVEN)).tick(exact(0.28, 100_000)).shift
-    assert Driver(plan_for(*reference, alert=GIVEN)).tick(exact(0.5, 100_000)).shift
+    assert not Driver(model_for(*reference, alert=GIVEN)).tick(exact(0.28, 100_000)).shift
+    assert Driver(model_for(*reference, alert=GIVEN)).tick(exact(0.5, 100_000)).shift
 
 
 def test_segments_share_the_false_alarm_budget():
@@ -89,7 +89,7 @@ def test_segments_share_the_false_alarm_budget():
 
 def test_between_its_thresholds_misfit_stays_as_it_is(rng):
     scores, labels = draw(rng, [0.5, 0.5], 100_000)
-    driver = Driver(plan_for(scores, labels, window="100000"))
+    driver = Driver(model_for(scores, labels, window="100000"))
     near = np.c_[(low := rng.uniform(0.39, 0.41, 100_000)), 1 - low]
 
     def misfit(stuck):
@@ -143,7 +143,7 @@ def test_rounding_in_production_is_no_misfit(model, rows):
 
 
 def test_a_misfit_too_small_to_matter_is_left_alone(rng):
-    driver = Driver(plan_for(*draw(rng, [0.5, 0.5], 100_000)))
+    driver = Driver(model_for(*draw(rng, [0.5, 0.5], 100_000)))
     assert not driver.tick(draw(rng, [0.5, 0.5], 200_000, temperature=1.02)[0]).misfit
     assert driver.tick(draw(rng, [0.5, 0.5], 500_000, temperature=1.5)[0]).misfit
 
@@ -216,7 +216,7 @@ def test_the_wait_for_a_first_cycle_is_no_all_clear(model, rows):
 
 def test_each_class_and_direction_has_its_own_start(rng):
     even = np.full(4, 0.25)
-    driver = Driver(plan_for(*draw(rng, even, 20_000), window="3000"))
+    driver = Driver(model_for(*draw(rng, even, 20_000), window="3000"))
     mixes = ([0.4, 0.1, 0.25, 0.25], [0.4, 0.25, 0.1, 0.25], [0.1, 0.25, 0.4, 0.25])
     first, second, third = (driver.tick(draw(rng, mix, 3000)[0]) for mix in mixes)
     starts = [[share.shift_since for share in each.classes.values()] for each in (second, third)]
@@ -242,7 +242,7 @@ def test_a_class_is_not_named_for_being_like_the_one_that_moved(rng):
         return np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True), labels
 
     centres = np.array([-3.0, 1, 2.5])
-    driver = Driver(plan_for(*scores(np.full(3, 1 / 3), 60_000)))
+    driver = Driver(model_for(*scores(np.full(3, 1 / 3), 60_000)))
     report = driver.tick(scores([0.07, 0.33, 0.6], 30_000)[0])
     assert [share.shift for share in report.classes.values()] == [True, False, True]
 
@@ -270,16 +270,16 @@ def test_an_outage_does_not_skew_a_cycle(model, rows, first_missing, lasting):
 def test_a_rollout_does_not_clear_a_shift_that_few_rows_cannot_show(model, rows, rng):
     driver = model(window="5000")
     since = driver.tick(rows(0.32, 5000)).shift_since
-    driver.reload(plan_for(*draw(rng, [0.8, 0.2], 5000), window="5000"))
+    driver.reload(model_for(*draw(rng, [0.8, 0.2], 5000), window="5000"))
     assert {driver.tick(rows(0.32, 150)).shift_since for _ in range(20)} == {since} != {None}
-    driver.reload(plan_for(*draw(rng, [0.68, 0.32], 5000), window="5000"))
+    driver.reload(model_for(*draw(rng, [0.68, 0.32], 5000), window="5000"))
     assert not driver.tick(rows(0.32, 150)).shift
 
 
 def test_a_shift_that_labels_confirm_fires_however_the_scores_drifted(rng):
     even, risen = np.full(12, 1 / 12), np.append(np.full(11, 0.05), 0.45)
     settings = {"calibration": "bcts", "window": "2000", "labels": {"sampling": "random"}}
-    tracker = Driver(plan_for(*draw(rng, even, 3000), **settings)).tracker
+    tracker = Driver(model_for(*draw(rng, even, 3000), **settings)).tracker
     tracker.add(batch_of(draw(rng, even, 2000)[0], START), START, "http")
     tracker.tick(START)
     scores, labels = draw(rng, risen, 2000, temperature=3)

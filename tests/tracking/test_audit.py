@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from sklearn.metrics import precision_score, recall_score
 
-from benchmarks import audits
-from benchmarks.populations import Population
 from monitor import limits
 from monitor.batch import Label
 from monitor.quantify.audit import Stretch, audit
-from tests.driver import Driver, batch_of, column, plan_for
+from tests.driver import Driver, batch_of, column, model_for
 from tests.support import draw
+from tests.trials import audits
+from tests.trials.populations import Population
 
 RANDOM = {"sampling": "random"}
 
@@ -88,7 +88,7 @@ def test_labels_alone_can_raise_misfit(model, rng):
 
 def test_realised_and_expected_performance_match_the_truth(rng):
     model = {"separation": 1.3, "temperature": 0.5}
-    driver = Driver(plan_for(*draw(rng, np.full(3, 1 / 3), 30_000, **model), labels=RANDOM))
+    driver = Driver(model_for(*draw(rng, np.full(3, 1 / 3), 30_000, **model), labels=RANDOM))
     scores, labels = draw(rng, [0.75, 0.2, 0.05], 30_000, **model)
     report, said = driver.tick(scores, truths=list(names(labels).values())), scores.argmax(axis=1)
     assert report.accuracy == pytest.approx(np.mean(said == labels))

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from benchmarks.populations import MORE_STREAMS, Population, geometric_mean, real_streams
-from benchmarks.trials import Trial
 from monitor import Quantifier
 from monitor.quantify.hedge import Shares
 from monitor.quantify.teaching import MOST_STRETCHES
-from tests.driver import Driver, column, plan_for
+from tests.driver import Driver, column, model_for
 from tests.support import draw
 from tests.tracking.test_audit import label
+from tests.trials.populations import MORE_STREAMS, Population, geometric_mean, real_streams
+from tests.trials.streams import Trial
 
 RANDOM = {"sampling": "random"}
 
@@ -58,7 +58,7 @@ def test_under_label_shift_next_to_nothing_changes(rng, rows, reference_rows):
 def test_a_lone_window_is_the_same_in_python_and_in_the_tracker(rng):
     reference, (scores, _) = moved(rng, 5000), moved(rng, 3000, 0.5, 0.5)
     estimate = Quantifier.from_reference(*reference).estimate(scores)
-    report = Driver(plan_for(*reference)).tick(scores)
+    report = Driver(model_for(*reference)).tick(scores)
     assert (estimate.basis, estimate.misfit) == (report.basis, report.misfit) == ("scores", True)
     for field in Shares._fields:
         assert column(report, field) == pytest.approx(getattr(estimate, field), abs=1e-4)
@@ -87,7 +87,7 @@ def test_labels_find_a_change_that_no_score_shows(rng, late):
 
 
 def test_a_review_queue_teaches_by_the_rows_that_its_labels_stand_for(rng):
-    driver = Driver(plan_for(*moved(rng, 5000), window="5000", labels={"sampling": "by_score"}))
+    driver = Driver(model_for(*moved(rng, 5000), window="5000", labels={"sampling": "by_score"}))
     errors = []
     for _ in range(25):
         scores, labels = moved(rng, 5000)
@@ -103,8 +103,8 @@ def test_a_review_queue_teaches_by_the_rows_that_its_labels_stand_for(rng):
 def test_labels_on_the_top_scores_alone_give_no_accuracy_and_do_not_mislead(rng, sampling):
     reference, (scores, labels) = moved(rng, 5000), moved(rng, 3000)
     top = scores[:, 1] >= np.sort(scores[:, 1])[-100]
-    plain = Driver(plan_for(*reference)).tick(scores)
-    report = Driver(plan_for(*reference, labels={"sampling": sampling})).tick(
+    plain = Driver(model_for(*reference)).tick(scores)
+    report = Driver(model_for(*reference, labels={"sampling": sampling})).tick(
         scores, truths=cells(labels, top)
     )
     share = report.classes["c1"]
@@ -114,7 +114,7 @@ def test_labels_on_the_top_scores_alone_give_no_accuracy_and_do_not_mislead(rng,
 
 
 def test_repeated_and_corrected_labels_count_once(rng):
-    model = plan_for(*moved(rng, 5000), labels=RANDOM)
+    model = model_for(*moved(rng, 5000), labels=RANDOM)
     scores, labels = moved(rng, 1000, offset=1.5)
     right = {str(row): f"c{labels[row]}" for row in range(0, 1000, 10)}
     wrong = dict.fromkeys(right, "c0")
@@ -133,12 +133,12 @@ def test_repeated_and_corrected_labels_count_once(rng):
 
 def test_what_is_learnt_outlasts_a_restart_and_a_new_order_of_classes(rng):
     reference, settings = moved(rng, 5000), {"window": "1000", "labels": RANDOM}
-    driver = Driver(plan_for(*reference, **settings))
+    driver = Driver(model_for(*reference, **settings))
     for scores, labels in drifting(rng, MOST_STRETCHES + 6, offset=1):
         before = driver.tick(scores, truths=cells(labels, rng.random(1000) < 0.03))
     scores = moved(rng, 1000)[0]
     again = driver.restarted()
-    turned = driver.restarted(plan_for(*reference, classes=["c1", "c0"], **settings))
+    turned = driver.restarted(model_for(*reference, classes=["c1", "c0"], **settings))
     assert again.tick().classes["c1"].upper == pytest.approx(before.classes["c1"].upper, abs=1e-4)
     reports = driver.tick(scores), again.tick(scores), turned.tick(scores[:, ::-1])
     shares = [(report.classes["c1"].prevalence, report.classes["c1"].upper) for report in reports]
@@ -168,7 +168,7 @@ def test_any_window_gives_a_mix_inside_its_interval(seed):
     model = {"separation": rng.choice([0.01, 1, 8])}
     reference = draw(rng, rng.dirichlet(np.ones(classes)), rng.choice([60, 3000]), **model)
     driver = Driver(
-        plan_for(
+        model_for(
             *reference, window="400", labels={"sampling": rng.choice(["random", "by_score"]).item()}
         )
     )

@@ -7,7 +7,7 @@ import pytest
 
 from monitor.periods import Period
 from monitor.tracking.offline import periods_of
-from tests.driver import START, Driver, batch_of, plan_for
+from tests.driver import START, Driver, batch_of, model_for
 from tests.support import draw, run_command, write_table
 
 DAY, MIX, ROWS = 86400, [0.95, 0.05], 40_000
@@ -25,7 +25,7 @@ def four_weeks(rng):
 @pytest.mark.parametrize("delay", ["14d", "0s"])
 def test_a_files_weeks(rng, delay):
     scores, times, truths = four_weeks(rng)
-    model = plan_for(*REFERENCE, labels={"sampling": "random", "delay": delay})
+    model = model_for(*REFERENCE, labels={"sampling": "random", "delay": delay})
     batch = batch_of(scores, times, truths=truths)
     weeks = periods_of(model, [batch], Period(1, "week"), START + 100 * DAY).reports
     assert weeks[1].audit_labels > 500
@@ -34,7 +34,7 @@ def test_a_files_weeks(rng, delay):
 
 def test_the_live_estimate_needs_no_delay_to_be_set(rng):
     scores, times, truths = four_weeks(rng)
-    driver = Driver(plan_for(*REFERENCE, window="30d", labels={"sampling": "random"}))
+    driver = Driver(model_for(*REFERENCE, window="30d", labels={"sampling": "random"}))
     driver.tracker.add(batch_of(scores, times, truths=truths), START, "http")
     share = driver.tracker.tick(START)[0].classes["c1"]
     assert (share.prevalence, share.audited) == pytest.approx((0.05, 0.05), abs=0.015)
@@ -61,7 +61,7 @@ def test_random_labels_are_never_held_back(seed):
     order = scores[:, 1].argsort() if seed % 2 else np.arange(len(scores))
     known = rng.random(len(scores)) < (0.05, 0.5, 1)[seed % 3]
     truths = np.where(known, np.array(["c0", "c1"])[labels[order]], "").tolist()
-    driver = Driver(plan_for(*REFERENCE, labels={"sampling": "random"}))
+    driver = Driver(model_for(*REFERENCE, labels={"sampling": "random"}))
     times = START - np.arange(len(scores))[::-1]
     driver.tracker.add(batch_of(scores[order], times, truths=truths), START, "http")
     assert driver.tracker.tick(START)[0].audit_labels == known.sum()

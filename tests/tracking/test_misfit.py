@@ -4,7 +4,7 @@ import pytest
 from monitor import Quantifier
 from monitor.config.load import build_config
 from monitor.model import fit_model
-from tests.driver import Driver, plan_for
+from tests.driver import Driver, model_for
 from tests.support import ROOT, draw
 
 RARE = [0.995, 0.005]
@@ -25,7 +25,7 @@ def with_rows(rng, scores, share, low, high):
 def test_a_few_stuck_rows_fire_and_the_interval_holds_the_rare_class(rng, reference_rows, value):
     reference, scores = fraud(rng, reference_rows), fraud(rng, 10_000)[0]
     stuck = with_rows(rng, scores, 0.03, value, value)
-    report = Driver(plan_for(*reference, window="10000")).tick(stuck)
+    report = Driver(model_for(*reference, window="10000")).tick(stuck)
     assert f'3% of rows have exactly {value} for "c1"' in report.misfit_reason
     assert report.classes["c1"].lower < 0.005 < report.classes["c1"].upper
     assert report.basis == "scores"
@@ -34,7 +34,7 @@ def test_a_few_stuck_rows_fire_and_the_interval_holds_the_rare_class(rng, refere
 
 
 def test_an_excess_that_is_large_only_for_the_rare_class_fires_and_is_located(rng):
-    driver = Driver(plan_for(*fraud(rng, 100_000), window="50000"))
+    driver = Driver(model_for(*fraud(rng, 100_000), window="50000"))
     report = driver.tick(with_rows(rng, fraud(rng, 50_000)[0], 0.02, 0.9, 0.92))
     assert "fit no mix" in report.misfit_reason
     low, high = map(float, report.misfit_reason.split(" from ")[1].split()[:3:2])
@@ -45,13 +45,13 @@ def test_an_excess_that_is_large_only_for_the_rare_class_fires_and_is_located(rn
 def test_pure_shifts_are_no_misfit_even_where_scores_repeat(rng, places):
     for reference_rows in (600, 20_000):
         scores, labels = fraud(rng, reference_rows)
-        driver = Driver(plan_for(scores.round(places), labels, window="3000"))
+        driver = Driver(model_for(scores.round(places), labels, window="3000"))
         for share in rng.choice([0, 0.005, 0.05, 0.5, 1], 25):
             assert not driver.tick(fraud(rng, 3000, [1 - share, share])[0].round(places)).misfit
 
 
 def test_a_lasting_misfit_is_news_only_at_first_and_when_much_worse(rng):
-    driver = Driver(plan_for(*fraud(rng, 20_000), window="4000"))
+    driver = Driver(model_for(*fraud(rng, 20_000), window="4000"))
 
     def window(stuck):
         return driver.tick(with_rows(rng, fraud(rng, 4000)[0], stuck, 0.97, 0.97))

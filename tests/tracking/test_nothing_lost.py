@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from monitor.batch import Label
 from monitor.identity import Identity
 from monitor.reference import Reference
-from tests.driver import Driver, batch_of, plan_for
+from tests.driver import Driver, batch_of, model_for
 from tests.support import draw
 
 DAY = 86400
@@ -27,7 +27,7 @@ def label(driver, rows):
 
 def running(**settings):
     """2,000 rows with a firing shift alert, and labels for half of them."""
-    driver = Driver(plan_for(*OLD, **LABELS | settings), doubtful=True)
+    driver = Driver(model_for(*OLD, **LABELS | settings), doubtful=True)
     driver.tick(SCORES, ids=IDS, segments=["eu"] * 2000)
     label(driver, range(0, 2000, 2))
     assert driver.tick().shift
@@ -47,14 +47,14 @@ def under(request):
 
 
 EDITS = {
-    "reference": lambda: plan_for(*NEW, **LABELS),
-    "version": lambda: plan_for(*NEW, version="2", **LABELS),
-    "classes": lambda: plan_for(*draw(np.random.default_rng(0), [0.3, 0.3, 0.4], 900), **LABELS),
-    "class order": lambda: plan_for(*NEW, classes=["c1", "c0"], **LABELS),
-    "no labels": lambda: plan_for(*OLD),
-    "short window": lambda: plan_for(*OLD, window="1s", **LABELS),
-    "few rows": lambda: plan_for(*OLD, window="100", **LABELS),
-    "short horizon": lambda: plan_for(*OLD, labels={"sampling": "random", "horizon": "1s"}),
+    "reference": lambda: model_for(*NEW, **LABELS),
+    "version": lambda: model_for(*NEW, version="2", **LABELS),
+    "classes": lambda: model_for(*draw(np.random.default_rng(0), [0.3, 0.3, 0.4], 900), **LABELS),
+    "class order": lambda: model_for(*NEW, classes=["c1", "c0"], **LABELS),
+    "no labels": lambda: model_for(*OLD),
+    "short window": lambda: model_for(*OLD, window="1s", **LABELS),
+    "few rows": lambda: model_for(*OLD, window="100", **LABELS),
+    "short horizon": lambda: model_for(*OLD, labels={"sampling": "random", "horizon": "1s"}),
 }
 
 
@@ -82,7 +82,7 @@ def test_nor_do_several(edits):
 
 
 def test_labels_for_an_earlier_versions_rows_still_join_and_are_audited(under):
-    driver = under(running(version="1"), plan_for(*NEW, version="2", **LABELS))
+    driver = under(running(version="1"), model_for(*NEW, version="2", **LABELS))
     assert label(driver, range(1, 2000, 2)).joined.all()
     report = driver.tick()
     assert (report.rows, report.audit_labels, report.misfit) == (0, 2000, False)
@@ -93,7 +93,7 @@ def test_labels_for_an_earlier_versions_rows_still_join_and_are_audited(under):
 def test_labels_outlast_their_removal_for_as_long_as_their_own_horizon(under):
     driver = running(labels={"sampling": "random", "horizon": "90d"}, interval="1d")
     model = driver.tracker.model
-    driver = under(driver, plan_for(*OLD, interval="1d"))
+    driver = under(driver, model_for(*OLD, interval="1d"))
     for _ in range(60):
         driver.tick(seconds=DAY)
     assert under(driver, model).tick().audit_labels == 1000
@@ -102,7 +102,7 @@ def test_labels_outlast_their_removal_for_as_long_as_their_own_horizon(under):
 def test_what_is_set_aside_expires(under):
     driver = running(window="1h", interval="1h")
     model = driver.tracker.model
-    driver = under(driver, plan_for(*NEW, window="1h", interval="1h"))
+    driver = under(driver, model_for(*NEW, window="1h", interval="1h"))
     for _ in range(2):
         driver.tick(seconds=3600)
     asides = [change.aside for change in driver.tracker.snapshot(driver.now) if change.aside]
@@ -157,7 +157,7 @@ def test_rows_that_come_while_the_clock_is_wrong_are_kept_too(rows):
 
 @pytest.mark.parametrize("ids", [None, IDS[:200]])
 def test_rows_that_are_read_again_bring_no_label_twice(ids):
-    driver = Driver(plan_for(*OLD, **LABELS))
+    driver = Driver(model_for(*OLD, **LABELS))
     cells = {"truths": [f"c{truth}" for truth in TRUTHS[:200]]} | ({"ids": ids} if ids else {})
     batch = batch_of(SCORES[:200].round(1), driver.now, **cells)
     driver.tracker.add(batch, driver.now, "kafka:a/scores")

@@ -9,16 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import periods as trials
-from benchmarks.populations import Population
 from monitor.batch import Label
 from monitor.config.load import build_config
 from monitor.errors import ConfigError
 from monitor.model import fit_model
 from monitor.periods import Period
 from monitor.tracking.offline import periods_of
-from tests.driver import START, Driver, batch_of, column, plan_for
+from tests.driver import START, Driver, batch_of, column, model_for
 from tests.support import ROOT, draw
+from tests.trials import periods as trials
+from tests.trials.populations import Population
 
 DAY, BY_DAY = 86400, Period(1, "day")
 REFERENCE = draw(np.random.default_rng(1), [0.8, 0.2], 4000)
@@ -41,7 +41,7 @@ def test_other_lengths_are_refused(text):
 
 
 def test_weeks_begin_on_monday_in_the_models_zone(rows):
-    model = plan_for(*REFERENCE, timezone="Pacific/Auckland")
+    model = model_for(*REFERENCE, timezone="Pacific/Auckland")
     monday = datetime(2026, 4, 6, tzinfo=ZoneInfo("Pacific/Auckland"))  # after a 25-hour Sunday
     times = monday.timestamp() + np.repeat([-1, 0], [300, 200])
     found = periods_of(model, [batch_of(rows(0.2, 500), times)], Period(1, "week"), START).reports
@@ -63,7 +63,10 @@ def test_intervals_hold_and_the_references_error_cancels_in_a_change(mix):
 
 
 def test_labels_set_right_a_period_whose_scores_mislead(rng):
-    model, shares = plan_for(*REFERENCE, labels={"sampling": "random"}), np.repeat([0.2, 0.5], 4000)
+    model, shares = (
+        model_for(*REFERENCE, labels={"sampling": "random"}),
+        np.repeat([0.2, 0.5], 4000),
+    )
     scores, labels = draw(rng, [0.8, 0.2], 8000)
     labels[4000:] |= rng.random(4000) < 0.375  # unseen by the model
     cells = np.where(rng.random(8000) < 0.1, labels, -1)
@@ -79,7 +82,7 @@ def test_an_entitys_rows_are_not_independent(rows):
 
     def width(**columns):
         batch = batch_of(scores, times, **columns)
-        (report,) = periods_of(plan_for(*REFERENCE), [batch], BY_DAY, START).reports
+        (report,) = periods_of(model_for(*REFERENCE), [batch], BY_DAY, START).reports
         return report.classes["c1"].upper - report.classes["c1"].lower
 
     assert width(entities=[str(row // 30) for row in range(3000)]) > 4 * width()
@@ -87,7 +90,7 @@ def test_an_entitys_rows_are_not_independent(rows):
 
 def test_only_the_period_just_before_is_compared_with(rows):
     days = np.repeat([0, 1, 3, 4, 5], [500, 500, 500, 20, 500])
-    found = trials.days_of(plan_for(*REFERENCE), rows(0.2, len(days)), days)
+    found = trials.days_of(model_for(*REFERENCE), rows(0.2, len(days)), days)
     assert [each.state for each in found] == ["ok", "ok", "ok", "too_few_rows", "ok"]
     assert [each.classes["c1"].change is not None for each in found] == [False, True] + [False] * 3
 
@@ -105,7 +108,7 @@ def test_a_model_without_a_reference_has_periods(rng):
 
 def a_week_of_traffic(rng, **settings):
     """A driver that has seen it, with labels a day late, and the same rows as a batch."""
-    model = plan_for(*REFERENCE, labels={"sampling": "random", "horizon": "2d"}, **settings)
+    model = model_for(*REFERENCE, labels={"sampling": "random", "horizon": "2d"}, **settings)
     driver, parts, late = Driver(model), [], ()
     for part in range(28):
         scores, truths = draw(rng, [0.9 - part / 50, 0.1 + part / 50], 200)
@@ -145,9 +148,9 @@ def test_the_daemons_periods_are_the_files_though_its_labels_have_expired(rng, s
 def test_periods_outlast_a_new_reference_and_other_classes(rng):
     driver, _ = a_week_of_traffic(rng)
     before, labels = driver.tracker.periods(BY_DAY, ""), {"sampling": "random", "horizon": "2d"}
-    driver = driver.restarted(plan_for(*draw(rng, [0.4, 0.3, 0.3], 900)))
+    driver = driver.restarted(model_for(*draw(rng, [0.4, 0.3, 0.3], 900)))
     assert driver.tracker.periods(BY_DAY, "") == []
-    retrained = plan_for(*draw(rng, [0.8, 0.2], 4000), classes=["c1", "c0"], labels=labels)
+    retrained = model_for(*draw(rng, [0.8, 0.2], 4000), classes=["c1", "c0"], labels=labels)
     after = driver.reload(retrained).tracker.periods(BY_DAY, "")
     assert [(each.rows, each.audit_labels) for each in after] == [
         (each.rows, each.audit_labels) for each in before

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from benchmarks import labelling
-from benchmarks.labelling import send_labels
-from benchmarks.populations import Population
 from monitor import limits
 from monitor.config.values import DAY
 from monitor.store.codec import pack
-from tests.driver import Driver, column, plan_for
+from tests.driver import Driver, column, model_for
 from tests.support import draw
+from tests.trials import labelling
+from tests.trials.labelling import send_labels
+from tests.trials.populations import Population
 
 
 def queue_model(model, per_day=100, **settings):
@@ -138,7 +138,7 @@ def test_drawn_rows_outlast_the_cap(model, rng, monkeypatch):
 def test_labels_draw_the_queue_to_confident_mistakes(rng):
     def sure_share(wrong):
         reference = draw(rng, [0.5, 0.5], 3000)
-        driver = Driver(plan_for(*reference, labels={"sampling": "queue", "per_day": 500}))
+        driver = Driver(model_for(*reference, labels={"sampling": "queue", "per_day": 500}))
         for _ in range(4):
             scores, truths = draw(rng, [0.5, 0.5], 5000)
             truths ^= rng.random(5000) < wrong

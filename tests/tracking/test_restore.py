@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.driver import batch_of, plan_for
+from tests.driver import batch_of, model_for
 from tests.support import draw
 
 
@@ -28,8 +28,8 @@ def test_a_restored_tracker_reports_the_same(running):
 
 def test_rows_follow_their_classes_into_a_new_order(running, rng):
     reference = draw(rng, [0.8, 0.2], 5000)
-    plan = plan_for(*reference, classes=["c1", "c0"], version="1", labels={"sampling": "random"})
-    share = running.restarted(plan).tick().classes["c1"]
+    model = model_for(*reference, classes=["c1", "c0"], version="1", labels={"sampling": "random"})
+    share = running.restarted(model).tick().classes["c1"]
     assert (share.prevalence, share.audited) == pytest.approx((0.4, 0.4), abs=0.03)
 
 
@@ -38,10 +38,10 @@ def test_rows_follow_their_classes_into_a_new_order(running, rng):
     [("1", False, True), ("2", True, False), (None, True, True), (None, False, False)],
 )
 def test_rows_are_kept_only_while_they_mean_the_same(running, version, same_reference, kept):
-    plan = running.tracker.model
-    reference = plan.identity.reference if same_reference else "another"
-    identity = type(plan.identity)(plan.identity.classes, None, version, reference)
-    restored = running.restarted(replace(plan, identity=identity))
+    model = running.tracker.model
+    reference = model.identity.reference if same_reference else "another"
+    identity = type(model.identity)(model.identity.classes, None, version, reference)
+    restored = running.restarted(replace(model, identity=identity))
     report = restored.tick()
     assert (report.rows, report.shift) == (5000 if kept else 0, True)
     assert restored.tracker.status([]).rows == {"http": 5000}
@@ -49,11 +49,11 @@ def test_rows_are_kept_only_while_they_mean_the_same(running, version, same_refe
 
 def test_a_reference_in_another_order_is_the_same_reference(rng):
     scores, labels = draw(rng, np.full(3, 1 / 3), 300)
-    identity = plan_for(scores, labels).identity
-    assert plan_for(scores[::-1], labels[::-1], classes=["c2", "c0", "c1"]).identity.continues(
+    identity = model_for(scores, labels).identity
+    assert model_for(scores[::-1], labels[::-1], classes=["c2", "c0", "c1"]).identity.continues(
         identity
     )
-    assert not plan_for(scores, np.roll(labels, 1)).identity.continues(identity)
+    assert not model_for(scores, np.roll(labels, 1)).identity.continues(identity)
 
 
 def test_a_new_baseline_is_applied_without_waiting_for_rows(model, rows):

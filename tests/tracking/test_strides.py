@@ -7,14 +7,14 @@ from monitor.events import changes, firing
 from monitor.tracking import replay, strides
 from monitor.tracking.checkpoint import Checkpoint
 from monitor.tracking.tracker import Tracker
-from tests.driver import START, Driver, batch_of, plan_for
+from tests.driver import START, Driver, batch_of, model_for
 from tests.support import draw
 
 HOUR, DAY = 3600, 86400
 
 
-def model_for(**settings):
-    return plan_for(*draw(np.random.default_rng(0), [0.9, 0.1], 4000), **settings)
+def fraud_model(**settings):
+    return model_for(*draw(np.random.default_rng(0), [0.9, 0.1], 4000), **settings)
 
 
 def rows_with(shares, rng):
@@ -40,7 +40,7 @@ def played(play, model, batches):
 
 def test_strides_give_the_events_of_every_tick(monkeypatch):
     monkeypatch.setattr(strides, "FEWEST_STRIDES", 10)  # or so short a file would have none
-    rng, model = np.random.default_rng(1), model_for(interval="1m")
+    rng, model = np.random.default_rng(1), fraud_model(interval="1m")
     # Three thin days teach the usual. The fourth has an attack in one segment, and a short spike.
     attack, spike = 3 * DAY + 3 * HOUR, 3 * DAY + 8 * HOUR + 300
     busy = 3 * DAY + 10 * HOUR * rng.random(7000)
@@ -67,7 +67,7 @@ def test_strides_give_the_events_of_every_tick(monkeypatch):
 
 
 def test_strides_count_rows_and_silences_as_every_tick_does():
-    rng, model = np.random.default_rng(2), model_for(interval="1m", window="1h")
+    rng, model = np.random.default_rng(2), fraud_model(interval="1m", window="1h")
     times = START + 15.0 * np.arange(4500)
     times[2000:] += DAY
     times[[700, 1500, 2900, 3300]] += [7200, -3000, -7200, np.nan]
@@ -88,7 +88,7 @@ def test_strides_count_rows_and_silences_as_every_tick_does():
 
 
 def test_going_back_leaves_no_trace_of_the_rows_since():
-    model = model_for(window="500", labels={"sampling": "random"})
+    model = fraud_model(window="500", labels={"sampling": "random"})
 
     def feed(driver, seed, share):
         rng = np.random.default_rng(seed)

@@ -5,7 +5,7 @@ import pytest
 
 from monitor.errors import ConfigError
 from monitor.export.text import describe
-from tests.driver import Driver, plan_for
+from tests.driver import Driver, model_for
 from tests.support import draw
 
 MODEL = {"separation": 1.5, "temperature": 0.7}
@@ -24,7 +24,7 @@ def test_the_figures_describe_the_decision(rng, mix):
     scores, labels = draw(rng, mix, 40_000, **MODEL)
     cells = np.where(rng.random(40_000) < 0.5, np.char.add("c", labels.astype(str)), "")
     acted, *performance = realised(scores, labels)
-    share = Driver(plan_for(*reference, **AT)).tick(scores).classes["c1"]
+    share = Driver(model_for(*reference, **AT)).tick(scores).classes["c1"]
     assert share.predicted == pytest.approx(acted)
     assert [share.expected_precision, share.expected_recall] == pytest.approx(performance, abs=0.03)
     assert share.reference_precision == pytest.approx(realised(*reference)[1], abs=0.015)
@@ -32,14 +32,14 @@ def test_the_figures_describe_the_decision(rng, mix):
     assert restored == pytest.approx(share.reference_precision, abs=0.05)
     assert (share.restoring_threshold > 0.9) == (mix[1] < 0.15)
 
-    audited = Driver(plan_for(*reference, **AT, labels={"sampling": "random"}))
+    audited = Driver(model_for(*reference, **AT, labels={"sampling": "random"}))
     share = audited.tick(scores, truths=cells.tolist()).classes["c1"]
     assert [share.precision, share.recall] == pytest.approx(performance, abs=0.02)
 
 
 def test_a_score_right_at_the_threshold_is_acted_on(rng):
     scores = draw(rng, [0.5, 0.5], 2000, **MODEL)[0].round(1)
-    report = Driver(plan_for(*draw(rng, [0.8, 0.2], 2000, **MODEL), **AT)).tick(scores)
+    report = Driver(model_for(*draw(rng, [0.8, 0.2], 2000, **MODEL), **AT)).tick(scores)
     assert report.classes["c1"].predicted == pytest.approx(np.mean(scores[:, 1] >= 0.9))
     assert report.classes["c0"].threshold is None
     assert any(line.startswith("At the threshold of 0.9, ") for line in describe(report))
@@ -47,4 +47,4 @@ def test_a_score_right_at_the_threshold_is_acted_on(rng):
 
 def test_a_threshold_needs_its_class(rng):
     with pytest.raises(ConfigError, match="Set positive_class"):
-        plan_for(*draw(rng, [0.8, 0.2], 200), threshold=0.9)
+        model_for(*draw(rng, [0.8, 0.2], 200), threshold=0.9)

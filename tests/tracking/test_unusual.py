@@ -14,7 +14,7 @@ from monitor.store.codec import pack, unpack
 from monitor.tracking.change import Change, TrackerState
 from monitor.tracking.inbox import Inbox
 from monitor.tracking.tracker import Tracker
-from tests.driver import Driver, batch_of, plan_for
+from tests.driver import Driver, batch_of, model_for
 from tests.support import ROOT, draw
 
 HOUR, DAY = 3600, 86400
@@ -30,7 +30,7 @@ def nightly(times, zone=UTC):
 
 def fitted(mix=MIX, seed=0, separation=2.5, **settings):
     rng = np.random.default_rng(seed)
-    return plan_for(*draw(rng, mix, 20_000, prior=mix, separation=separation), **settings)
+    return model_for(*draw(rng, mix, 20_000, prior=mix, separation=separation), **settings)
 
 
 class Stream:
@@ -369,7 +369,7 @@ def test_scores_that_drift_are_not_told_as_a_share_that_they_cannot_bear():
         return np.c_[1 - chances, chances]
 
     reference = scores(20_000, -2.3, 0.5)
-    driver = Driver(plan_for(reference, (rng.random(20_000) < reference[:, 1]) * 1))
+    driver = Driver(model_for(reference, (rng.random(20_000) < reference[:, 1]) * 1))
     times = np.sort(driver.now - 7 * DAY * rng.random(50_000))
     driver.tracker.learn([batch_of(scores(50_000, -2.3, 0.5), times)], driver.now)
     share = [driver.tick(scores(300, -1.4, 0.1), HOUR) for _ in range(6)][-1].classes["c1"]

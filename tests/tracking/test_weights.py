@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from benchmarks import labelling
-from benchmarks.populations import Population
 from monitor.config.model import LabelsConfig, ModelConfig
 from monitor.drift.changes import ChangeDetector
 from monitor.errors import ConfigError
 from monitor.formats.tables.reference import read_reference
 from monitor.model import fit_model
 from monitor.rows import Rows
-from tests.driver import Driver, column, plan_for
+from tests.driver import Driver, column, model_for
 from tests.support import draw
+from tests.trials import labelling
+from tests.trials.populations import Population
 
 FIELDS = ("prevalence", "lower", "upper", "predicted", "expected_precision", "expected_recall")
 
@@ -97,12 +97,12 @@ def test_a_sampled_reference_is_read_as_the_whole(rng, by):
     scores, labels = draw(rng, [0.95, 0.05], 60_000, separation=1.5, temperature=2)
     chances = np.where(scores[:, 1] > 0.6 if by == "score" else labels, 1, 0.1)
     kept = rng.random(60_000) < chances
-    plan = plan_for(scores[kept], labels[kept], 1e-3 / chances[kept], window="1h")
+    model = model_for(scores[kept], labels[kept], 1e-3 / chances[kept], window="1h")
     window = draw(rng, [0.8, 0.2], 30_000, separation=1.5, temperature=2)[0]
-    share = Driver(plan).tick(window).classes["c1"]
+    share = Driver(model).tick(window).classes["c1"]
     assert (share.training_prior, share.baseline) == pytest.approx((0.05, 0.05), abs=0.004)
     assert share.lower < 0.2 < share.upper < share.lower + 0.05
-    unmoved = Driver(plan).tick(draw(rng, [0.95, 0.05], 30_000, separation=1.5, temperature=2)[0])
+    unmoved = Driver(model).tick(draw(rng, [0.95, 0.05], 30_000, separation=1.5, temperature=2)[0])
     assert (unmoved.alerting, unmoved.basis) == (False, "label_shift")
 
 
@@ -110,8 +110,8 @@ def test_copies_of_an_entity_make_a_reference_no_surer(rng):
     scores, labels = draw(rng, [0.7, 0.3], 500, separation=1.5)
     window = draw(rng, [0.5, 0.5], 50_000, separation=1.5)[0]
     names = np.arange(500).repeat(20).astype(str).astype(object)
-    copied = plan_for(scores.repeat(20, axis=0), labels.repeat(20), None, names, window="1h")
-    plain = plan_for(scores, labels, window="1h")
+    copied = model_for(scores.repeat(20, axis=0), labels.repeat(20), None, names, window="1h")
+    plain = model_for(scores, labels, window="1h")
     assert width(Driver(copied).tick(window)) == pytest.approx(
         width(Driver(plain).tick(window)), rel=0.1
     )
@@ -120,7 +120,7 @@ def test_copies_of_an_entity_make_a_reference_no_surer(rng):
 
 def test_weights_refit_a_reference_but_set_no_window_aside(rng):
     reference = draw(rng, [0.7, 0.3], 500)
-    plain, weighted = (plan_for(*reference, w) for w in (None, rng.random(500) + 0.1))
+    plain, weighted = (model_for(*reference, w) for w in (None, rng.random(500) + 0.1))
     assert weighted.identity.continues(plain.identity)
     assert weighted.quantifier is not plain.quantifier
     assert not weighted.same_as(plain)

@@ -1,4 +1,4 @@
-"""Labelled scores to draw references and windows from, and the tables that benchmarks print."""
+"""Labelled scores to draw references and windows from."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -91,9 +91,3 @@ def real_streams():
 
 def geometric_mean(values):
     return float(np.exp(np.mean(np.log(list(values)))))
-
-
-def print_table(title, header, rows):
-    print(f"\n### {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, row)), "|", flush=True)

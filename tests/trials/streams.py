@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.populations import Population
 from monitor.batch import Label
-from tests.driver import Driver, batch_of, column, plan_for
+from tests.driver import Driver, batch_of, column, model_for
+from tests.trials.populations import Population
 
 WINDOW = 1000
 LABELLED = 0.02
@@ -67,7 +67,7 @@ class Trial:
         return np.bincount(labels, minlength=self.classes) / len(labels)
 
     def model(self, **settings):
-        return plan_for(*self.reference, window=str(len(self.windows[0][1])), **settings)
+        return model_for(*self.reference, window=str(len(self.windows[0][1])), **settings)
 
     @cached_property
     def quantifier(self):

@@ -1,0 +1,1 @@
+"""Trials that tests run briefly, and that benchmarks run at length."""
