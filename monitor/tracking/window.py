@@ -35,14 +35,12 @@ class Window:
     def rows_of(self, code: int) -> Rows:
         """The window of the whole or of one segment, as of the last `expire`."""
         if self._is_shed:
-            self.rows = self.rows.replace(
-                calibrated=self.quantifier.calibration.apply(self.rows.scores)
-            )
+            self.rows = calibrated(self.rows, self.quantifier)
         return self.rows[self._parts.get(code, slice(0))]
 
     def shed(self) -> None:
-        """Free the calibrated scores, nearly half of the memory, until they are next read."""
-        self.rows = _shed(self.rows)
+        """Free what is worked out from the scores, half of the memory, until it is next read."""
+        self.rows = self.rows.uncalibrated()
 
     @property
     def _is_shed(self) -> bool:
@@ -58,7 +56,7 @@ class Window:
         rows = Rows.join(arrived)
         self._match_rounding(rows)
         fresh = calibrated(rows, self.quantifier)
-        self.rows = Rows.join([self.rows, _shed(fresh) if self._is_shed else fresh])
+        self.rows = Rows.join([self.rows, fresh.uncalibrated() if self._is_shed else fresh])
         return fresh
 
     def expire(self, now: float, gaps: tuple[Gap, ...]) -> None:
@@ -102,10 +100,6 @@ def calibrated(rows: Rows, quantifier: Quantifier) -> Rows:
     predicted, confidence = predictions(rows.scores)
     scores = quantifier.calibration.apply(rows.scores)
     return rows.replace(calibrated=scores, predicted=predicted, confidence=confidence)
-
-
-def _shed(rows: Rows) -> Rows:
-    return rows.replace(calibrated=np.empty((len(rows), 0), np.float32))
 
 
 def _windows(times: Floats, rows: Rows, members: Parts, span: Span, now: float) -> Parts:
