@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 def track(frame: Any, reference: Any, by: str = "1d", **settings: Any) -> Any:
     """The class mix in each day, week or month, with its change from the one before.
 
-    frame: a pandas or Polars frame of scores, with a timestamp column.
+    frame: a pandas or Polars frame of scores, with a timestamp column or index.
     reference: a frame or a file of labelled scores on held-out data.
     settings: keys of a model's config, such as `positive_class`, `timezone` or `labels`.
 
@@ -33,6 +33,8 @@ def track(frame: Any, reference: Any, by: str = "1d", **settings: Any) -> Any:
     model = {**settings, "reference": str(reference) if is_file else "a data frame"}
     config = build_config({"models": {"default": model}}, Path.cwd(), "track").models["default"]
     loaded = load_model("default", config, None if is_file else reference)
+    if hasattr(getattr(frame, "index", None), "tz") and "timestamp" not in frame:
+        frame = frame.rename_axis("timestamp").reset_index()  # pandas, indexed by time
     found = periods_of(loaded.model, read_scores(frame, loaded.schema), period, time.time())
     text.require_rows(status := found.status, "the frame")
     for line in text.rejections(status):

@@ -68,6 +68,11 @@ def test_polars_and_a_path_give_the_same(frames, files, weekly):
     assert found["prevalence"].to_list() == pytest.approx(weekly["prevalence"].tolist(), abs=1e-5)
 
 
+def test_times_may_be_the_index(frames, weekly):
+    live = frames[0].set_index(pd.to_datetime(frames[0]["timestamp"]).rename("at"))
+    assert monitor.track(live.drop(columns="timestamp"), frames[1], "1w").equals(weekly)
+
+
 def test_settings_are_a_models_config_keys(frames):
     live = frames[0].rename(columns={"timestamp": "seen"})
     found = monitor.track(live, frames[1], input={"timestamp": "seen"}, timezone="Asia/Tokyo")

@@ -32,7 +32,7 @@ FIGURE_ROWS = 100  # shorter parts can raise an alert, but are too noisy to put 
 # each time that a single test would. This is z**2 at the default budget.
 CROSSINGS = 25
 LARGEST_CHANCE = 1e-4  # of one test, however generous the budget: the coin fits only the far tail
-# A reference that happens to hold few mistakes looks surer than it is, so `Spread` adds z**2 / 8
+# A reference that happens to hold few mistakes looks surer than it is, so `Spread` adds some
 # badly scored rows to it. That suits an interval. This far out it takes twice as many.
 UNSEEN_MISTAKES_Z = math.sqrt(2)
 

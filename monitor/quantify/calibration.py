@@ -10,6 +10,7 @@ import numpy as np
 
 from monitor.arrays import Floats, Integers
 from monitor.quantify.bounded import bounded_step
+from monitor.quantify.capped import capped
 from monitor.quantify.reference import class_shares, even_sample
 
 Method = Literal["auto", "bcts", "none"]
@@ -23,6 +24,11 @@ BIAS_PULL = 0.5
 SLOPE_PULL = 0.05
 BEND_PULL = 8.0
 FLAT = 1e-3  # the lowest slope
+MAX_STEPS, LEAST_GAIN = (
+    50,
+    0.01,
+)  # of Newton's method. The gain is in log-likelihood, so far below noise
+FIRST_SLOPE = 0.3  # From a low slope, Newton's method climbs without overshooting.
 
 
 @dataclass(frozen=True)
@@ -151,10 +157,9 @@ def _fit(
         losses = _losses(logits, labels)
         return losses @ counts + (weights - centre) @ pull @ (weights - centre) / 2, losses, logits
 
-    # From a low slope, Newton's method climbs without overshooting.
-    weights = np.r_[np.full(pieces, 0.3), expected_bias]
+    weights = np.r_[np.full(pieces, FIRST_SLOPE), expected_bias]
     cost, losses, logits = evaluate(weights)
-    for _ in range(50):
+    for _ in capped(MAX_STEPS, "calibration"):
         posteriors = _softmax(logits)
         centred = features - np.einsum("pkn,kn->pn", features, posteriors)[:, None]
         counted = posteriors * narrow_counts
@@ -171,9 +176,9 @@ def _fit(
         )
         slope = (gradients * narrow_counts).sum(axis=1, dtype=float) - pull @ (weights - centre)
         step = bounded_step(curvature, slope, lowest - weights)
-        while slope @ step > 0.01 and (trial := evaluate(weights + step))[0] >= cost:
+        while slope @ step > LEAST_GAIN and (trial := evaluate(weights + step))[0] >= cost:
             step /= 2
-        if slope @ step <= 0.01:
+        if slope @ step <= LEAST_GAIN:
             break
         weights, (cost, losses, logits) = weights + step, trial
 

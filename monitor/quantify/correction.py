@@ -18,6 +18,9 @@ from monitor.quantify.reference import Labelled, class_shares
 Z95 = 1.959964
 # A class with this many reference rows is described half by them and half by the calibration.
 HALF_TRUST = 20.0
+# Badly scored rows added to each class, for each unit of z**2, as in Agresti and Coull's interval.
+# At 95% that is half a row, as much as Jeffreys' prior adds.
+UNSEEN_MISTAKES = 1 / 8
 # The relative error of a mean of float32 posteriors. It decides only where scores say nothing.
 ROUNDING = 1e-5
 # Weights may follow the score or the class. So a row that a class has not yet shown is taken to
@@ -180,7 +183,7 @@ class Spread:
 
     def reference_terms(self, z: float) -> tuple[Floats, Floats]:
         """A reference that happens to hold few mistakes looks surer than it is, so add some."""
-        unseen = z**2 / 8
+        unseen = UNSEEN_MISTAKES * z**2
         return (
             self.own_reference + unseen * self.own_unseen,
             self.others_reference + unseen * self.others_unseen,

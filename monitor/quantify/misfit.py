@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from monitor.arrays import Floats, Integers, Mask
+from monitor.quantify.capped import capped
 from monitor.quantify.deviance import binomial_deviance, deviance
 from monitor.quantify.scores import spread_sample
 from monitor.quantify.weights import cautious_rows
@@ -35,6 +36,7 @@ NEARLY_ALL, LOWEST_RATIO = 0.9, 0.5
 # Confidence goes in steps of its log-odds, so that a cut can lie between two values that many
 # rows share, and never on one, where a last digit would send them all to the other side.
 _STEPS, _STEPS_PER_UNIT, _MOST_ODDS = 400, 20, 9.2
+_OFF_ROUND = 0.37  # of a step. Any odd part keeps a round score, such as 0.5, off a step's edge
 
 
 def predictions(scores: Floats) -> tuple[Integers, Integers]:
@@ -43,9 +45,8 @@ def predictions(scores: Floats) -> tuple[Integers, Integers]:
     top = scores[np.arange(len(scores)), predicted]
     rest = scores @ np.ones(scores.shape[1], scores.dtype) - top
     odds = np.log(top / np.maximum(rest, 1e-9)).clip(-_MOST_ODDS, _MOST_ODDS)
-    return predicted.astype(np.uint16), (_STEPS_PER_UNIT * odds + _STEPS / 2 + 0.37).astype(
-        np.uint16
-    )
+    step = _STEPS_PER_UNIT * odds + _STEPS / 2 + _OFF_ROUND
+    return predicted.astype(np.uint16), step.astype(np.uint16)
 
 
 class Unexplained(NamedTuple):
@@ -117,7 +118,7 @@ class MisfitTest:
         mix = mix + 1 / rows
         previous = np.inf
         # EM on both samples together: the reference's cells are uncertain too.
-        for _ in range(MAX_STEPS):
+        for _ in capped(MAX_STEPS, "the misfit test"):
             expected = profiles @ mix
             statistic = rows * deviance(window, expected / expected.sum()).sum()
             held = counts > 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from monitor.arrays import Floats, Integers
+from monitor.quantify.capped import capped
 from monitor.quantify.em import adjust
 from monitor.quantify.hedge import SAMPLE_CELLS
 from monitor.quantify.weights import weighted_sample
@@ -61,7 +62,7 @@ def mix_giving(shares: Floats, scores: Floats, prior: Floats, weights: Floats | 
     weights = np.ones(len(scores)) if weights is None else weights
     weights, wanted = weights / weights.sum(), np.maximum(shares, 1e-6)
     logs = np.log(wanted)
-    for _ in range(FITTING_STEPS):
+    for _ in capped(FITTING_STEPS, "expected accuracy"):
         posteriors = adjust(scores, prior, np.exp(logs - logs.max()))
         mean = weights @ posteriors + 1e-12
         if np.abs(wanted - mean).max() < CLOSE_ENOUGH:

@@ -11,6 +11,7 @@ from monitor.model import Model
 from monitor.report import ClassReport, Report, State
 from monitor.rows import Rows
 from monitor.tracking.alerts.misfit import MisfitAlert
+from monitor.tracking.alerts.move import Move
 from monitor.tracking.alerts.shift import ShiftState
 from monitor.tracking.alerts.unusual import UnusualAlert
 from monitor.tracking.estimator import Reading
@@ -96,6 +97,8 @@ class ReportBuilder:
         )
         usual, usual_lower, usual_upper = map(listed, band or (None, None, None))
         moves = {name: each.move for name, each in shift.shifted.items()} if reading else {}
+        if estimate and not self._model.in_time_order:  # Then no rows are newer than others.
+            moves = {name: Move.of(estimate.shares, classes.index(name), 0) for name in moves}
         moves |= self._unusual.moves
         prior = self._model.training_prior.tolist()
         baseline = listed(self._baseline.mix if self._baseline else None)

@@ -29,6 +29,12 @@ def test_people_get_a_verdict_a_table_and_the_rejections(cli, scores_file):
     assert "percentages" in err
 
 
+def test_a_file_has_no_newest_rows(cli, scores_file):
+    scores_file((0.2, 1000), (0.9, 1000))
+    share = json.loads(cli(f"{ESTIMATE} --json")[1])["classes"]["fraud"]
+    assert (share["shift"], share["recent"]) == (True, share["prevalence"])
+
+
 def test_label_cells_feed_the_audit_and_leave_emq_alone(cli, scores_file):
     scores_file((0.6, 2000), labelled=True)
     plain, audited = (

@@ -308,3 +308,9 @@ def test_a_flat_score_of_the_first_class_is_refused():
     with pytest.raises(ValueError, match=r"backwards.*`classes`"):
         Quantifier.from_reference(scores[:, 1], names)
     assert Quantifier.from_reference(scores[:, 1], names, ["ok", "fraud"]).training_prior[1] < 0.2
+
+
+def test_a_fit_that_stops_at_its_cap_says_so(rng, monkeypatch):
+    monkeypatch.setattr("monitor.quantify.calibration.MAX_STEPS", 1)
+    with pytest.warns(RuntimeWarning, match="calibration stopped after 1 steps"):
+        Quantifier.from_reference(*draw(rng, [0.5, 0.5], 500))

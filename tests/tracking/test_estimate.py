@@ -162,6 +162,7 @@ def test_the_figure_for_other_rows_is_hedged_too(rng):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.filterwarnings("ignore:expected accuracy stopped")  # no mix may give so odd a window
 def test_any_window_gives_a_mix_inside_its_interval(seed):
     rng = np.random.default_rng(seed)
     classes = int(rng.choice([2, 3, 30]))
