@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
-from monitor.arrays import Floats, Integers
+from monitor.arrays import Floats, Integers, Mask
 from monitor.drift.local_time import WEEK_HOURS
 from monitor.drift.odds import expit, inside, log_ratio, logit, median, robust_spread
+from monitor.quantify.deviance import binomial_deviance
 
 # The rhythm is a sum of effects, each of which puts every hour of the week in a cell. They go
 # from coarse to fine, so that a fine one gets only what the others cannot explain.
@@ -15,6 +17,8 @@ _WEEKEND = (_HOURS >= 5 * 24).astype(int)
 WITHIN_DAYS = (_HOURS % 24, _HOURS % 24 + 24 * _WEEKEND, _HOURS)
 BETWEEN_DAYS = (_WEEKEND, _HOURS // 24)
 
+# The chance that a flat stream is found to have a rhythm. All effects and classes share it.
+FALSE_RHYTHM = 0.02
 # An hour or a day counts as at most this many standard deviations from its like, so that an
 # incident is not learnt as rhythm.
 CLIP = 2.5
@@ -95,7 +99,8 @@ def _effect(
     count, cells = int(cells.max()) + 1, cells[hours]
     totals = _sums(cells, coins, count) + 1e-12
     cell_expected = inside(_sums(cells, coins * expected, count) / totals)
-    raw = log_ratio(_sums(cells, coins * means, count) / totals, cell_expected, totals)
+    cell_means = _sums(cells, coins * means, count) / totals
+    raw = log_ratio(cell_means, cell_expected, totals)
 
     def scatter(fitted: Floats) -> Floats:
         squares: Floats = (coins * (means - fitted) ** 2 / (fitted * (1 - fitted))).sum(axis=0)
@@ -110,7 +115,22 @@ def _effect(
     true = np.maximum((raw**2 / variances - 1)[filled].sum(axis=0), 0) / (1 / variances).sum(axis=0)
     kept = true / (true + variances)
     sizes = np.maximum(kept * np.abs(raw), np.abs(raw) - MOST_SHRINKING * np.sqrt(variances))
-    return _Effect(np.sign(raw) * sizes, kept * variances, kept[filled].sum(axis=0) / len(cells))
+    evidence = totals / np.maximum(after / repeats if repeats else before, 1)
+    real = _beyond_chance(inside(cell_means[filled]), cell_expected[filled], evidence[filled])
+    noise = kept[filled].sum(axis=0) / len(cells)
+    return _Effect(real * np.sign(raw) * sizes, kept * variances, real * noise)
+
+
+def _beyond_chance(means: Floats, expected: Floats, coins: Floats) -> Mask:
+    """By class, whether the cells differ from what was expected: all together, or one sharply."""
+    cells, classes = means.shape
+    tests = 2 * len(WITHIN_DAYS + BETWEEN_DAYS) * (1 if classes == 2 else classes)
+    chance = FALSE_RHYTHM / tests
+    squares = coins * (means - expected) ** 2 / (expected * (1 - expected))
+    sharpest = (coins * binomial_deviance(means, expected)).max(axis=0)
+    together = squares.sum(axis=0) > chdtri(max(cells - 1, 1), chance)
+    found: Mask = together | (sharpest > chdtri(1, chance / cells))
+    return found
 
 
 def _without_incidents(
