@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 ENOUGH = 0.8  # of the move, for the segments that are named
 MOST_NAMED = 3
-# Segments stand out if their part of the move is this many times their part of the traffic.
-STANDING_OUT = 1.25
+# Segments stand out if they moved this many times as far as the other rows, and those are at
+# least this part of all.
+STANDING_OUT, LEAST_OTHERS = 3.0, 0.05
+MISMATCH = 1 / 4  # of the move. Up to there, the segments' usuals count as adding up to the whole's
 
 
 class Part(NamedTuple):
@@ -16,12 +18,14 @@ class Part(NamedTuple):
     observed: float
     expected: float
     usual_traffic: float  # its share of the whole's rows before the incident
+    formerly: float  # before the incident, and before the segment last took a new level
 
 
 def account_for(whole: Part, segments: Mapping[str, Part]) -> str | None:
     """A sentence without its full stop, or None where the segments say nothing."""
     if not segments or not (move := whole.observed - whole.expected):
         return None
+    segments = _as_the_whole_knows_them(whole, segments)
     traffic = {name: part.weight / whole.weight for name, part in segments.items()}
     within = {n: traffic[n] * (p.observed - p.expected) / move for n, p in segments.items()}
     by_traffic = {
@@ -36,14 +40,28 @@ def account_for(whole: Part, segments: Mapping[str, Part]) -> str | None:
         )
 
     named: list[str] = []
-    for name in sorted(within, key=within.__getitem__, reverse=True)[:MOST_NAMED]:
-        if sum(within[each] for each in named) < ENOUGH and within[name] > 0:
+    further = (name for name in within if within[name] > traffic[name])
+    for name in sorted(further, key=within.__getitem__, reverse=True)[:MOST_NAMED]:
+        if sum(within[each] for each in named) < ENOUGH:
             named.append(name)
     part, rows = (sum(shares[name] for name in named) for shares in (within, traffic))
-    if part < 1 / 2 or part < STANDING_OUT * rows:
+    others = 1 - rows
+    if part < 1 / 2 or others < LEAST_OTHERS or part * others < STANDING_OUT * rows * (1 - part):
         return "no segment stands out"
     names = ", ".join(f'"{name}"' for name in named)
     subject = (
         f"the segment {names} accounts" if len(named) == 1 else f"the segments {names} account"
     )
     return f"{subject} for {min(part, 1):.0%} of the move, with {rows:.0%} of the rows"
+
+
+def _as_the_whole_knows_them(whole: Part, segments: Mapping[str, Part]) -> dict[str, Part]:
+    """A segment may already take a level for usual that is still news to the whole."""
+    parts, move = dict(segments), whole.observed - whole.expected
+    gap = sum(p.usual_traffic * (p.expected - whole.expected) for p in parts.values()) / move
+    learnt = {n: p.usual_traffic * (p.expected - p.formerly) / move for n, p in parts.items()}
+    for name in sorted(learnt, key=learnt.__getitem__, reverse=True):
+        if gap > MISMATCH and 0 < learnt[name] < 2 * gap:
+            parts[name] = parts[name]._replace(expected=parts[name].formerly)
+            gap -= learnt[name]
+    return parts

@@ -113,6 +113,22 @@ class Buckets(msgspec.Struct, frozen=True, eq=False):
         """As how many independent rows of equal weight each bucket counts."""
         return self.totals[:, WEIGHT] ** 2 / self.totals[:, WEIGHT_SQUARES]
 
+    def counted_in(self, unit: float, scores: Floats) -> Self:
+        """With no more effective rows in a bucket than `unit` goes into its weight.
+
+        Where rows are weighted by score, a few light ones are no fair sample, however even their
+        weights. The heavy rows that chance left out are taken to have these usual scores.
+        """
+        weight, weight_squares = self.totals[:, WEIGHT], self.totals[:, WEIGHT_SQUARES]
+        lacking = np.maximum(unit * weight - weight_squares, 0)
+        if not lacking.any():
+            return self
+        totals, sums = self.totals.copy(), self.sums.copy()
+        totals[:, WEIGHT_SQUARES] += lacking
+        sums[:, PRODUCTS] += lacking[:, None] * scores
+        sums[:, SQUARES] += lacking[:, None] * scores**2
+        return msgspec.structs.replace(self, totals=totals, sums=sums)
+
     def between(self, start: float, end: float) -> Self:
         """The buckets that begin at `start` or later, and before `end`."""
         return self[slice(*self.starts.searchsorted([start, end]).tolist())]

@@ -35,7 +35,7 @@ class Recent:
     @classmethod
     def of(cls, buckets: Buckets, usual: Usual, reach: float) -> Self | None:
         """The sums go back at least to the time `reach`. None where there are too few rows."""
-        counted = buckets.evidence_rows()[::-1].cumsum()
+        counted = usual.counted(buckets).evidence_rows()[::-1].cumsum()
         if not len(counted) or counted[-1] < SHORTEST_ROWS:
             return None
         ladder = _LADDER[: _LADDER.searchsorted(LONGEST_BLOCKS * usual.block_rows) + 1]

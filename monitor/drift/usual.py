@@ -49,6 +49,7 @@ class Usual:
     mean: Floats  # over a week of the usual traffic
     traffic: Floats  # the share of the rows that comes in each hour of the week
     rows_a_day: float
+    unit: float  # the weight that it takes to make one effective row
     dispersion: Floats  # a score's variance over a coin's
     scales: Floats  # numbers of rows, each twice the last
     spreads: Floats  # at each scale, how many times further than chance the stream strays
@@ -67,8 +68,12 @@ class Usual:
     def terms(self, buckets: Buckets) -> Floats:
         hours = week_hours(local(buckets.starts, self.timezone))
         offsets = _offsets(self.rhythm, self.day_offsets, hours, buckets.widths)
-        doubts = self.rhythm.doubts[hours]
-        return bucket_terms(buckets, expit(self.level + offsets), doubts, self.dispersion)
+        doubts, expected = self.rhythm.doubts[hours], expit(self.level + offsets)
+        return bucket_terms(self.counted(buckets), expected, doubts, self.dispersion)
+
+    def counted(self, buckets: Buckets) -> Buckets:
+        """With their effective rows judged by the stream's usual weights, not only their own."""
+        return buckets.counted_in(self.unit, self.mean)
 
     def rhythm_doubt(self, stretches: Stretches) -> Floats:
         """The variance of their rhythm's log-odds. The errors of different days average out."""
@@ -108,8 +113,11 @@ def missing(buckets: Buckets, timezone: str) -> str | None:
 
 
 def fit_usual(buckets: Buckets, timezone: str, step: Step) -> Usual:
-    shown, rows = local(buckets.starts, timezone), buckets.evidence_rows()
+    shown = local(buckets.starts, timezone)
     hours, days, after_step = week_hours(shown), shown // DAY, buckets.starts >= step.time
+    unit, scores = _typical_block(buckets, _blocks(days, buckets.evidence_rows(), after_step))
+    buckets = buckets.counted_in(unit, scores)
+    rows = buckets.evidence_rows()
     blocks = _blocks(days, rows, after_step)
     dispersion = _dispersion(buckets[blocks[-LEVEL_BLOCKS:][0] :])
     rhythm, day_offsets, traffic = _rhythm(buckets, shown, dispersion)
@@ -148,12 +156,23 @@ def fit_usual(buckets: Buckets, timezone: str, step: Step) -> Usual:
         mean=traffic @ expit(level + rhythm.offsets),
         traffic=traffic,
         rows_a_day=rows_a_day,
+        unit=unit,
         dispersion=dispersion,
         scales=scales,
         # The band is never so wide that it would hold an alert's own figure.
         spreads=np.sqrt(1 + rhythm.noise + np.minimum(found, allowed)),
         allowances=np.sqrt(1 + rhythm.noise + allowed + _returning(buckets)),
     )
+
+
+def _typical_block(buckets: Buckets, blocks: Integers) -> tuple[float, Floats]:
+    """Its weight for each effective row, and its mean scores. Medians withstand a huge weight."""
+    blocks = blocks[-LEVEL_BLOCKS:]
+    totals = np.add.reduceat(buckets.totals, blocks)
+    weight = totals[:, history.WEIGHT]
+    means = np.add.reduceat(buckets.sums[:, history.SCORES], blocks) / weight[:, None]
+    unit = np.quantile(totals[:, history.WEIGHT_SQUARES] / weight, 0.5, method="lower")
+    return float(unit), np.median(means, axis=0)
 
 
 def _returning(buckets: Buckets) -> float:

@@ -145,9 +145,7 @@ class Segment:
                 self._shift.judge_history(recent, response, hedge, now, chance, margin)
         if (described := (revision, now // (HOUR / 4))) != self._described:
             self._described = described
-            self.unusual.describe(
-                response, hedge, now, start, max(rows.count(), self._model.min_rows)
-            )
+            self.unusual.describe(response, hedge, now, start, rows)
 
     @property
     def _shift_reads_history(self) -> bool:

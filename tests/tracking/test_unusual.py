@@ -442,3 +442,44 @@ def test_in_a_restless_stream_the_shift_alert_follows_the_level_and_not_each_day
         rhythm=lambda times: level * days[((times - MONDAY) // DAY).astype(int)], days=35
     )
     assert {report.shift for report in stream.run(20 * 24, tick=12 * HOUR)} == {shifted}
+
+
+def sampled_by_score(rows, rng):
+    """Every flagged row and one in fifty of the rest, with the weights that undo that."""
+    flagged = rows["scores"][:, 1] > 0.5
+    kept = flagged | (rng.random(len(flagged)) < 0.02)
+    return {name: cells[kept] for name, cells in rows.items()}, np.where(flagged, 1.0, 50.0)[kept]
+
+
+def test_a_run_of_light_rows_is_no_wave_but_a_wave_in_such_a_log_is():
+    stream = Stream(mix=np.array([0.92, 0.08]), rhythm=np.ones_like, days=0)
+
+    def logged(hours, odds):
+        rows = stream.rows(stream.driver.now, hours * HOUR, odds)
+        return weighted(stream, *sampled_by_score(rows, stream.rng))
+
+    calm = [logged(2, 1) for _ in range(12 * 14)]
+    assert not any(report.unusual or report.shift for report in calm)
+    shares = [report.classes["c1"] for report in calm[12 * 5 :]]
+    assert all(each.usual == pytest.approx(0.08, rel=0.2) for each in shares)
+    assert np.mean([each.usual_lower < each.prevalence < each.usual_upper for each in shares]) > 0.9
+    assert [logged(2, 4) for _ in range(4)][-1].unusual
+
+
+@pytest.mark.parametrize(("days", "rows"), [(4, 20_000), (14, 6000), (28, 56_000)])
+def test_a_flat_stream_has_no_rhythm(days, rows):
+    model, found = fitted(), 0
+    for seed in range(20):
+        rng, tracker, now = np.random.default_rng(seed), Driver(model).tracker, MONDAY + days * DAY
+        times = np.sort(rng.uniform(MONDAY, now, rows))
+        tracker.learn([batch_of(draw(rng, MIX, rows, prior=MIX, separation=2.5)[0], times)], now)
+        usual = tracker.learnt(now)["c1"]
+        found += usual.lowest < usual.highest
+    assert found <= 1
+
+
+def test_a_gentle_daily_rhythm_is_learnt_with_none_invented_for_the_week():
+    stream = Stream(rhythm=lambda times: 1 + 0.25 * np.cos(2 * np.pi * times / DAY))
+    usual = stream.driver.tracker.learnt(stream.driver.now)["c1"]
+    assert (usual.lowest, usual.highest) == pytest.approx((0.0225, 0.0375), rel=0.15)
+    assert max(usual.lowest_hour, usual.highest_hour) < 24

@@ -20,6 +20,7 @@ from monitor.drift.unusual import Incident, judge, seconds_to_catch
 from monitor.drift.usual import BLOCK_ROWS, Step, Usual, fit_usual, missing
 from monitor.model import Model
 from monitor.quantify.hedge import Shares, around
+from monitor.rows import Rows
 from monitor.tracking.alerts.move import Hedge, Move, measure
 from monitor.tracking.clock import ClockStep
 from monitor.tracking.history import History, moved
@@ -136,14 +137,17 @@ class UnusualAlert:
         return self.usual
 
     def describe(
-        self, response: Response, hedge: Hedge, now: float, start: float, rows: float
+        self, response: Response, hedge: Hedge, now: float, start: float, window: Rows
     ) -> None:
-        """Work out the figures, beside a window of so many rows that begins at `start`."""
+        """Work out the figures, beside a window that begins at `start`."""
         usual, recent, incident = self.usual, self.recent, self._state.incident
         self.band, self.moves = None, {}
         if usual is None:
             return
         expected, doubt = usual.at(now)
+        rows = float(max(window.count(), self._model.min_rows))
+        if (weights := window.weighting()) is not None:
+            rows = min(rows, max(float(weights.sum()) / usual.unit, 1))
         low, high = usual.band(expected, doubt, rows)
         if incident and len(during := self._history.buckets.between(incident.began, math.inf)):
             shares, classes = measure(during, response, hedge), self._model.classes
@@ -170,8 +174,9 @@ class UnusualAlert:
         if incident is None or self._accounted == (asked := (incident.since, now // FINEST)):
             return
         self._accounted = asked
-        if whole := self._part(incident, now):
-            parts = {name: each._part(incident, now) for name, each in segments.items()}
+        start = self.usual.level_start if self.usual else -math.inf
+        if whole := self._part(incident, start, now):
+            parts = {name: each._part(incident, start, now) for name, each in segments.items()}
             before = whole.usual_traffic or math.inf
             state.reason = account_for(
                 whole,
@@ -253,8 +258,11 @@ class UnusualAlert:
         if early or rows >= LONG_INCIDENT_BLOCKS * usual.block_rows:
             state.left_out = [*state.left_out, span][-INCIDENTS_KEPT:]
 
-    def _part(self, incident: Incident, now: float) -> Part | None:
-        """This segment's rows in another's incident. `usual_traffic` is a weight, not a share."""
+    def _part(self, incident: Incident, level_start: float, now: float) -> Part | None:
+        """This segment's rows in the incident of another, whose level dates from `level_start`.
+
+        `usual_traffic` is a weight, not a share.
+        """
         buckets, began, leader = self._history.buckets, incident.began, incident.leader
         during, length = buckets.between(began, math.inf), max(now - began, HOUR)
         earlier = buckets.between(began - max(WEEK, 4 * length), began)
@@ -267,7 +275,12 @@ class UnusualAlert:
             expected = float(Stretches.of(sums, self.usual.dispersion).expected[0, leader])
         elif not usual_weight:
             expected = observed
-        return Part(weight, observed, expected, usual_weight) if weight or usual_weight else None
+        stepped = self._state.level_since
+        before = buckets.between(level_start, stepped if level_start < stepped < began else began)
+        formerly = float(before.mean()[leader]) if len(before) else expected
+        if not weight and not usual_weight:
+            return None
+        return Part(weight, observed, expected, usual_weight, formerly)
 
 
 def _rollout_step(past: Buckets, response: Response) -> Floats:
