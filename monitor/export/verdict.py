@@ -59,6 +59,8 @@ def many_rejected(report: Report) -> bool:
 def grounds(report: Report) -> list[str]:
     """Sentences on what the estimate rests on, and on what cannot alert yet."""
     sentences = [BASES[report.basis]] if report.basis else []
+    if sentences and all((each.lower, each.upper) == (0, 1) for each in report.classes.values()):
+        sentences = ["The scores allow any mix, so the estimate is only a guess."]
     if report.unusual is None and report.unusual_reason:
         sentences.append(f"There is no unusual alert yet: {report.unusual_reason}.")
     return sentences

@@ -194,6 +194,8 @@ class ShiftAlert:
                 figures[part, back] = measured(part, back)
             # Votes magnify drift that is no label shift, so the best estimate must agree with them.
             shares = figures[part, back]
+            if shares.lower[k] <= 0 and shares.upper[k] >= 1:
+                continue  # Any share is possible, as where the scores contradict the prior.
             power = CLEARING_TOLERANCE ** (2 * leniency(name in state.class_since, margin))
             beyond = test.beyond(
                 shares.prevalence, self._model.config.alert.tolerance**power, np.inf
