@@ -27,6 +27,7 @@ from monitor.tracking.alerts.shift import SHIFT_BUDGET
 from monitor.tracking.tracker import Tracker
 
 THIN_CLASS_ROWS = 30
+SMALLEST_GAIN = 0.006  # in log loss. Less would be printed as 0%
 CALIBRATIONS = {
     "spline": "spline, a curve through the log-scores and a bias for each class",
     "bcts": "bcts, a temperature and a bias for each class",
@@ -82,9 +83,13 @@ def _reference(model: Model) -> Iterator[str]:
         yield f"Calibration: none. Scores are used as they come (log loss {fit.loss_before:.3f})."
     else:
         gain = 1 - fit.loss_after / max(fit.loss_before, 1e-9)
+        effect = f"goes from {fit.loss_before:.3f} to {fit.loss_after:.3f}, a gain of {gain:.0%}"
+        if gain < SMALLEST_GAIN:
+            effect = f"is no better: {fit.loss_after:.3f}, and {fit.loss_before:.3f} without it"
+            if model.config.calibration == "auto":
+                effect += ". It is kept unless plainly worse, as EMQ enlarges even a small bias"
         yield from _say(
-            f"Calibration: {CALIBRATIONS[fit.kind]}. Cross-validated log loss goes from "
-            f"{fit.loss_before:.3f} to {fit.loss_after:.3f}, a gain of {max(gain, 0):.0%}."
+            f"Calibration: {CALIBRATIONS[fit.kind]}. Cross-validated log loss {effect}."
         )
 
     tolerance = model.config.alert.tolerance
@@ -137,7 +142,7 @@ def _usual(loaded: Loaded) -> Iterator[str]:
         )
         return
     tracker, now = Tracker(loaded.model), time.time()
-    yield f"History: {tracker.learn(loaded.past(), now):,} rows."
+    yield f"History: {text.count(tracker.learn(loaded.past(), now), 'row')}."
     yield from describe_usual(tracker.learnt(now), loaded.model.config.timezone)
 
 
@@ -152,7 +157,8 @@ def _about(rows: float) -> str:
 
 def _sample(loaded: Loaded, path: Path) -> Iterator[str]:
     _, status = whole_file(loaded, path)
-    yield from ["", *_say(f"Sample {path}: {status.rows.get('file', 0):,} usable rows.")]
+    usable = text.count(status.rows.get("file", 0), "usable row")
+    yield from ["", *_say(f"Sample {path}: {usable}.")]
     if first := next(filter(len, read_scores(path, loaded.schema)), None):
         scores = zip(loaded.schema.classes, first.scores[0], strict=True)
         cells = [f"{name} = {score:.4g}" for name, score in scores]

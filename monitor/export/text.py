@@ -13,6 +13,10 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     """Aligned lines, without the columns that are empty."""
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
@@ -33,7 +37,7 @@ def describe(report: Report) -> list[str]:
         header_of_audit = ("audited", "95% interval", "alert")
         rows = [_class_row(name, share) for name, share in report.classes.items()]
         lines += ["", *table(header + header_of_audit, rows), ""]
-    facts = [f"{report.rows:,} rows"]
+    facts = [count(report.rows, "row")]
     if report.expected_accuracy is not None:
         facts.append(f"expected accuracy {percent(report.expected_accuracy)}")
     if report.accuracy is not None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from monitor.config.values import spell_duration
 from monitor.events import Event
-from monitor.export.text import table
+from monitor.export.text import count, table
 from monitor.export.verdict import percent
 from monitor.tracking.alerts.unusual import ClassUsual
 
@@ -37,8 +37,8 @@ def describe_pages(pages: Sequence[tuple[str, Event]]) -> list[str]:
     if not pages:
         return ["You would have had no page."]
     rows = [[at, event.report.segment, event.title] for at, event in pages]
-    count = "1 page" if len(pages) == 1 else f"{len(pages):,} pages"
-    return [f"You would have had {count}:", *table(("when", "segment", "what"), rows)]
+    heading = f"You would have had {count(len(pages), 'page')}:"
+    return [heading, *table(("when", "segment", "what"), rows)]
 
 
 def _at(share: float, hour: int) -> str:

@@ -49,3 +49,16 @@ def test_a_window_that_could_never_fill_is_refused(cli, tmp_path):
     (tmp_path / "config.yaml").write_text("models: {m: {reference: ref.csv, window: 60}}")
     status, _, err = cli("check config.yaml")
     assert (status, "never reaches min_rows" in err) == (2, True)
+
+
+def test_one_row_is_no_plural(cli, scores_file):
+    scores_file((0.5, 1))
+    out = cli("check config.yaml --sample scores.csv")[1]
+    assert ("1 usable row." in out, "\n  1 row.\n" in out) == (True, True)
+
+
+def test_a_calibration_that_gains_nothing_says_so(cli, tmp_path):
+    scores, labels = draw(np.random.default_rng(0), [0.8, 0.2], 4000, prior=[0.8, 0.2])
+    write_table(tmp_path / "ref.csv", ["ok", "fraud"], scores, labels)
+    out = " ".join(cli("check config.yaml")[1].split())
+    assert ("log loss is no better" in out, "gain" in out) == (True, False)
