@@ -16,9 +16,10 @@ from monitor.quantify.em import adjust
 from monitor.rows import Labels, Rows
 from monitor.tracking.clock import ClockStep
 
-# Before any time has passed, the traffic is unknown. So the first rows get this share of a day's
-# labels in advance: half of it once there are FIRST_ROWS times as many rows as labels a day.
-ADVANCE, FIRST_ROWS = 0.5, 4
+# Before any time has passed, the traffic is unknown. So the first rows get labels in advance: about
+# this share of a day's each time that their number grows e-fold, from FIRST_ROWS times `per_day`.
+# Chances that fell faster would leave one late label to stand for nearly all rows.
+ADVANCE, FIRST_ROWS = 0.22, 5
 CATCH_UP = 0.25  # of a day's labels: the most that a quiet day passes on to the next
 HEAVIEST = 1000.0  # times the typical weight. One heavier row must not use up a day's labels
 LESSON_LABELS = 2000  # the newest, which show where the scores are more wrong than they say
@@ -127,6 +128,11 @@ def _posteriors(model: Model, scores: Floats) -> Floats:
     return adjust(fitted.calibration.apply(scores), fitted.score_prior, fitted.expected_mix)
 
 
+def _advanced(rows: int, per_day: int) -> float:
+    """The draws in advance among the first so many rows. It stays near a day's for any number."""
+    return per_day * math.log1p(ADVANCE * math.log1p(rows / FIRST_ROWS / per_day))
+
+
 def _chances(
     pace: Pace, rows: Rows, worth: Floats, per_day: int, now: float
 ) -> tuple[Floats, Pace]:
@@ -143,8 +149,9 @@ def _chances(
     total_worth = fade * pace.worth + float(weights @ worth)
 
     steady = per_day * seconds / DAY / recent_rows * math.exp(-min(pace.ahead / per_day, 5))
-    half = FIRST_ROWS * per_day
-    advance = ADVANCE * per_day * half / (half + pace.all_rows) / (half + pace.all_rows + count)
+    advance = (
+        _advanced(pace.all_rows + count, per_day) - _advanced(pace.all_rows, per_day)
+    ) / count
     wanted = weights * priorities(worth, total_worth / weight) * recent_rows / weight
     chances = np.minimum(wanted * max(steady, advance), 1)
     ahead = max(pace.ahead + float(chances.sum()) - per_day * passed / DAY, -CATCH_UP * per_day)

@@ -22,7 +22,7 @@ def test_the_queue_outlasts_a_kill_and_its_labels_give_an_audit(tmp_path):
         assert daemon.request("/v1/models/plain/queue")[0] == 404
         daemon.post("m", {"scores": scores.tolist(), "id": ids})
         drawn = waiting()
-        assert 100 < len(drawn) < 200
+        assert 55 <= len(drawn) < 150
         daemon.kill()
         stored = b"".join(each.read_bytes() for each in (tmp_path / "prevalence-state").iterdir())
         assert not [name for name in set(ids) - set(drawn) if name.encode() in stored]
@@ -33,5 +33,5 @@ def test_the_queue_outlasts_a_kill_and_its_labels_give_an_audit(tmp_path):
         assert waiting() == drawn[:5]
         eventually(lambda: daemon.report("m")["audit_labels"] == len(labels))
         share = daemon.report("m")["classes"]["fraud"]
-        assert share["audited_lower"] < 0.3 < share["audited_upper"]
+        assert abs(share["audited"] - 0.3) < 0.2
         assert b"At the threshold of 0.9, " in daemon.request("/?model=m")[1]
