@@ -26,6 +26,8 @@ ROUNDING = 1e-5
 # Weights may follow the score or the class. So a row that a class has not yet shown is taken to
 # weigh what others with its score do, up to this many times the class's heaviest.
 UNSEEN_WEIGHT = 2.0
+# The anchor takes a class of 10 reference rows to be about twice as common, one of 100 as it is.
+THIN_LIFT, THIN_ROWS = 9.0, 6.0
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,9 @@ class ClassProfiles:
         """The anchor with the least noise: it weighs each class by the variance that it brings."""
         # Posteriors under a share of 0 would be blind to that class.
         mix = mix + 1 / window_rows + 1 / self.rows.sum()
+        # A class with few rows may be much commoner than it seems. An anchor that is best for its
+        # estimate would hang on a handful of them, and so could not rule that out.
+        mix = mix * (1 + THIN_LIFT / (1 + self.rows / THIN_ROWS) ** 2)
         variances: Floats = mix / window_rows + mix**2 / (self.rows + HALF_TRUST)
         return variances / float(variances.sum())
 

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from monitor.quantify.choosing import choose
+from tests.driver import Driver, model_for
 from tests.support import draw
 
 ROWS = 20_000
@@ -62,6 +64,25 @@ def test_the_first_rows_will_do_once_that_is_stated(cli, log):
     assert (status, "--label-sampling" in err) == (2, True)
     share = fraud(cli, "log.csv --reference out.csv --label-sampling random")
     assert share["prevalence"] == pytest.approx(0.03, abs=0.008)
+
+
+def test_half_of_the_rows_bound_a_rare_class_under_a_weak_model():
+    rng, mix, uppers = np.random.default_rng(0), [0.98, 0.02], []
+    for _ in range(20):
+        scores, labels = draw(rng, mix, 5000, separation=1.5, prior=[0.7, 0.3])
+        rows, chances = (each[:200] for each in choose(scores, np.ones(5000), 400, rng))
+        model = model_for(scores[rows], labels[rows], 1 / chances, window="1h")
+        uppers.append(Driver(model).tick(scores).classes["c1"].upper)
+    assert 0.02 < np.quantile(uppers, 0.8) < 0.3
+
+
+def test_numbered_classes_keep_their_names_beside_blanks(cli, log):
+    frame, truths = log
+    frame[["id"]].assign(score=frame["p_fraud"]).to_csv("log.csv", index=False)
+    cli("choose log.csv --rows 400 --out out.csv")
+    fill_in({name: int(truth == "fraud") for name, truth in truths.items()}, 300)
+    out = cli("estimate --json log.csv --reference out.csv --label-sampling random")[1]
+    assert list(json.loads(out)["classes"]) == ["0", "1"]
 
 
 def test_weights_multiply_those_that_the_rows_had(cli, log):

@@ -187,13 +187,16 @@ def _labels(chunks: Iterator[list[Any]], ours: dict[str, str], config: ModelConf
     # A word such as None is a class, and no missing label, where it is one of only two.
     few = len(counts.keys() - {""}) == 2
     found = [name for name, _ in counts.most_common() if few or loose(name) not in MISSING]
+    if counts[""] > _BLANK_SHARE * counts.total():  # Then pandas has written 1 as 1.0.
+        found = [loose(name) if loose(name).isdecimal() else name for name in found]
     labels: Labels = {}
     for name in filter(None, (*(config.training_prior or ()), *found)):
         labels.setdefault(loose(name), name)
     return labels
 
 
-_SCALARS = (str, int, float, bool)
+_SCALARS = (str, int, float, bool, type(None))
+_BLANK_SHARE = 0.05  # of the labels. With more, the file is a partly labelled log
 
 
 def _by_pattern(sample: Sample, names: list[str], labels: Labels, config: ModelConfig) -> list[str]:
