@@ -24,6 +24,7 @@ CLEARING_TOLERANCE = 0.7
 # would sooner or later carry a trivial departure across it.
 PAST_TOLERANCE_Z = 2.0
 UNEVEN_WEIGHTS = 2.0  # the ratio up to which weights are mere thinning, and Kish's size will do
+STRAY_WEIGHTS = 2  # so many of the heaviest rows may be strays, and say nothing of the others
 NO_ROWS = 1e-9  # for a part that is to count for nothing
 ALIKE_Z = 2.0  # within which earlier rows are like the reference, and can stand beside it
 ALIKE_WEIGHTS = 0.2  # the most by which the logs of the parts' mean weights then differ
@@ -203,6 +204,8 @@ class ShiftTest:
             alike &= bool(worth.min() > 1 / 2)
             # A gain is believed only as far as the longest part shows it too.
             rows = rows * np.minimum(worth, np.maximum(worth[-1] * (rows[-1] > FIGURE_ROWS), 1))
+            # A run of light rows is no fair sample, however even their weights.
+            squares = np.maximum(squares, _unit(own) * weight)
         return Parts(means, np.where(weight**2 / squares < FEWEST_ROWS, NO_ROWS, rows), alike)
 
     def parts_of_history(self, recent: Recent) -> Parts:
@@ -243,6 +246,13 @@ class ShiftTest:
     def _as_coin(self, shares: Floats) -> Floats:
         heads: Floats = self._heads + (shares - self.baseline) / self._step
         return np.minimum(np.maximum(heads, 0), 1)
+
+
+def _unit(weights: Floats) -> float:
+    """The weight that it takes to make one effective row."""
+    place = max(len(weights) - 1 - STRAY_WEIGHTS, 0)
+    capped = np.minimum(weights, np.partition(weights, place)[place])
+    return float(capped @ capped / capped.sum())
 
 
 def _two_sample(heads: Floats, rows: Floats | float, other: Floats, other_rows: Floats) -> Floats:

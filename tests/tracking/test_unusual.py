@@ -483,3 +483,11 @@ def test_a_gentle_daily_rhythm_is_learnt_with_none_invented_for_the_week():
     usual = stream.driver.tracker.learnt(stream.driver.now)["c1"]
     assert (usual.lowest, usual.highest) == pytest.approx((0.0225, 0.0375), rel=0.15)
     assert max(usual.lowest_hour, usual.highest_hour) < 24
+
+
+def test_before_the_usual_is_learnt_a_run_of_light_rows_is_no_shift():
+    stream = Stream(mix=np.array([0.92, 0.08]), rhythm=np.ones_like, days=0)
+    weighted(stream, *sampled_by_score(stream.rows(stream.driver.now, 3 * HOUR), stream.rng))
+    run = {"scores": np.tile([0.1, 0.9], (48, 1)), "times": stream.driver.now + np.arange(1, 49)}
+    report = weighted(stream, run, np.ones(48))
+    assert (report.state, report.shift) == ("ok", False)
