@@ -22,7 +22,7 @@ FALSE_RHYTHM = 0.02
 # An hour or a day counts as at most this many standard deviations from its like, so that an
 # incident is not learnt as rhythm.
 CLIP = 2.5
-# An effect is shrunk by at most this many standard errors, or one sharp peak would be flattened.
+# A real effect is shrunk by at most this many standard errors, or a sharp peak would be flattened.
 MOST_SHRINKING = 2.0
 # Until cells repeat, their differences may be chance. That view counts as this many repeats.
 DOUBTING_REPEATS = 2
@@ -44,6 +44,7 @@ class _Effect(NamedTuple):
     sizes: Floats  # by cell and class
     variances: Floats
     noise: Floats
+    real: Mask  # by class, whether it is beyond chance
 
 
 def fit_rhythm(days: Integers, hours: Integers, means: Floats, coins: Floats) -> Rhythm:
@@ -60,23 +61,27 @@ def fit_rhythm(days: Integers, hours: Integers, means: Floats, coins: Floats) ->
     # A day's level and its shape depend on each other where hours are missing.
     for _ in range(2):
         levels, offsets, noise = day_levels(offsets), np.zeros_like(offsets), np.zeros_like(overall)
+        real = np.zeros(len(overall), bool)
         for cells in WITHIN_DAYS:
             expected = expit(logit(overall) + levels[days] + offsets[hours])
             effect = _effect(cells, hours, means, expected, coins)
             offsets, noise = offsets + effect.sizes[cells], noise + effect.noise
+            real |= effect.real
 
     midnights = np.zeros(len(day_coins), int)
     midnights[days] = hours // 24 * 24
-    weekly, doubts = _between_days(midnights, day_levels(offsets), day_coins, overall)
+    weekly, doubts, by_day = _between_days(midnights, day_levels(offsets), day_coins, overall)
     doubts[~np.isin(_HOURS // 24, hours // 24)] += UNSEEN_WEEKDAY**2
     doubts[~(np.isin(_WEEKEND, _WEEKEND[hours]) & np.isin(_HOURS % 24, hours % 24))] = UNSEEN**2
-    return Rhythm(offsets + weekly, doubts, noise)
+    # Where one effect is beyond chance, fainter ones are likely too, and their estimates stay.
+    real |= by_day
+    return Rhythm(real * (offsets + weekly), doubts, real * noise)
 
 
 def _between_days(
     midnights: Integers, levels: Floats, day_coins: Floats, overall: Floats
-) -> tuple[Floats, Floats]:
-    """The weekdays' effects, and their variances. `midnights` are hours of the week."""
+) -> tuple[Floats, Floats, Mask]:
+    """The weekdays' effects, their variances, and which are real. `midnights` are week hours."""
     trend = _weekly_median(levels)
     rough = _medians(midnights, levels - trend)
     errors = 1 / np.sqrt(day_coins * overall * (1 - overall))
@@ -85,11 +90,13 @@ def _between_days(
     steps -= (day_coins * steps).sum(axis=0) / day_coins.sum(axis=0)
     observed = expit(logit(overall) + steps)
     weekly, doubts = np.zeros((2, WEEK_HOURS, len(overall)))
+    real = np.zeros(len(overall), bool)
     for cells in BETWEEN_DAYS:
         expected = expit(logit(overall) + weekly[midnights])
         effect = _effect(cells, midnights, observed, expected, day_coins)
         weekly, doubts = weekly + effect.sizes[cells], doubts + effect.variances[cells]
-    return weekly, doubts
+        real |= effect.real
+    return weekly, doubts, real
 
 
 def _effect(
@@ -114,11 +121,11 @@ def _effect(
     # The variance of the true effects, by the method of moments.
     true = np.maximum((raw**2 / variances - 1)[filled].sum(axis=0), 0) / (1 / variances).sum(axis=0)
     kept = true / (true + variances)
-    sizes = np.maximum(kept * np.abs(raw), np.abs(raw) - MOST_SHRINKING * np.sqrt(variances))
     evidence = totals / np.maximum(after / repeats if repeats else before, 1)
     real = _beyond_chance(inside(cell_means[filled]), cell_expected[filled], evidence[filled])
-    noise = kept[filled].sum(axis=0) / len(cells)
-    return _Effect(real * np.sign(raw) * sizes, kept * variances, real * noise)
+    peaks = real * (np.abs(raw) - MOST_SHRINKING * np.sqrt(variances))
+    sizes = np.sign(raw) * np.maximum(kept * np.abs(raw), peaks)
+    return _Effect(sizes, kept * variances, kept[filled].sum(axis=0) / len(cells), real)
 
 
 def _beyond_chance(means: Floats, expected: Floats, coins: Floats) -> Mask:
