@@ -29,7 +29,7 @@ class Schedule:
         logging.getLogger("apscheduler").setLevel(logging.ERROR)
         self._scheduler = BackgroundScheduler(
             timezone=UTC,
-            # A long reload holds one thread of upkeep, and no tick.
+            # A long reload holds a thread of upkeep, and not one of the ticks'.
             executors={"default": ThreadPoolExecutor(2), "upkeep": ThreadPoolExecutor(2)},
             job_defaults={"coalesce": True, "misfire_grace_time": None},
         )

@@ -76,7 +76,7 @@ class LabelledRows(NamedTuple):
     weights: Floats  # the rows that each stands for
 
 
-class Window(NamedTuple):
+class WindowFacts(NamedTuple):
     """The rows that the estimate is for."""
 
     rows: Floats  # their effective number, for each class
@@ -88,7 +88,7 @@ class Window(NamedTuple):
 
 
 def teach(
-    hedged: Hedged, prior: Floats, window: Window, past: Past, labels: LabelledRows
+    hedged: Hedged, prior: Floats, window: WindowFacts, past: Past, labels: LabelledRows
 ) -> Estimate:
     """The estimate from scores and labels together. `prior` is what the mean score assumes."""
     estimate = hedged.estimate
@@ -143,7 +143,7 @@ def teach(
 
 def _covariances(
     estimate: Estimate,
-    window: Window,
+    window: WindowFacts,
     ages: Floats,
     lengths: Floats,
     variance: Floats,

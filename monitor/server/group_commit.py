@@ -80,7 +80,7 @@ class GroupCommit:
         # The body counts too, as a gateway may put one request's key on several.
         request = hash((model.name, key, message.body))
         first = self._keyed.get(request)
-        if first is None or (first.done() and first.exception()):
+        if first is None or (first.done() and not _took_any(first)):
             first = self._keyed[request] = self.submit(model, message)
             if len(self._keyed) > REMEMBERED_KEYS:
                 self._keyed.popitem(last=False)
@@ -108,6 +108,10 @@ class GroupCommit:
                 await asyncio.wrap_future(self._decoder.submit(group.take_piece))
                 await _wait_for_room(group.model)
         _answer_once_stored([group])
+
+
+def _took_any(answer: asyncio.Future[Outcome]) -> bool:
+    return not answer.exception() and bool(answer.result().rows or answer.result().labels)
 
 
 def _answer_once_stored(groups: list["_Group"]) -> None:

@@ -26,7 +26,7 @@ RETRY_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Stored:
+class Contents:
     changes: list[Change]
     state: TrackerState
     number: int  # the highest in the file
@@ -35,7 +35,7 @@ class Stored:
     backlog_bytes: int
 
 
-def read_journal(connection: sqlite3.Connection, model: str) -> Stored | None:
+def read_journal(connection: sqlite3.Connection, model: str) -> Contents | None:
     head = connection.execute(
         "SELECT snapshot, number, state FROM models WHERE model = ?", (model,)
     ).fetchone()
@@ -56,7 +56,7 @@ def read_journal(connection: sqlite3.Connection, model: str) -> Stored | None:
         data for expected, (found, data) in enumerate(later, number + 1) if found == expected
     ]
     highest = max(later[-1][0] if later else number, state.number)
-    return Stored(
+    return Contents(
         [unpack(data, Change) for data in [*(data for (data,) in parts), *in_step]],
         state,
         number=highest,
@@ -72,7 +72,7 @@ class Journal:
     Only `save_state` and `wait` ever wait for the disk, and not for long.
     """
 
-    def __init__(self, writer: Writer, model: str, stored: Stored | None) -> None:
+    def __init__(self, writer: Writer, model: str, stored: Contents | None) -> None:
         self._writer, self._model = writer, model
         self._snapshot_bytes = stored.snapshot_bytes if stored else 0
         self._backlog_bytes = stored.backlog_bytes if stored else 0

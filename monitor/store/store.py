@@ -11,7 +11,7 @@ from monitor.config.model import MONTH
 from monitor.errors import ConfigError
 from monitor.store import database
 from monitor.store.codec import DamagedError, pack, unpack
-from monitor.store.journal import Journal, Stored, read_journal
+from monitor.store.journal import Contents, Journal, read_journal
 from monitor.store.writer import Statement, Writer
 
 DAEMON = ""  # stands for the model's name in the daemon's own records
@@ -20,7 +20,7 @@ DAEMON = ""  # stands for the model's name in the daemon's own records
 class Saved(NamedTuple):
     """What the file holds of one model."""
 
-    journal: Stored | None
+    journal: Contents | None
     records: dict[str, bytes]  # by name, each whole and checked
 
 

@@ -14,7 +14,7 @@ from monitor.quantify.hedge import Shares, around, hedge, uncertainty
 from monitor.quantify.performance import Performance, expected_performance, mix_giving
 from monitor.quantify.quantifier import Estimate, Hedged, Inspection, Quantifier
 from monitor.quantify.strain import StrainMemory
-from monitor.quantify.teaching import Past, Window, teach
+from monitor.quantify.teaching import Past, WindowFacts, teach
 from monitor.quantify.threshold import Restored
 from monitor.report import Basis
 from monitor.rows import Rows
@@ -87,6 +87,7 @@ class Estimator:
         self._read_rows = None
 
     def move_clock(self, step: ClockStep) -> None:
+        self._lessons, self._audited_rows = Lessons(self._model.labels, self._version), None
         if past := self._state.past:
             self._state.past = msgspec.structs.replace(past, ends=step.apply(past.ends))
 
@@ -203,7 +204,7 @@ class Estimator:
         labels, labelled = lesson.within(rows)
         awaited = 1 - rows.times.searchsorted(lesson.labels.times[-1], "right") / len(rows)
         prior = quantifier.expected_mix
-        window = Window(
+        window = WindowFacts(
             rows=self._hedged.estimate.rows,
             labels=labels,
             unlabelled=1 - labelled / rows.count(),

@@ -1,5 +1,6 @@
 """Where everything that arrives for one model waits for its tracker. Any thread may use it."""
 
+import math
 import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future
@@ -29,6 +30,9 @@ KNOWN_VERSIONS = 20
 # Beyond three intervals and this, a silence of the tracker itself may be a step of the clock.
 SHORTEST_GAP = 60.0
 
+# A clock that has stayed back for longer was put right, so no later leap undoes the step.
+LONGEST_BEHIND = 24 * HOUR
+
 Stored = Future[bool] | None
 
 
@@ -38,6 +42,7 @@ class Held:
 
     window_start: float | None = None
     window_strides: Floats | None = None  # by segment, while the window is thinned
+    waiting_start: float = -math.inf  # the time of the oldest row that waits for a label
     waiting_stride: int = 1
     waiting_keys: WaitingKeys = field(default_factory=WaitingKeys)
     alerting: Collection[str] = ()  # segments, which keep their places
@@ -74,7 +79,7 @@ class Inbox:
         self._changes: list[Change] = []
         self._number, self._time, self._faded, self._rows = 0, 0.0, 0.0, 0
         self._gaps: tuple[clock.Gap, ...] = ()
-        self._behind = 0.0
+        self._behind = self._stepped_back = 0.0
         self._identities: dict[int, Identity] = {}  # by code, the latest in use last
         self._places, self._repeats, self._held = Places(), Repeats(), Held()
         self._counts: dict[str, int] = {}
@@ -94,6 +99,7 @@ class Inbox:
                 self._repeats.find(sent)
             if change.number > state.number:
                 self._time = change.time
+        self._stepped_back = self._time
 
     def resume_rejections(self, rejections: Rejections) -> None:
         self._rejections = rejections
@@ -202,8 +208,15 @@ class Inbox:
     def queue(self) -> list[str]:
         """The ids that were drawn, and wait for a label."""
         with self._lock:
-            drawn = self._drawn()
-        return in_fair_order(drawn)
+            arrived = (float(each.waiting.times[0]) for each in self._changes if each.waiting)
+            start = min([self._held.waiting_start, *arrived])
+            ids = self._queue.ids(max(start, self._time - self._model.labels.horizon))
+        return in_fair_order(ids)
+
+    def time(self) -> float:
+        """The latest that it was told of."""
+        with self._lock:
+            return self._time
 
     def position(self, source: str) -> dict[str, Any] | None:
         with self._lock:
@@ -274,21 +287,24 @@ class Inbox:
             behind=self._behind,
             segments=self._places.codes.copy(),
             sent=self._repeats.sent(),
-            drawn=self._drawn(),
+            # Past the horizon, rows may only be set aside, and their ids then stay too.
+            drawn=self._queue.stored(
+                min(self._held.waiting_start, self._time - self._model.labels.horizon)
+            ),
             counts=self._counts.copy(),
             positions={source: keys.copy() for source, keys in self._positions.items()},
             identities=self._identities.copy(),
         )
-
-    def _drawn(self) -> Drawn | None:
-        return self._queue.stored(self._time - self._model.config.labels.horizon)
 
     def _follow_clock(self, now: float) -> None:
         before, passed = self._time, now - self._time
         if -clock.SMALLEST_STEP_BACK < passed <= 0:
             return
         self._time = now
+        if self._behind and before - self._stepped_back > LONGEST_BEHIND:
+            self._add(Change(behind=0))
         if passed < 0:
+            self._stepped_back = now
             step, gaps = clock.step_back(self._gaps, -passed)
             behind = step.seconds - sum(gap.length for gap in step.closed)
             self._add(Change(clock_step=step, gaps=gaps, behind=behind))

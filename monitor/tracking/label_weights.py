@@ -18,7 +18,7 @@ RESPONSE_LABELS = 20
 class Sample(NamedTuple):
     labelled: Integers  # indexes into the rows that wait, in order of time
     weights: Floats  # the weight of all the rows that each stands for
-    gaps: Floats  # the ranges of `places` that no label comes near, and so none stands for
+    unreached: Floats  # the ranges of `places` that no label comes near, and so none stands for
 
 
 def label_weights(
@@ -26,7 +26,7 @@ def label_weights(
 ) -> tuple[Integers, Floats] | None:
     """The labelled rows and their weights. None where they cannot stand for all of `members`."""
     sample = labelled_sample(waiting, members, config)
-    return None if sample is None or len(sample.gaps) else (sample.labelled, sample.weights)
+    return None if sample is None or len(sample.unreached) else (sample.labelled, sample.weights)
 
 
 def has_label(waiting: Rows, members: Selection, config: LabelsConfig) -> Mask:

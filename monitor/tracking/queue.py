@@ -107,6 +107,9 @@ class Queue:
         posteriors, mix = _posteriors(model, rows.scores), model.quantifier.expected_mix
         self._missed = missed_doubt(posteriors, rows.truths, mix)
 
+    def ids(self, since: float) -> list[str]:
+        return [name for name, time in self._waiting.values() if time >= since]
+
     def stored(self, since: float) -> Drawn | None:
         """Forgets the ids from before `since`, whose rows wait no longer."""
         self._waiting = {key: each for key, each in self._waiting.items() if each[1] >= since}
@@ -117,9 +120,8 @@ class Queue:
             self._waiting.pop(key, None)
 
 
-def in_fair_order(drawn: Drawn | None) -> list[str]:
+def in_fair_order(ids: list[str]) -> list[str]:
     """Shuffled, the same way each time, so that any run of the list is a random sample of it."""
-    ids = [name for name, _ in drawn.ids] if drawn else []
     return [ids[at] for at in combine(id_keys(ids)).argsort().tolist()]
 
 

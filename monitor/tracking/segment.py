@@ -51,17 +51,17 @@ class Segment:
     def expect_rows_again(self) -> None:
         self._change_points = ChangePoints(self.state.change_points, self.state.traffic.last_score)
 
-    def observe(self, quantifier: Quantifier, rows: Rows, seen: int, now: float) -> None:
-        """Take rows that `quantifier` calibrated. Its state has `seen` the first so many before."""
+    def observe(self, quantifier: Quantifier, rows: Rows, now: float, *, seen: bool) -> None:
+        """Take rows that `quantifier` calibrated. The stored state may have `seen` them."""
         self.estimator.use(quantifier)
         if self._model.in_time_order:
             self._change_points.observe(rows)
-        if new := rows[seen:] if seen else rows:
+        if rows and not seen:
             if self._shift:
-                self._shift.observe(new.times, self.state.traffic.last_score)
-            self.state.traffic.note(new.times, now)
-            self.state.unjudged_rows += len(new)
-            self.estimator.observe(new)
+                self._shift.observe(rows.times, self.state.traffic.last_score)
+            self.state.traffic.note(rows.times, now)
+            self.state.unjudged_rows += len(rows)
+            self.estimator.observe(rows)
 
     def remember(self, quantifier: Quantifier, rows: Rows, novelty: Floats, now: float) -> None:
         """Add calibrated rows to the history."""

@@ -60,8 +60,8 @@ def audit_stretch(
     prior = refit_prior(scores[labelled], truths, quantifier.score_prior)
     posteriors = adjust(scores, prior, class_shares(truths, len(prior)))
     weights, beyond = stretch.copies * stretch.weights, None
-    if len(sample.gaps):
-        beyond = in_gaps(places(stretch.scores, stretch.scores.argmax(axis=1)), sample.gaps)
+    if len(sample.unreached):
+        beyond = in_gaps(places(stretch.scores, stretch.scores.argmax(axis=1)), sample.unreached)
     rows = Stretch(posteriors, model.decisions(stretch), stretch.truths, weights, stretch.entities)
     found = audit(rows, labelled, sample.weights, beyond)
     return Audited(began, ended, len(labelled), found, estimate)

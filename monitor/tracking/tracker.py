@@ -1,6 +1,7 @@
 """One model: `add(batch)`, then `tick(now)` for reports. The daemon and `replay` share it."""
 
 import copy
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Literal
@@ -38,8 +39,8 @@ from monitor.tracking.window import Window, calibrated
 # Scores in one change of a snapshot: so few that storing it never holds up arriving rows.
 SNAPSHOT_CELLS = 250_000
 
-# Who has a change's rows already. Those of a snapshot, and those that only refill the window, are
-# `stored` in the history too. Those that came after it, the segments' state may have `seen`.
+# What has counted a change's rows already: the history and the segments' state (`stored`, as for a
+# snapshot's rows), only the state (`seen`), or neither (`new`).
 Known = Literal["stored", "seen", "new"]
 
 
@@ -52,7 +53,8 @@ class Tracker:
     def __init__(self, model: Model, inbox: Inbox | None = None, *, days: bool = True) -> None:
         """Without `days` it is quicker, and has no `periods`."""
         self.model, self.inbox = model, inbox or Inbox()
-        self._version = self._reading = self.inbox.open(model)  # `_reading` made the next change
+        self._version = self.inbox.open(model)
+        self._reading = self._version  # the version under which the next change's rows came
         self._window = Window(model.quantifier, model.span, model.sample_rows)
         self._labels = LabelJoin(len(model.classes), model.config.labels.horizon)
         self._versions = Versions(self._version)
@@ -113,15 +115,15 @@ class Tracker:
         self._remember(now)
         timezone, entities, added = self.model.config.timezone, Entities(), 0
         held: dict[str, Floats] = {}
+        began = self.inbox.time()
         for batch in batches:
             rows, names = past_rows(batch, now)
             if not len(rows):
                 continue
             if names:
-                self.inbox.place(
-                    dict(zip(names, np.bincount(rows.segments).tolist(), strict=False))
-                )
-                self.settle(now)
+                counts = zip(names, np.bincount(rows.segments).tolist(), strict=False)
+                self.inbox.place({name: n for name, n in counts if name not in self._codes})
+                self._settle_after(now, began)
                 codes = np.array([self._codes.get(name, WHOLE) for name in names], np.uint16)
                 rows = rows.replace(segments=codes[rows.segments])
             quantifier = self.model.quantifier.rounded_like(rows.scores)
@@ -130,7 +132,9 @@ class Tracker:
             days = local(rows.times, timezone) // DAY
             for name, members in self._by_name(rows):
                 history = self._histories.of(name)
-                new = ~np.isin(days[members], held.setdefault(name, history.days(timezone)))
+                if name not in held:
+                    held[name] = np.r_[history.days(timezone), self._days.of(name).dump().days]
+                new = ~np.isin(days[members], held[name])
                 if new.any():
                     self._segment(name).remember(
                         quantifier, rows[members][new], novelty[members][new], now
@@ -161,6 +165,8 @@ class Tracker:
 
     def periods(self, period: Period, segment: str) -> list[PeriodReport]:
         """A report for each day, week or month that has rows."""
+        if segment not in self._codes:  # It has just lost its place.
+            return []
         self._remember(self.state.time)
         days, rows = self._days_of(segment), self._labels.rows
         days.note_sample(self._window.rows_of(self._codes[segment]))
@@ -211,7 +217,7 @@ class Tracker:
 
     def restore(self, changes: Sequence[Change], state: TrackerState, now: float) -> None:
         """Carry on from a snapshot and the changes since, made under this model or another."""
-        self.state = copy.deepcopy(state)
+        self.state, began = copy.deepcopy(state), self.inbox.time()
         if state.version != self._version.code:
             self._switch_state(changes, now)
         for change in changes:
@@ -220,7 +226,11 @@ class Tracker:
             if change.days:
                 self._days.restore(change.days)
         self._apply(changes, now)
-        self.settle(now)
+        self._settle_after(now, began)
+
+    def _settle_after(self, now: float, began: float) -> None:
+        """After long work. If rows came meanwhile, its old `now` would look like a step back."""
+        self.settle(now if (latest := self.inbox.time()) == began else latest)
 
     def _switch_state(self, changes: Sequence[Change], now: float) -> None:
         """The state is another version's. It is set aside, and what still holds goes on."""
@@ -250,7 +260,13 @@ class Tracker:
             alerting = {name for name, kept in state.segments.items() if kept.alerting}
             answered = labels.answered() if self.model.labels.sampling == "queue" else None
             held = Held(
-                window.start(), window.strides, labels.stride, labels.keys, alerting, answered
+                window_start=window.start(),
+                window_strides=window.strides,
+                waiting_start=float(labels.rows.times[0]) if labels.rows else math.inf,
+                waiting_stride=labels.stride,
+                waiting_keys=labels.keys,
+                alerting=alerting,
+                answered=answered,
             )
             self.inbox.taken(len(pending), held)
 
@@ -315,8 +331,7 @@ class Tracker:
             self._histories.note(fresh)
         for name, members in self._by_name(fresh):
             segment, rows = self._segment(name), fresh[members]
-            seen = 0 if known == "new" else len(rows)
-            segment.observe(self._window.quantifier, rows, seen, now)
+            segment.observe(self._window.quantifier, rows, now, seen=known != "new")
 
     def _remember(self, now: float) -> None:
         """Add the rows that wait to their segments' histories."""
