@@ -107,6 +107,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.dictionaries(WORDS, VALUES, max_size=2))
 def test_any_settings_give_a_config_or_a_refusal(settings):

@@ -70,6 +70,7 @@ def test_the_python_page_runs():
     assert names["estimate"].converged
 
 
+@pytest.mark.slow
 def test_the_labels_page_joins_its_label(tmp_path):
     reference = draw(np.random.default_rng(0), [0.5, 0.5], 500)
     write_table(tmp_path / "holdout.csv", ["ok", "fraud"], *reference)

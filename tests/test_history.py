@@ -43,6 +43,7 @@ def model(tmp_path, now):
     return referenced(tmp_path, history=traffic(tmp_path / "past.csv", now - HOURS * HOUR, HOURS))
 
 
+@pytest.mark.slow
 def test_the_daemon_pages_at_once_and_keeps_the_incident_through_a_rollout(tmp_path, model, now):
     with RunningDaemon(tmp_path, {"m": model}) as daemon:
         calm = send(daemon, "m", batch(usual := hourly_share(now), 200))

@@ -76,6 +76,7 @@ def probabilities(answer):
     return np.reshape(json.loads(answer)["outputs"][-1]["data"], (-1, 2))
 
 
+@pytest.mark.slow
 def test_mlserver_answers_give_the_true_mix(server, tmp_path):
     classes, held_out = ["ok", "fraud"], np.arange(3000) % 2
     reference = probabilities(infer(server, held_out, "predict_proba"))

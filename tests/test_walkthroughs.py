@@ -37,6 +37,7 @@ def run(line, *more):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_fraud_from_a_notebook_to_a_page(tmp_path):
     rng, classes, mix = np.random.default_rng(0), ["ok", "fraud"], [0.97, 0.03]
     shares = np.where(np.arange(14) == 9, 0.12, 0.03)

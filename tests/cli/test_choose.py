@@ -42,6 +42,7 @@ def fraud(cli, line):
     return json.loads(out)["classes"]["fraud"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--reference ref.csv", "--config config.yaml"])
 def test_the_labelled_file_is_a_reference(cli, log, flags):
     assert cli(f"choose log.csv --rows 400 --out out.csv {flags}")[0] == 0

@@ -2,6 +2,8 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
+import pytest
+
 from tests.support import COMMAND, free_port
 
 
@@ -23,6 +25,7 @@ def demo_until_alert(command, folder):
     assert demo.returncode == 0
 
 
+@pytest.mark.slow
 def test_the_first_alert_comes_with_the_first_shift_and_nothing_is_left(tmp_path):
     with demo_until_alert(COMMAND, tmp_path) as (url, lines):
         assert url in "".join(lines)

@@ -74,6 +74,7 @@ def test_a_reference_of_hard_labels_is_refused_against_probabilities(cli, scores
     assert cli("estimate --reference hard.csv hard.csv")[0] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["estimate", "estimate --json", "check --sample"])
 def test_each_file_gets_one_line_in_any_locale(cli, scores_file, command):
     scores_file((0.2, 200), labelled=True, segment=["Li\xe8ge"] * 200)
@@ -92,6 +93,7 @@ def test_each_file_gets_one_line_in_any_locale(cli, scores_file, command):
     assert "left aside without --label-sampling" in scores
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_every_layout_gives_one_estimate(cli, tmp_path, seed):
     rng, names = np.random.default_rng(seed), ["cat", "dog", "sea lion"]

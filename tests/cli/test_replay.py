@@ -73,6 +73,7 @@ def test_bad_input_exits_2_with_its_cause(cli, scores_file, columns, options, me
     assert message in err
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(cli, scores_file):
     path = scores_file((0.2, 25_000))
     header, _, body = path.read_text().partition("\n")

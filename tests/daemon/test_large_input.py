@@ -11,6 +11,8 @@ import pytest
 from tests.daemon.daemons import PLAIN, next_report
 from tests.support import RunningDaemon, eventually
 
+pytestmark = pytest.mark.slow
+
 MB = 10**6
 
 

@@ -34,6 +34,7 @@ def hook():
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_each_beginning_and_end_is_told_once_through_failures_and_restarts(tmp_path, hook):
     def told(count):
         eventually(lambda: len(hook.notices) >= count)

@@ -20,6 +20,8 @@ from tests.daemon.daemons import (
 )
 from tests.support import COMMAND, RunningDaemon, eventually, program, run_command
 
+pytestmark = pytest.mark.slow
+
 SLOW_SET_UP = """
 import time
 import monitor.setup

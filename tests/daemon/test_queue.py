@@ -3,10 +3,12 @@
 import json
 
 import numpy as np
+import pytest
 
 from tests.support import RunningDaemon, draw, eventually, write_table
 
 
+@pytest.mark.slow
 def test_the_queue_outlasts_a_kill_and_its_labels_give_an_audit(tmp_path):
     rng, classes = np.random.default_rng(0), ["ok", "fraud"]
     write_table(tmp_path / "ref.csv", classes, *draw(rng, [0.8, 0.2], 2000))

@@ -24,6 +24,8 @@ from tests.daemon.daemons import (
 )
 from tests.support import RunningDaemon, eventually, free_port, run_command, write_table
 
+pytestmark = pytest.mark.slow
+
 
 def hang_up(daemon, **models):
     """Quicker than waiting for the daemon to notice the file."""

@@ -225,6 +225,7 @@ def test_no_number_is_invented_or_kept_past_its_time(daemon):
     assert daemon.metric("shift_alert", model="quiet", **{"class": "fraud"}) == 1
 
 
+@pytest.mark.slow
 def test_the_newest_rows_of_a_huge_batch_count_and_an_absent_class_returns(daemon):
     newest = batch(0, 1000)
     report = send(daemon, "short", {"scores": [[0.123456, 0.876544]] * 600_000 + newest["scores"]})
@@ -350,6 +351,7 @@ HEADERS = st.dictionaries(
 )
 
 
+@pytest.mark.slow
 def test_odd_bodies_never_break_a_request_or_the_window(daemon):
     totals = np.zeros(1, int)
 

@@ -23,6 +23,8 @@ from tests.daemon.daemons import (
 )
 from tests.support import RunningDaemon, eventually, run_command
 
+pytestmark = pytest.mark.slow
+
 
 def state_file(daemon):
     return daemon.folder / "prevalence-state" / "state.sqlite"

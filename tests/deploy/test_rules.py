@@ -11,6 +11,7 @@ RULES = [rule for path in RULE_FILES for group in load(path)["groups"] for rule 
 ALERTS = {rule["alert"]: rule for rule in RULES if "alert" in rule}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", CASE_FILES, ids=lambda path: path.stem)
 def test_rule_cases_pass(path):
     assert "SUCCESS" in output("promtool", "test", "rules", path)

@@ -57,6 +57,7 @@ def test_compose_publishes_on_loopback_only_and_mounts_files_that_exist():
         assert all(Path(volume["source"]).exists() for volume in service.get("volumes", []))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [lambda: compose()["monitor"]["command"], lambda: container(render())["args"]],

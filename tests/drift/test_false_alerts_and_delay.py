@@ -19,6 +19,7 @@ POPULATIONS = [
 each_population = pytest.mark.parametrize("population", POPULATIONS, ids=["even", "rare", "five"])
 
 
+@pytest.mark.slow
 @each_population
 def test_stable_streams_raise_no_alert(population):
     plan = [(1000, 200, 100), (50_000, 5000, 5)]
@@ -36,6 +37,7 @@ def test_one_row_more_extreme_than_any_in_the_reference_is_no_shift():
     assert not test.judge(parts, 4.9, quiet > 0, quiet, 1.25).ways.any()
 
 
+@pytest.mark.slow
 def test_a_generous_budget_is_kept_and_used(monkeypatch):
     monkeypatch.setattr(alerts, "CHANCE", 0.002)
     monkeypatch.setattr(alerts, "TOLERANCE", 1)

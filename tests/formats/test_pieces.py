@@ -59,6 +59,7 @@ def test_ids_count_through_the_whole_body(write):
     assert column(batches, "origins") == [0] + [1] * 220_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["score", "scores"])
 def test_memory_does_not_follow_the_rows(key):
     def peak(rows):
@@ -120,6 +121,7 @@ def filled(value):
 texts = st.text('a"\\,[]{}: é', max_size=30)
 
 
+@pytest.mark.slow
 @given(
     st.recursive(
         st.none() | st.integers() | texts,

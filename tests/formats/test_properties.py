@@ -105,6 +105,7 @@ def damaged(draw, content):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sender", SAMPLES)
 @settings(max_examples=40)
 @given(data=st.data(), schema=schemas)
@@ -145,6 +146,7 @@ def test_the_quick_copy_at_each_header_size(rows, width):
     np.testing.assert_array_equal(float_rows(scores.tolist(), width), scores)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @settings(max_examples=40)
 @given(data=st.data())

@@ -12,6 +12,8 @@ from playwright.sync_api import expect
 from tests.pages.scenes import plotted
 from tests.support import RunningDaemon, draw, run_command, write_table
 
+pytestmark = pytest.mark.slow
+
 CLASSES = ["ok", "<b>fraud</b>"]
 PRIOR, RAISED = [0.9, 0.1], [0.7, 0.3]
 

@@ -86,6 +86,7 @@ def test_a_file_with_too_few_rows_says_so(page, scene, open_report):
     expect(page.locator("share-chart")).to_have_count(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "segments", "ticks"), [(12, 30, 600), (2000, 0, 64), (4, 500, 5)]
 )

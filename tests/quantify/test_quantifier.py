@@ -88,6 +88,7 @@ def test_balanced_class_weights_do_not_inflate_a_rare_class(rng):
     assert quantifier.estimate(scores).prevalence[1] == pytest.approx(0.05, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reference_rows", "rows", "mix"),
     [

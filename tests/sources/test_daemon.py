@@ -11,6 +11,8 @@ from tests.sources.brokers import FileFeed
 from tests.support import RunningDaemon, eventually
 from tests.trials.recovery import MODEL, check_window, counted, one_by_one, scores
 
+pytestmark = pytest.mark.slow
+
 KINDS = ["file", "redis", "kafka"]
 VALUES = scores(0, 400)
 

@@ -289,6 +289,7 @@ CHANGES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 def test_each_row_of_600_files_counts_once_whatever_a_downtime_brings(follow, tmp_path, change):
     follower = follow("*.jsonl*")
@@ -348,6 +349,7 @@ def upgraded(tmp_path):
     follower.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_position_of_format_1_resumes_and_then_covers_every_file(upgraded, tmp_path, change):
     follower, paths = upgraded

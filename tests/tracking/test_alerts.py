@@ -44,6 +44,7 @@ def test_between_the_thresholds_an_alert_stays_as_it_is(rows, between):
     assert verdicts == [False, True, True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tolerance", "fires"), [(1.25, False), (1.02, True)])
 def test_a_trivial_departure_in_millions_of_rows(rng, tolerance, fires):
     driver = perfect_model(window="1h", alert={**GIVEN, "tolerance": tolerance})
@@ -254,6 +255,7 @@ def test_one_entitys_rows_are_no_shift(model, rows, entities, fires):
     assert driver.tick(rows(1, 100), entities=list(map(str, entities))).shift == fires
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_missing", [6, 30, 50])
 @pytest.mark.parametrize("lasting", [0, 0.15])
 def test_an_outage_does_not_skew_a_cycle(model, rows, first_missing, lasting):

@@ -44,6 +44,7 @@ def test_when_the_inputs_move_it_leans_on_the_mean_score_and_says_so(rng):
     assert report.expected_accuracy == pytest.approx(np.mean(scores.argmax(1) == labels), abs=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "reference_rows"), [(1000, 3000), (20_000, 1000)])
 def test_under_label_shift_next_to_nothing_changes(rng, rows, reference_rows):
     source = Population.generated([0.7, 0.2, 0.1], 50_000, separation=1.5)
@@ -64,6 +65,7 @@ def test_a_lone_window_is_the_same_in_python_and_in_the_tracker(rng):
         assert column(report, field) == pytest.approx(getattr(estimate, field), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labelled", [False, True])
 def test_ticks_per_window_hardly_matter(rng, labelled):
     trial = Trial(moved(rng, 5000), drifting(rng, 10))
@@ -73,6 +75,7 @@ def test_ticks_per_window_hardly_matter(rng, labelled):
     assert np.ptp(once, axis=1).mean() == pytest.approx(np.ptp(often, axis=1).mean(), rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("late", [0, 3, 40])
 def test_labels_find_a_change_that_no_score_shows(rng, late):
     trial = Trial(moved(rng, 5000), [moved(rng, 1000, offset=1.2) for _ in range(late + 14)])
@@ -161,6 +164,7 @@ def test_the_figure_for_other_rows_is_hedged_too(rng):
     assert share == pytest.approx(labels.mean(), abs=0.12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.filterwarnings("ignore:expected accuracy stopped")  # no mix may give so odd a window
 def test_any_window_gives_a_mix_inside_its_interval(seed):
@@ -187,6 +191,7 @@ def test_any_window_gives_a_mix_inside_its_interval(seed):
             assert 0 <= report.expected_accuracy <= 1
 
 
+@pytest.mark.slow
 def test_on_the_real_streams_it_is_nearer_and_its_interval_holds():
     if not MORE_STREAMS.is_dir():
         pytest.skip("the data folder streams is absent")

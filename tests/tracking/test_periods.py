@@ -52,6 +52,7 @@ def test_weeks_begin_on_monday_in_the_models_zone(rows):
     assert found[0].end == monday
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mix", [[0.95, 0.05], [0.6, 0.3, 0.1]])
 def test_intervals_hold_and_the_references_error_cancels_in_a_change(mix):
     population = Population.generated(mix, reference_rows=600, separation=1.5)

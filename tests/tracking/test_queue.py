@@ -30,6 +30,7 @@ def queue(driver):
     return driver.tracker.inbox.queue()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("batches", "size"), [(400, 1), (96, 300), (1, 20_000), (24, 2000)])
 def test_about_per_day_are_drawn_at_any_traffic(model, rows, batches, size):
     driver, totals = queue_model(model), [0]
@@ -91,6 +92,7 @@ def test_a_row_whose_label_came_first_does_not_wait(model, rows):
     assert queue(driver) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", [slice(None), slice(40), slice(-40, None)])
 def test_any_part_of_the_list_gives_the_truth(rng, part):
     population = Population.generated([0.9, 0.1], separation=1.5)

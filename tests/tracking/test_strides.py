@@ -38,6 +38,7 @@ def played(play, model, batches):
     return events, alerts, steps, tracker.status(before)
 
 
+@pytest.mark.slow
 def test_strides_give_the_events_of_every_tick(monkeypatch):
     monkeypatch.setattr(strides, "FEWEST_STRIDES", 10)  # or so short a file would have none
     rng, model = np.random.default_rng(1), fraud_model(interval="1m")

@@ -25,6 +25,7 @@ def width(report):
     return report.classes["c1"].upper - report.classes["c1"].lower
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("log", labelling.LOGS.values())
 def test_weighted_logs_are_unbiased_and_covered(log):
     population = Population.generated([0.95, 0.05], separation=1.8)
