@@ -33,6 +33,7 @@ from monitor.formats.tables.columns import (
     long_format,
     refuse_new_class,
 )
+from monitor.formats.tables.dates import SlashedDates
 from monitor.formats.tables.files import BLOCK_BYTES, format_of, opened, parts
 from monitor.formats.tables.jsonlines import JsonTable
 from monitor.formats.tables.opening import name_of, openers
@@ -62,6 +63,7 @@ class TableReader:
     ) -> None:
         """With `placed`, each row's origin is its part and line. Bodies turn that off."""
         self._source, self._schema, self._told, self.placed = source, schema, quiet, placed
+        self._dates = SlashedDates()
         self.columns: Columns | None = None  # those of the first part with rows, once read
 
     def batches(self) -> Iterator[Batch]:
@@ -95,6 +97,8 @@ class TableReader:
             for refusal in chunk.broken:
                 collector.refuse(0, refusal)
             cells = {field: chunk.columns[name] for field, name in columns.fields.items()}
+            if "timestamp" in cells:
+                cells["timestamp"] = self._dates.as_iso(cells["timestamp"])
             if self.placed:  # A field is what follows a row through the checks.
                 cells["id"] = list(map(str, chunk.rows))
             collector.add(0, math.nan, _scores(chunk, columns, schema), partition | cells)
