@@ -25,7 +25,9 @@ CLEARING = 0.7  # of the thresholds at which it fired
 
 # Rows that share one exact score. Its share matters sooner, as all of it pulls the same way.
 SMALLEST_STUCK = 0.02
-STUCK_DEVIANCE = 26.0  # chance exceeds it once in 6 million, and only where scores repeat at all
+# Chance takes one value past it once in a billion. That leaves room for a forest's scores, which
+# have hundreds of repeated values, any of which the reference may happen to lack.
+STUCK_DEVIANCE = 36.0
 STUCK_CELLS, COMMONEST = 20_000, 4  # the scores searched, and the repeated values tested
 _SAME = 1e-6  # scores this close are one value, written to different precisions
 
