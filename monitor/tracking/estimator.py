@@ -115,14 +115,15 @@ class Estimator:
             return shifted
         if self._found.wrong_prior:
             return whole.shares
-        mean_score = self.quantifier.as_expected(mean_score)
+        if has_reference := self.quantifier.profiles is not None:
+            mean_score = self.quantifier.as_expected(mean_score)
         if drift := self._hedged.drift:
             # Drift moves fewer rows further, and more rows do not average it out.
             noise = np.maximum(drift.noise, np.square((shifted.upper - shifted.lower) / 2 / Z95))
             shifted = hedge(shifted, mean_score, drift._replace(noise=noise))
         # Labels move it as they moved the window, and it is known no better than the window is.
         mix: Floats = shifted.prevalence + whole.prevalence - untaught.prevalence
-        if whole.basis == "labels":
+        if has_reference and whole.basis == "labels":
             mix = self._like_the_window(mix, whole, mean_score)
         mix = np.maximum(mix, 1e-12)
         down = np.maximum(shifted.prevalence - shifted.lower, whole.prevalence - whole.lower)

@@ -30,8 +30,8 @@ KNOWN_VERSIONS = 20
 # Beyond three intervals and this, a silence of the tracker itself may be a step of the clock.
 SHORTEST_GAP = 60.0
 
-# A clock that has stayed back for longer was put right, so no later leap undoes the step.
-LONGEST_BEHIND = 24 * HOUR
+# A clock that has stayed back for over a weekend was put right, so no later leap undoes the step.
+LONGEST_BEHIND = 72 * HOUR
 
 Stored = Future[bool] | None
 

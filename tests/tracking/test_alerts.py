@@ -5,7 +5,7 @@ from monitor.config.load import build_config
 from monitor.export.verdict import verdict
 from monitor.loading import load_model
 from tests.driver import START, Driver, batch_of, model_for
-from tests.support import draw, write_table
+from tests.support import ROOT, draw, write_table
 
 GIVEN = {"baseline": {"c0": 0.8, "c1": 0.2}}
 
@@ -289,3 +289,13 @@ def test_a_shift_that_labels_confirm_fires_however_the_scores_drifted(rng):
     share = tracker.tick(START + 10)[0].classes["c11"]
     assert share.shift
     assert share.recent == pytest.approx(0.45, abs=0.06)
+
+
+def test_a_model_without_a_reference_alerts_while_labels_teach_it(rng):
+    plain = {"classes": ["c0", "c1"], "training_prior": {"c0": 0.8, "c1": 0.2}}
+    plain |= {"calibration": "none", "labels": {"sampling": "random"}}
+    config = build_config({"models": {"m": plain}}, ROOT, "test").models["m"]
+    scores, labels = draw(rng, [0.5, 0.5], 2000, prior=[0.8, 0.2])
+    report = Driver(load_model("m", config).model).tick(scores, truths=[f"c{k}" for k in labels])
+    assert (report.basis, report.shift) == ("labels", True)
+    assert report.classes["c1"].recent == pytest.approx(0.5, abs=0.04)

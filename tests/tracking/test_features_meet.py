@@ -73,6 +73,6 @@ def test_an_outage_does_not_undo_a_step_back_of_long_ago(rng):
     driver = Driver(model_for(*REFERENCE, window="30m"), doubtful=True)
     driver.tick(draw(rng, MIX, 200)[0])
     driver.tick(seconds=-3600)
-    for _ in range(20):
+    for _ in range(40):
         driver.tick(draw(rng, MIX, 200)[0], seconds=7200)
     assert driver.tick(seconds=3700).rows == 0
