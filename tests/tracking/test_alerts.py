@@ -296,6 +296,7 @@ def test_a_model_without_a_reference_alerts_while_labels_teach_it(rng):
     plain |= {"calibration": "none", "labels": {"sampling": "random"}}
     config = build_config({"models": {"m": plain}}, ROOT, "test").models["m"]
     scores, labels = draw(rng, [0.5, 0.5], 2000, prior=[0.8, 0.2])
+    labels |= rng.random(2000) < 0.2  # unseen by the model
     report = Driver(load_model("m", config).model).tick(scores, truths=[f"c{k}" for k in labels])
     assert (report.basis, report.shift) == ("labels", True)
-    assert report.classes["c1"].recent == pytest.approx(0.5, abs=0.04)
+    assert report.classes["c1"].recent == pytest.approx(0.6, abs=0.04)
