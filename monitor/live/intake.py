@@ -90,6 +90,12 @@ class Intake:
         own = max(counts.get(f"rows.{self._source.kind}", 0), model.min_rows)
         return len(model.config.sources) == 1 and counts.get("rows.http", 0) <= own
 
+    def hold_alerts(self) -> None:
+        """Until `pause` ends this. One that began after the last publication would begin twice."""
+        if not self._stopped:
+            self.pause(True)
+            self._model.finish_tick()
+
     def alerts(self) -> object:
         """Equal for as long as the same alerts fire."""
         return {each.segment: on for each in self._model.reports if (on := firing(each))}

@@ -182,6 +182,11 @@ class LiveModel:
         if self.journal and rows:
             self.journal.hasten_snapshot()
 
+    def finish_tick(self) -> None:
+        """Wait for the one that is under way, if any."""
+        with self._work:
+            pass
+
     def dump_learnt(self) -> bytes:
         with self._work:
             return Learnt.of(self.loaded.model, *self._snapshot(), self.timeline.dump()).dump()

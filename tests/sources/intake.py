@@ -61,6 +61,9 @@ class FakeIntake:
     def forget(self):
         self.messages, self.rebuilds = [], self.rebuilds + 1
 
+    def hold_alerts(self):
+        self.pause(True)
+
     def pause(self, refilling):
         self.paused = refilling
 

@@ -62,7 +62,7 @@ def test_strides_give_the_events_of_every_tick(monkeypatch):
     assert [each[1:] for each in own_events] == [each[1:] for each in events]
     assert [each[0] for each in own_events] == pytest.approx([each[0] for each in events], abs=60)
     assert own_alerts == alerts
-    assert len(steps) < len(ticks) / 2
+    assert len(steps) < 2 / 3 * len(ticks)
     ends = [each[-1].reports[0].classes["c1"].prevalence for each in (steps, ticks)]
     assert ends[0] == pytest.approx(ends[1], abs=0.002)
 

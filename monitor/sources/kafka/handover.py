@@ -42,6 +42,8 @@ class Handover:
         self._retry_at, self._backoff = 0.0, FIRST_RETRY
 
     def close(self) -> None:
+        for model in self._models.values():
+            model.offsets.pause_for_refill()  # which ends a pause to leave
         self._topic.close()
 
     def assigned(self) -> None:
@@ -67,6 +69,8 @@ class Handover:
             return
         models = self._models.values()
         held = [model for model in models if model.offsets.homes and model.intake.can_move]
+        for model in held if leaving else ():
+            model.offsets.pause_to_leave()
         due = [
             model
             for model in held

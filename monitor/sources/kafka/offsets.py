@@ -159,6 +159,11 @@ class ModelOffsets:
             self._intake.pause(left > 0)
         self._to_refill = left
 
+    def pause_to_leave(self) -> None:
+        """Until the next `pause_for_refill`."""
+        self._to_refill = -1
+        self._intake.hold_alerts()
+
     def forget_topic(self) -> None:
         self.position.topic_id = ""
 
