@@ -48,7 +48,7 @@ class LiveModel:
         self.name, self.loaded, self._tell = loaded.model.name, loaded, tell
         self._work = threading.Lock()  # whoever holds it may use the tracker
         self._tick_seconds = self._next_rejection_log = self._next_charts = 0.0
-        self._told_of_labels = False
+        self._told_of_labels = self._told_of_ids = False
         self.saves_memory = False
         self._learnt_from: object = None
         self.paused_until = 0.0  # by the monotonic clock, while a source refills the window
@@ -83,6 +83,10 @@ class LiveModel:
                         self.name,
                         NO_SAMPLING,
                     )
+            unnamed = len(batch) and batch.ids is None and batch.truths is None
+            if unnamed and model.labels.sampling == "queue" and not self._told_of_ids:
+                self._told_of_ids = True
+                log.warning("model %r: rows without an id cannot join the label queue", self.name)
             yield prepare(model, batch, time.time(), source)
 
     def take(

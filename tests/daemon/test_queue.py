@@ -37,3 +37,6 @@ def test_the_queue_outlasts_a_kill_and_its_labels_give_an_audit(tmp_path):
         share = daemon.report("m")["classes"]["fraud"]
         assert abs(share["audited"] - 0.3) < 0.2
         assert b"At the threshold of 0.9, " in daemon.request("/?model=m")[1]
+        assert "without an id" not in daemon.log.read_text()
+        daemon.post("m", {"scores": scores[:5].tolist()})
+        assert "rows without an id cannot join the label queue" in daemon.log.read_text()
