@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from monitor.report import Basis, ClassReport, Report
 
 SMALLEST = 1e-6
+USELESS_WIDTH = 0.5  # of an audit's interval, which then agrees with nearly anything
 MANY_REJECTED = 0.01  # of the rows, as in the rule PrevalenceRowsRejected
 NO_ESTIMATE = {
     "too_few_rows": "too few rows",
@@ -105,6 +106,8 @@ def agreement(report: Report) -> str | None:
     said, lower, upper = compared[name]
     labels = _likely(report.classes[name].audited or 0, lower, upper)
     figures = f'they put "{name}" at {labels}, where the scores alone said {percent(said)}'
+    if lower <= said <= upper and upper - lower > USELESS_WIDTH:
+        return f"The labels are too few, or miss too many scores, to tell: {figures}."
     if lower <= said <= upper:
         return f"The labels agree with the scores, as far as so many can tell: {figures}."
     return f"The labels and the scores differ: {figures}. Trust the labels."

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.export.verdict import percent, verdict
+from monitor.export.verdict import agreement, percent, verdict
 from tests.pages.scenes import RAISED, USUAL, at, report
 
 FIRING = {"tick": 60, "firing": USUAL, "shift_since": at(30)}
@@ -139,3 +139,8 @@ def test_a_share_keeps_its_distance_from_both_ends(share):
 def test_only_the_ends_read_as_none_or_all():
     shares = (0, 1e-12, 1 - 1e-12, 1)
     assert list(map(percent, shares)) == ["0%", "<0.0001%", ">99.9999%", "100%"]
+
+
+def test_labels_that_allow_anything_are_not_said_to_agree():
+    audit = {"audited": 0.5, "audited_lower": 0.01, "audited_upper": 0.99, "audit_estimate": 0.2}
+    assert "miss too many scores" in agreement(report(share=audit, audit_labels=99))
