@@ -21,7 +21,7 @@ from monitor.report import PeriodClass, PeriodReport
 from monitor.rows import Rows
 from monitor.tracking.clock import ClockStep
 from monitor.tracking.estimator import Waiting
-from monitor.tracking.label_delay import labelled_until
+from monitor.tracking.label_delay import labelled_until, members_until
 from monitor.tracking.label_weights import label_weights
 
 # Rows are summed so many at a time. That is quicker, and an entity's burst falls in one sum.
@@ -103,10 +103,8 @@ class Days:
         found = self.dump()
         if waiting:
             until = labelled_until(*waiting, self._model.labels, now)
-            rows, members = waiting
-            end = int(rows.times.searchsorted(until, "right"))
-            due = members if isinstance(members, slice) else members[: members.searchsorted(end)]
-            found = self._with_labels(Waiting(rows[:end], due), end)
+            due = Waiting(waiting.rows, members_until(*waiting, until))
+            found = self._with_labels(due, len(waiting.rows))
         numbers = period.numbers(found.days)
         edges = np.flatnonzero(np.diff(numbers, prepend=numbers[:1] - 1, append=numbers[-1:] + 1))
         memory, before = StrainMemory(), None

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from monitor.arrays import Integers, Selection
+from monitor.arrays import Selection
 from monitor.config.model import LabelsConfig
 from monitor.rows import Rows
 from monitor.tracking.label_weights import has_label
@@ -14,15 +14,20 @@ LOPSIDED_Z = 5.0  # a random sample passes it less than once in 10,000 looks
 FAIR_LABELS = 50  # with fewer before them, lopsided labels are the rule, and not a matter of time
 
 
+def members_until(waiting: Rows, members: Selection, until: float) -> Selection:
+    """Those up to that time. A slice of members is all of the rows."""
+    end = int(waiting.times.searchsorted(until, "right"))
+    return slice(end) if isinstance(members, slice) else members[: members.searchsorted(end)]
+
+
 def labelled_until(waiting: Rows, members: Selection, config: LabelsConfig, now: float) -> float:
     """`delay` before now, or earlier if the newest labels are plainly no random sample."""
     until = now - config.delay if config.delay else math.inf
     if config.sampling != "random":
         return until
-    indexes: Integers = np.arange(waiting.times.searchsorted(until, "right"))
-    if not isinstance(members, slice):
-        indexes = members[: members.searchsorted(len(indexes))]
-    labelled = np.flatnonzero(has_label(waiting, members, config)[: len(indexes)])
+    due = members_until(waiting, members, until)
+    indexes = np.arange(due.stop) if isinstance(due, slice) else due
+    labelled = np.flatnonzero(has_label(waiting, due, config))
     stride = len(labelled) // max(SAMPLE_CELLS // waiting.scores.shape[1], SMALLEST_SAMPLE) + 1
     if len(labelled := labelled[::stride]) <= FAIR_LABELS:
         return until

@@ -10,6 +10,7 @@ from monitor.quantify.em import adjust
 from monitor.quantify.quantifier import Quantifier
 from monitor.quantify.teaching import LabelledRows
 from monitor.rows import Rows
+from monitor.tracking.label_delay import members_until
 from monitor.tracking.label_weights import has_label, label_weights
 
 # To bound the time taken, labels are sampled past this many scores, the newest half apart.
@@ -42,8 +43,7 @@ class Lessons:
         self, waiting: Rows, members: Selection, quantifier: Quantifier, until: float
     ) -> Lesson | None:
         """It is the same object while the labels have not changed. None if they cannot teach."""
-        end = int(waiting.times.searchsorted(until, "right"))
-        due = slice(end) if isinstance(members, slice) else members[: members.searchsorted(end)]
+        due = members_until(waiting, members, until)
         labelled: Integers = np.flatnonzero(has_label(waiting, due, self._config))
         if not len(labelled := labelled if isinstance(due, slice) else due[labelled]):
             return None
