@@ -33,6 +33,11 @@ def text_keys(texts: list[str]) -> Integers:
     return keys
 
 
+def request_key(key: str, body: bytes) -> int:
+    """The body counts too, as a gateway may put one request's key on several."""
+    return xxh3_64_intdigest(body, seed=xxh3_64_intdigest(key.encode(errors="surrogateescape")))
+
+
 def row_sums(table: Floats) -> Integers:
     """Each row's float32 bits, summed with a different odd factor for each column."""
     factors = np.arange(1, 2 * table.shape[1], 2, dtype=np.uint64) * _GOLDEN

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -15,17 +14,17 @@ from monitor.arrays import Integers
 from monitor.batch import Rejection
 from monitor.formats.documents import GZIP_MAGIC
 from monitor.formats.message import Message
+from monitor.hashing import request_key
 from monitor.live.model import LiveModel
 from monitor.server.turns import Turns
 from monitor.store.writer import PATIENCE
-from monitor.tracking.arrival import Arrival
+from monitor.tracking.arrival import Arrival, Progress
 from monitor.tracking.inbox import Receipt, Stored
 
 # A group takes no further message past this size, so that decoding it stays a short step.
 GROUP_BYTES = 2**19
 INLINE_SECONDS = 0.02  # of the event loop's time, after which a turn's rest moves to the decoder
 CROWDED_SECONDS = 1.0
-REMEMBERED_KEYS = 10_000
 REASONS_KEPT = 5
 
 Together = Callable[[], AbstractContextManager[object]]
@@ -60,7 +59,6 @@ class GroupCommit:
         self._together = together
         self._groups: list[_Group] = []
         self._open: dict[LiveModel, _Group] = {}  # each model's latest
-        self._keyed = OrderedDict[int, asyncio.Future[Outcome]]()
         self._turns = Turns(self._take_turn)
         self._tasks: set[asyncio.Task[None]] = set()
         # Large bodies are decoded here, a piece at a time. Each model has one piece in the
@@ -68,23 +66,15 @@ class GroupCommit:
         self._decoder = ThreadPoolExecutor(1, "decode")
         self._decoding: dict[str, asyncio.Lock] = {}
 
-    def submit(self, model: LiveModel, message: Message) -> asyncio.Future[Outcome]:
+    def submit(
+        self, model: LiveModel, message: Message, key: str | None
+    ) -> asyncio.Future[Outcome]:
+        """A body that comes again under its `key` is answered again, and adds nothing."""
         if (group := self._open.get(model)) is None or group.size > GROUP_BYTES:
             group = self._open[model] = _Group(model)
             self._groups.append(group)
         self._turns.request()
-        return group.add(message)
-
-    def submit_once(self, model: LiveModel, message: Message, key: str) -> asyncio.Future[Outcome]:
-        """A body that comes again under its key gets the first one's answer, and adds nothing."""
-        # The body counts too, as a gateway may put one request's key on several.
-        request = hash((model.name, key, message.body))
-        first = self._keyed.get(request)
-        if first is None or (first.done() and not _took_any(first)):
-            first = self._keyed[request] = self.submit(model, message)
-            if len(self._keyed) > REMEMBERED_KEYS:
-                self._keyed.popitem(last=False)
-        return asyncio.shield(first)
+        return group.add(message, key)
 
     def _take_turn(self) -> None:
         groups, self._groups, self._open = self._groups, [], {}
@@ -108,10 +98,6 @@ class GroupCommit:
                 await asyncio.wrap_future(self._decoder.submit(group.take_piece))
                 await _wait_for_room(group.model)
         _answer_once_stored([group])
-
-
-def _took_any(answer: asyncio.Future[Outcome]) -> bool:
-    return not answer.exception() and bool(answer.result().rows or answer.result().labels)
 
 
 def _answer_once_stored(groups: list["_Group"]) -> None:
@@ -148,11 +134,14 @@ class _Group:
         self._messages: list[Message] = []
         self._answers: list[asyncio.Future[Outcome]] = []
         self._outcomes: list[Outcome] = []
+        self._attempts: dict[int, Progress] = {}
         self._pieces: Iterator[Arrival] | None = None
         self._read: list[Arrival] = []
         self._error: Exception | None = None
 
-    def add(self, message: Message) -> asyncio.Future[Outcome]:
+    def add(self, message: Message, key: str | None) -> asyncio.Future[Outcome]:
+        if key:
+            self._attempts[len(self._messages)] = Progress(request_key(key, message.body))
         self.size += len(message.body)
         # A few compressed bytes may stand for many rows.
         if self.size > 2 * GROUP_BYTES or message.body.startswith(GZIP_MAGIC):
@@ -176,6 +165,8 @@ class _Group:
         arrivals, self._read = self._read, []
         if not arrivals:
             return
+        if self._attempts:
+            arrivals = [msgspec.structs.replace(each, attempts=self._attempts) for each in arrivals]
         try:
             receipts, self.stored = self.model.take(arrivals, "http")
             for receipt in receipts:

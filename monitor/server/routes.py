@@ -202,9 +202,8 @@ class Routes:
                     raise _RefusedError(503, "too many large bodies at once. Try again shortly")
             message = Message(b"".join(chunks), headers=request.headers)
             chunks.clear()
-            if key := request.headers.get("Idempotency-Key"):
-                return await self._commits.submit_once(model, message, key)
-            return await self._commits.submit(model, message)
+            key = request.headers.get("Idempotency-Key")
+            return await self._commits.submit(model, message, key)
         except _SENDERS_FAULTS:
             raise _RefusedError(400, "the body is cut short, or not in its encoding") from None
         finally:

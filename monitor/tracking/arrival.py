@@ -3,11 +3,13 @@
 import math
 import zlib
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from monitor import limits
@@ -27,8 +29,16 @@ BACKLOG = "the line has no timestamp, and was written before the daemon first sa
 _CHECK_CLOCK = "Check the sender's clock, and the model's timezone"
 
 
-@dataclass(frozen=True, slots=True)
-class Arrival:
+class Progress(NamedTuple):
+    """How much of a request has been taken."""
+
+    key: int  # a hash of its Idempotency-Key and its body
+    rows: int = 0
+    labels: int = 0
+    rejected: int = 0
+
+
+class Arrival(msgspec.Struct, frozen=True):
     classes: tuple[str, ...]
     rows: Rows  # without their segments and version, which the inbox gives
     origins: Integers  # each row's message
@@ -42,6 +52,30 @@ class Arrival:
     label_origins: Integers
     rejections: tuple[Rejection, ...]
     refused_labels: tuple[Rejection, ...]
+    # Of the messages that have a key, by origin. Their arrivals share it, and each moves it on.
+    attempts: dict[int, Progress] = {}
+
+    def part(self, rows: Mask, labels: Mask, rejections: Collection[int]) -> "Arrival":
+        """Some of the rows and labels, and the rejections of some messages."""
+
+        def cut(column: Any) -> Any:
+            return None if column is None else column[rows]
+
+        return Arrival(
+            self.classes,
+            self.rows[rows],
+            self.origins[rows],
+            segment_names=self.segment_names,
+            segments=self.segments[rows] if self.segment_names else self.segments,
+            named=cut(self.named),
+            contents=cut(self.contents),
+            waits=cut(self.waits),
+            candidates=self.candidates and Candidates(*map(cut, self.candidates)),
+            labels=self.labels and self.labels[labels],
+            label_origins=self.label_origins[labels],
+            rejections=tuple(each for each in self.rejections if each.origin in rejections),
+            refused_labels=tuple(each for each in self.refused_labels if each.origin in rejections),
+        )
 
 
 def source_kind(source: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from monitor.identity import Identity
 from monitor.rows import WHOLE, Labels, Rows
 from monitor.span import Span
+from monitor.tracking.arrival import Progress
 from monitor.tracking.clock import ClockStep, Gap
 from monitor.tracking.days import DaySums
 from monitor.tracking.history import History
@@ -56,6 +57,7 @@ class Change(msgspec.Struct, omit_defaults=True):
     learnt: bool = False  # and the state and the sums hold them: they only fill the window
     aside: Aside | None = None
     sent: list[Sent] = []
+    requests: list[Progress] = []  # those with an Idempotency-Key
     # Additions to `rows.<source>`, `rejected.<reason>`, `labels.<outcome>` and the like.
     counts: dict[str, int] = {}
     positions: dict[str, Any] = {}  # by source: the keys that changed, or None to drop them all

@@ -24,6 +24,7 @@ from monitor.tracking.places import Places
 from monitor.tracking.queue import Candidates, Drawn, Queue, in_fair_order
 from monitor.tracking.rejections import Rejections
 from monitor.tracking.repeats import Repeats, Sent
+from monitor.tracking.retries import Retries
 
 CROWDED_CHANGES = 5000
 KNOWN_VERSIONS = 20
@@ -84,7 +85,7 @@ class Inbox:
         self._places, self._repeats, self._held = Places(), Repeats(), Held()
         self._counts: dict[str, int] = {}
         self._positions: dict[str, dict[str, Any]] = {}
-        self._rejections, self._queue = Rejections(), Queue()
+        self._rejections, self._queue, self._retries = Rejections(), Queue(), Retries()
         self._rng = np.random.default_rng(0)
 
     def restore(self, changes: Iterable[Change], state: TrackerState, number: int) -> None:
@@ -97,6 +98,8 @@ class Inbox:
             self._places.codes |= change.segments
             for sent in change.sent:
                 self._repeats.find(sent)
+            for progress in change.requests:
+                self._retries.note(progress)
             if change.number > state.number:
                 self._time = change.time
         self._stepped_back = self._time
@@ -133,6 +136,7 @@ class Inbox:
         with self._lock:
             self._follow_clock(now)
             change = Change(again=again, learnt=learnt, positions=positions or {})
+            arrivals, retried = self._without_retries(arrivals, change)
             self._place_segments(arrivals, change)
             parts = _Parts()
             receipts = [self._admit(each, now, source, change, parts) for each in arrivals]
@@ -143,6 +147,7 @@ class Inbox:
                 change.counts = {}
             else:
                 self._note_rejections(receipts, now, source)
+            receipts += [self._receipt(each, None, parts) for each in retried]
             return receipts, self._add(change)
 
     def forget(self, source: str) -> None:
@@ -287,6 +292,7 @@ class Inbox:
             behind=self._behind,
             segments=self._places.codes.copy(),
             sent=self._repeats.sent(),
+            requests=self._retries.stored(),
             # Past the horizon, rows may only be set aside, and their ids then stay too.
             drawn=self._queue.stored(
                 min(self._held.waiting_start, self._time - self._model.labels.horizon)
@@ -319,12 +325,26 @@ class Inbox:
                 self._places.fade(self._faded)
                 self._faded = 0
 
+    def _without_retries(
+        self, arrivals: Sequence[Arrival], change: Change
+    ) -> tuple[list[Arrival], list[Arrival]]:
+        """What is new, and what an earlier attempt at the same request has brought."""
+        new, retried = [], []
+        for arrival in arrivals:
+            # With other classes it is about to be refused, and may then be sent again.
+            if arrival.attempts and set(arrival.classes) == set(self._model.classes):
+                arrival, old = self._retries.split(arrival, change.requests)
+                retried += [old] if old else []
+            new.append(arrival)
+        return new, retried
+
     def _place_segments(self, arrivals: Sequence[Arrival], change: Change) -> None:
         rows: dict[str, int] = {}
         for arrival in arrivals:
             if names := arrival.segment_names:
-                for name, added in zip(names, np.bincount(arrival.segments).tolist(), strict=True):
-                    rows[name] = rows.get(name, 0) + added
+                for name, added in zip(names, np.bincount(arrival.segments).tolist(), strict=False):
+                    if added:
+                        rows[name] = rows.get(name, 0) + added
         if rows:
             self._placed(rows, change)
             codes = self._places.codes
@@ -343,13 +363,13 @@ class Inbox:
         self, arrival: Arrival, now: float, source: str, change: Change, parts: "_Parts"
     ) -> Receipt:
         rows, labels, waits = arrival.rows, arrival.labels, arrival.waits
-        classes, rejections = self._model.classes, arrival.rejections
+        classes = self._model.classes
         if arrival.classes != classes:  # a reload came between decoding and here
             if set(arrival.classes) != set(classes):
                 return self._refuse_all(arrival, change)
             order = list(map(arrival.classes.index, classes))
             rows, labels = rows.reordered(order), labels and labels.reordered(order)
-        for rejection in rejections:
+        for rejection in arrival.rejections:
             _count(change, f"rejected.{rejection.reason}", rejection.rows)
         _count(change, "labels.rejected", sum(each.rows for each in arrival.refused_labels))
 
@@ -374,16 +394,20 @@ class Inbox:
                     waiting = self._draw(waiting, arrival.candidates, waits, now, change)
                 parts.waiting.append(sample_rows(waiting, self._held.waiting_stride))
 
-        joined = None
         if labels is not None:
             _count(change, "labels.received", len(labels))
             # A drawn row outlasts the cap, and so must its label.
             queued = self._model.labels.sampling == "queue"
             parts.labels.append(sample_labels(labels, 1 if queued else self._held.waiting_stride))
+        return self._receipt(arrival, repeated, parts)
+
+    def _receipt(self, arrival: Arrival, repeated: Mask | None, parts: "_Parts") -> Receipt:
+        joined = None
+        if (labels := arrival.labels) is not None:
             arrived = [*(each.waiting for each in self._changes), *parts.waiting]
             recent = WaitingKeys(*(each.keys for each in arrived if each))
             joined = self._held.waiting_keys.has(labels.keys) | recent.has(labels.keys)
-        origins, refused = arrival.origins, arrival.refused_labels
+        origins, rejections, refused = arrival.origins, arrival.rejections, arrival.refused_labels
         return Receipt(origins, repeated, rejections, arrival.label_origins, joined, refused)
 
     def _draw(
