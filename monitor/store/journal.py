@@ -23,6 +23,7 @@ SMALLEST_BACKLOG = 2**22
 # History is stored only in snapshots, and a new version cannot rebuild it from the old one's rows.
 LONGEST_BACKLOG_SECONDS = 3600
 RETRY_SECONDS = 2
+_NONE = -1  # below the number of any change
 
 
 @dataclass(frozen=True)
@@ -76,10 +77,12 @@ class Journal:
         self._writer, self._model = writer, model
         self._snapshot_bytes = stored.snapshot_bytes if stored else 0
         self._backlog_bytes = stored.backlog_bytes if stored else 0
-        # The file lacks a change up to this number, unless a snapshot has covered it since.
-        self._missing = 0 if stored is None else -1 if stored.unbroken else stored.number
-        self._covered = -1
-        self._covering: float = -1  # the same, once the snapshot under way is complete
+        # Changes are numbered. The file is whole unless one is missing that no snapshot includes.
+        self._last_missing = _NONE
+        if stored is None or not stored.unbroken:  # A new model lacks its first snapshot.
+            self._last_missing = stored.number if stored else 0
+        self._in_snapshot = _NONE  # the last change that a complete snapshot of this run includes
+        self._in_next_snapshot: float = _NONE  # the same, counting the snapshot under way
         self._restarts, self._lock = writer.restarts, threading.Lock()
         self._snapshot: Future[bool] | None = None
         self._began, self._failed, self._retry_at, self._state = time.monotonic(), False, 0.0, b""
@@ -88,7 +91,7 @@ class Journal:
 
     @property
     def intact(self) -> bool:
-        return self._missing <= self._covered and self._restarts == self._writer.restarts
+        return self._last_missing <= self._in_snapshot and self._restarts == self._writer.restarts
 
     @property
     def idle(self) -> bool:
@@ -105,7 +108,7 @@ class Journal:
 
     def append(self, change: Change) -> Future[bool] | None:
         """A future to wait on for up to PATIENCE, or None where waiting would not help."""
-        if self._missing > self._covering:  # past a gap it would only take up space
+        if self._last_missing > self._in_next_snapshot:  # past a gap it would only take up space
             self._note_missing(change.number)
             return None
         data, number = pack(change), change.number
@@ -130,14 +133,14 @@ class Journal:
     def write_snapshot(self, take: Callable[[], tuple[list[Change], TrackerState]]) -> None:
         """Begin one, from what `take` gives. It takes as long as the disk needs."""
         # Changes that come while it is being taken will follow it, so they must be written.
-        self._covering, self._backlog_bytes = math.inf, 0
+        self._in_next_snapshot, self._backlog_bytes = math.inf, 0
         self._began, self._failed = time.monotonic(), False
         try:
             changes, state = take()
         except BaseException:
             self._give_up()
             raise
-        self._covering, self._state = state.number, pack(state)
+        self._in_next_snapshot, self._state = state.number, pack(state)
 
         def note(done: Future[bool]) -> None:
             if not done.result():
@@ -159,7 +162,7 @@ class Journal:
     def _give_up(self) -> None:
         self._retry_at = time.monotonic() + RETRY_SECONDS
         # No changes are written until the next try, or they could pile up for ever.
-        self._covering, self._failed = -math.inf, True
+        self._in_next_snapshot, self._failed = -math.inf, True
 
     def _snapshot_steps(self, number: int, changes: Iterable[Change]) -> Iterator[list[Statement]]:
         model, snapshot, restarts, size = self._model, uuid.uuid4().hex, self._writer.restarts, 0
@@ -177,7 +180,7 @@ class Journal:
             ("DELETE FROM changes WHERE model = ? AND number <= ?", (model, number)),
             unfinished,
         ]
-        self._covered, self._restarts, self._snapshot_bytes = number, restarts, size
+        self._in_snapshot, self._restarts, self._snapshot_bytes = number, restarts, size
         if self.intact:  # a tick may have come and gone meanwhile
             yield [self._state_update()]
 
@@ -186,4 +189,4 @@ class Journal:
 
     def _note_missing(self, number: int) -> None:
         with self._lock:
-            self._missing = max(self._missing, number)
+            self._last_missing = max(self._last_missing, number)
