@@ -35,6 +35,8 @@ class FilePosition:
     def __init__(self, stored: Mapping[str, Any], pattern: str) -> None:
         now = time.time()
         self.looked: float = min(stored.get("looked", now), now)  # when files were last listed
+        self.lost: int = stored.get("lost", 0)  # lines that were seen, and went unread
+        self.line_bytes: float = stored.get("line_bytes", 100)  # the mean of the latest lines
         self.format_1 = msgspec.convert(stored, Format1) if "started" in stored else None
         # The glob of that listing. Files that it did not match may hold lines of any age.
         self.pattern: str | None = stored.get("pattern", pattern if self.format_1 else None)
@@ -60,6 +62,7 @@ class FilePosition:
         cursors = {PRESENT + each.inode: each for each in present}
         cursors |= {f"{MISSING}{each.head}:{each.tail}:{each.path}": each for each in missing}
         changes: dict[str, Any] = {"looked": self.looked, "pattern": self.pattern}
+        changes |= {"lost": self.lost, "line_bytes": self.line_bytes}
         for key in self._stored.keys() - cursors.keys():
             changes[key] = None
             del self._stored[key]

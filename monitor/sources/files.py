@@ -14,8 +14,16 @@ from monitor.formats.message import Message
 from monitor.live.intake import Intake
 from monitor.sources import tail
 from monitor.sources.cursors import MISSING, PRESENT, FilePosition
-from monitor.sources.rotation import MissingFiles, PathAndStat, find_moved, list_files, stat_file
-from monitor.sources.source import SAVE_EVERY
+from monitor.sources.rotation import (
+    MissingFiles,
+    PathAndStat,
+    find_moved,
+    list_files,
+    list_rotated,
+    read_head,
+    stat_file,
+)
+from monitor.sources.source import LATE_SECONDS, SAVE_EVERY
 from monitor.sources.tail import Cursor, ReplacedError, Tail, continues, inode_of, open_log
 
 OPEN_FILES, OPEN_SECONDS = 32, 600.0  # those written lately are held open, and watched closely
@@ -32,7 +40,6 @@ class FileSource:
         self._missing = MissingFiles(self._position.cursors(MISSING))
         self._tails: dict[str, Tail] = {}  # by inode; the most recently read comes last
         self._faults: dict[str, str] = {}  # by path
-        self._line_bytes = 100.0
         self._scan()
         self._take([])
 
@@ -43,8 +50,8 @@ class FileSource:
 
     @property
     def lag(self) -> float:
-        unread = sum(max(cursor.size - cursor.offset, 1) for cursor in self._unfinished())
-        return math.ceil(unread / self._line_bytes)
+        unread = sum(max(cursor.unread, 1) for cursor in self._unfinished())
+        return math.ceil(unread / self._position.line_bytes)
 
     def read(self) -> bool:
         if time.monotonic() >= self._next_scan:
@@ -65,8 +72,8 @@ class FileSource:
             if size >= tail.CHUNK // 2:
                 break
         if messages:
-            self._line_bytes = size / len(messages)
-        if messages or time.monotonic() - self._saved > SAVE_EVERY:
+            self._position.line_bytes = size / len(messages)
+        if messages or time.monotonic() > self._next_save:
             self._take(messages)
         return size >= tail.CHUNK // 2
 
@@ -88,6 +95,7 @@ class FileSource:
         try:
             return opened.read()
         except ReplacedError:
+            cursor.size = cursor.offset  # The last one seen may be the new content's.
             self._lose(cursor, truncated=True)
             self._next_scan = 0.0
             return []
@@ -103,7 +111,8 @@ class FileSource:
             return False
         changing = 0 <= now - opened.stat().st_ctime < COPY_QUIET
         recent = time.monotonic() - opened.since < COPY_LONGEST
-        return not (changing and recent and any(head == each.head for each in self._files.values()))
+        alike = any(each.offset and each.head == head for each in self._files.values())
+        return not (changing and recent and alike)
 
     @contextmanager
     def _blaming(self, cursor: Cursor) -> Iterator[None]:
@@ -134,11 +143,17 @@ class FileSource:
             return
         self._next_scan = began + max((time.monotonic() - began) / SCAN_SHARE, 0.2)
         # An empty folder may be a volume that is away, and an unopened file may be a copy.
-        self._missing.expire(paused=unopened or not found)
+        if unread := self._missing.expire(paused=unopened or not found):
+            position.lost += math.ceil(unread / position.line_bytes)
+            self._next_save = 0.0
         for cursor in list(self._files.values()):
             if self._files.get(cursor.inode) is cursor:
                 with self._blaming(cursor):
                     self._check(cursor, found.get(cursor.inode))
+        if not found or not all(
+            inode in self._files and self._files[inode].offset for inode in found
+        ):
+            found |= self._rotated_unseen(found)
         watched = found if position.pattern == str(self._pattern) else self._watched_before()
         for inode, each in found.items():
             if inode not in self._files:
@@ -146,6 +161,17 @@ class FileSource:
         position.looked, position.pattern = looked, str(self._pattern)
         if found:
             position.format_1 = None
+
+    def _rotated_unseen(self, found: Collection[str]) -> dict[str, PathAndStat]:
+        """Logs that were begun and rotated out of the glob between two looks."""
+        heads, unseen = {"", *(each.head for each in self._files.values())}, {}
+        with suppress(OSError):
+            rotated = list_rotated(self._pattern, self._position.looked - LATE_SECONDS)
+            for inode in rotated.keys() - found - self._files.keys():
+                if (head := read_head(rotated[inode][0])) not in heads:
+                    heads.add(head)
+                    unseen[inode] = rotated[inode]
+        return unseen
 
     def _watched_before(self) -> Collection[str]:
         """The inodes that the glob matched before it was edited. At the first start, none."""
@@ -164,6 +190,8 @@ class FileSource:
             return
         cursor = self._files[inode_of(stat)] = Cursor(path, inode_of(stat), position.looked)
         cursor.notice(stat, position.looked)
+        if stat.st_size > tail.SAMPLE:  # so that it can be told whether it moved or went unread
+            cursor.head = read_head(path)
         if not watched:
             cursor.mark_as_backlog()
         elif position.format_1:
@@ -176,18 +204,21 @@ class FileSource:
         if stat is None or inode_of(stat) != cursor.inode:
             self._lose(cursor, truncated=False)
             return
-        changed = cursor.notice(stat, self._position.looked)
-        if cursor.offset and (changed or not (cursor.finished or path.endswith(".gz"))):
+        changed = (cursor.mtime, cursor.size) != (stat.st_mtime, stat.st_size)
+        known = cursor.offset or cursor.head
+        if known and (changed or (cursor.offset and not (cursor.finished or path.endswith(".gz")))):
             with open_log(path) as stream:
                 if not continues(stream, cursor):
                     self._lose(cursor, truncated=True)
                     return
+        cursor.notice(stat, self._position.looked)
         cursor.path = path
 
     def _lose(self, cursor: Cursor, *, truncated: bool) -> None:
         """The cursor's lines are no longer where they were."""
         long_idle = cursor.finished and cursor.mtime < self._position.looked - DAY
-        moved = None if long_idle else find_moved(cursor, self._files, truncated=truncated)
+        cleared_out = long_idle and not stat_file(cursor.path)  # thousands may be, all at once
+        moved = None if cleared_out else find_moved(cursor, self._files, truncated=truncated)
         if not moved and not truncated and (opened := self._tails.get(cursor.inode)):
             cursor.notice(opened.stat(), self._position.looked)
             if opened.stat().st_nlink or not cursor.finished:
@@ -214,4 +245,4 @@ class FileSource:
     def _take(self, messages: list[Message]) -> None:
         changes = self._position.changes(self._files.values(), self._missing.cursors)
         self._intake.take(messages, changes)
-        self._saved = time.monotonic()
+        self._next_save = time.monotonic() + SAVE_EVERY

@@ -2,10 +2,12 @@
 
 import glob
 import os
+import re
 import time
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from stat import S_ISREG
 
@@ -13,6 +15,9 @@ from monitor.sources.tail import Cursor, continues, head_of, inode_of, open_log,
 
 MISSING_SECONDS = 600.0
 CLOCK_SLACK = 2.0  # some file systems round mtimes
+# What rotation adds to a name. A date may also come before the extension.
+_NUMBER_AND_GZ = re.compile(r"(\.\d+)?(\.gz)?$")
+_DATE = re.compile(r"[._-]\d{4}-?\d\d-?\d\d([\d._T:-]*\d)?")
 
 PathAndStat = tuple[str, os.stat_result]
 
@@ -35,6 +40,24 @@ def list_files(pattern: Path) -> dict[str, PathAndStat]:
         if stat := stat_file(prefix + name):
             found[inode_of(stat)] = prefix + name, stat
     return found
+
+
+def list_rotated(pattern: Path, since: float) -> dict[str, PathAndStat]:
+    """The files written since then that matched, or would have, before rotation renamed them."""
+    start, rotated = pattern.name.partition(".")[0].rstrip("*"), {}
+    for inode, (path, stat) in list_files(pattern.with_name(start + "*")).items():
+        if stat.st_mtime >= since:
+            name = _NUMBER_AND_GZ.sub("", Path(path).name)
+            if any(fnmatchcase(each, pattern.name) for each in (name, _DATE.sub("", name))):
+                rotated[inode] = path, stat
+    return rotated
+
+
+def read_head(path: str) -> str:
+    """Empty if the file cannot be read."""
+    with suppress(OSError, EOFError, zlib.error), open_log(path) as stream:
+        return head_of(stream)
+    return ""
 
 
 def stat_file(path: str) -> os.stat_result | None:
@@ -98,8 +121,12 @@ class MissingFiles:
             deadline = self._clock + MISSING_SECONDS
             self._by_head.setdefault(cursor.head, []).append((deadline, cursor))
 
-    def expire(self, *, paused: bool) -> None:
-        """The time since the last call counts toward the deadlines, unless `paused`."""
+    def expire(self, *, paused: bool) -> int:
+        """Give the unread bytes of the files that are now given up.
+
+        The time since the last call counts toward the deadlines, unless `paused`.
+        """
+        unread = sum(cursor.unread for cursor in self.cursors)
         before, self._checked = self._checked, time.monotonic()
         self._clock += 0 if paused else self._checked - before
         self._by_head = {
@@ -107,6 +134,7 @@ class MissingFiles:
             for head, alike in self._by_head.items()
             if (kept := [each for each in alike if each[0] > self._clock])
         }
+        return unread - sum(cursor.unread for cursor in self.cursors)
 
     def claim(self, new: Cursor, head: str) -> Cursor | None:
         """The cursor that has read the start of this new file under another name."""

@@ -45,7 +45,7 @@ class Runner:
         self._lags: dict[str, float | None] = {}
         self._up, self._failures, self._backoff = False, 0, PAUSE
         self._error: str | None = None
-        self._logged_lost = {model: self._lost(model) or 0 for model in intakes}
+        self._logged_lost = {model: self._lost(model) for model in intakes}
         self._next_loss_log = 0.0
 
     def start(self) -> None:
@@ -77,24 +77,22 @@ class Runner:
             for model in self._intakes
         ]
 
-    def _lost(self, model: str) -> int | None:
+    def _lost(self, model: str) -> int:
         """The count is stored with the position, as most losses are found just after a start."""
-        if isinstance(self._config, FileConfig):
-            return None
         return int((self._intakes[model].position() or {}).get("lost", 0))
 
     def _log_losses(self) -> None:
         """At most once a minute, since a source that falls behind loses messages all the time."""
         if time.monotonic() < self._next_loss_log:
             return
-        lost = {model: self._lost(model) or 0 for model in self._intakes}
+        lost = {model: self._lost(model) for model in self._intakes}
         new = max(count - self._logged_lost[model] for model, count in lost.items())
         self._logged_lost = lost
         self._next_loss_log = time.monotonic() + (LOSS_LOG_SECONDS if new > 0 else PAUSE)
         if new > 0:
             log.warning(
                 "%d messages were removed from the %s source %r before they were read. "
-                "Have the server keep them longer.",
+                "Keep them longer.",
                 new,
                 self._config.kind,
                 self._config.target,

@@ -39,10 +39,14 @@ class Cursor(msgspec.Struct, array_like=True):
     skipping: bool = False  # inside an over-long line
     damage: str = ""  # why the rest cannot be read
 
-    def notice(self, stat: os.stat_result, last_look: float) -> bool:
-        """Whether the file has changed."""
+    @property
+    def unread(self) -> int:
+        """The bytes that were seen and not read. Of a gzip file, there may be more."""
+        return 0 if self.finished else max(self.size - self.offset, self.path.endswith(".gz"))
+
+    def notice(self, stat: os.stat_result, last_look: float) -> None:
         if (self.mtime, self.size) == (stat.st_mtime, stat.st_size):
-            return False
+            return
         if self.finished:
             self.time = max(self.time, last_look)
         # A known file's mtime goes back when a copy of an old log is given the original's.
@@ -51,7 +55,6 @@ class Cursor(msgspec.Struct, array_like=True):
         self.damage = ""
         if self.mtime < expected - LATE_SECONDS:
             self.mark_as_backlog()
-        return True
 
     def mark_as_backlog(self) -> None:
         """An mtime dates the last line only. The others may be weeks older."""

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from monitor import limits
 from monitor.config.sources import FileConfig
 from monitor.formats.message import Message
-from monitor.sources import files, rotation, tail
+from monitor.sources import cursors, files, rotation, tail
 from tests.sources.intake import FakeIntake, bodies
 
 
@@ -102,13 +102,84 @@ def test_rotation_loses_and_repeats_no_line(follow, tmp_path, how, pattern, runn
         follower.check()
 
 
-@settings(max_examples=150)
+@pytest.mark.parametrize("read_before", [0, 40])
+@pytest.mark.parametrize("how", ROTATIONS)
+@pytest.mark.parametrize(
+    "name", ["app.jsonl.{}", "app.jsonl-2027010{}", "app-2027-01-0{}T10-00-00.000.jsonl"]
+)
+def test_a_downtime_of_several_rotations_loses_no_line(follow, tmp_path, name, how, read_before):
+    (old := tmp_path / name.format(9)).write_bytes(text([-1]))
+    os.utime(old, (0, time.time() - 3600))
+    follower = follow("app.jsonl")
+    follower.write(read_before)
+    follower.check()
+    follower.stop()
+    for turn in (1, 2, 3):
+        follower.write(30)
+        rotate(how, follower.log, tmp_path / name.format(turn))
+    for other in ("app-2.jsonl", "app.jsonl_2", "app.jsonl.bak", "apple.jsonl.1"):
+        (tmp_path / other).write_bytes(text([-2]))
+    follower.write(5)
+    follower.check()
+    assert follower.intake.position()["lost"] == 0
+
+
+def test_daily_logs_that_were_gzipped_in_a_downtime_are_read(follow, tmp_path):
+    follower = follow("app-*.jsonl")
+    follower.stop()
+    for day in (1, 2):
+        follower.write(30, path := tmp_path / f"app-2027-01-0{day}.jsonl")
+        pack(path)
+    follower.check()
+
+
+@pytest.mark.parametrize("name", ["app.jsonl.1", "app.old"])
+def test_a_log_that_had_long_been_quiet_is_followed_through_a_rotation(follow, tmp_path, name):
+    follower = follow("app.jsonl")
+    follower.write(5)
+    os.utime(follower.log, (0, time.time() - 3 * 86_400))
+    follower.check()
+    follower.stop()
+    follower.write(5)
+    follower.log.rename(tmp_path / name)
+    follower.write(5)
+    follower.check()
+
+
+@pytest.mark.parametrize("fate", ["deleted", "overwritten", "gzipped"])
+def test_lines_that_were_seen_and_go_unread_count_as_lost(follow, tmp_path, monkeypatch, fate):
+    monkeypatch.setattr(tail, "CHUNK", 4096)
+    monkeypatch.setattr(rotation, "MISSING_SECONDS", 0)
+    follower = follow()
+    follower.written = 1000  # so that all lines are equally long
+    follower.write(1000)
+    follower.write(1000, unopened := tmp_path / "other.jsonl")
+    follower.source._next_scan = 0
+    follower.source.read()
+    follower.stop()
+    for path in (follower.log, unopened):
+        if fate == "gzipped":
+            pack(path)
+        elif fate == "deleted":
+            path.unlink()
+        else:
+            path.write_bytes(b"")
+    follower.write(3000)
+    for _ in range(2):
+        unread = 5000 - len(follower.read())
+        assert unread == 0 if fate == "gzipped" else unread > 1800
+        assert follower.intake.position()["lost"] == pytest.approx(unread, rel=0.01)
+        follower.stop()
+
+
+@pytest.mark.parametrize("pattern", ["app.jsonl", "app.jsonl*"])
+@settings(max_examples=100)
 @given(
     st.lists(st.sampled_from(["write", "write", "read", "stop", "pack", *ROTATIONS]), max_size=25)
 )
-def test_any_history_of_a_log_is_read_exactly_once(tmp_path_factory, steps):
+def test_any_history_of_a_log_is_read_exactly_once(tmp_path_factory, pattern, steps):
     folder = tmp_path_factory.mktemp("logs")
-    follower = Follower(folder, "app.jsonl*")
+    follower = Follower(folder, pattern)
     follower.read()
     for turn, step in enumerate(steps):
         if step == "write":
@@ -122,6 +193,11 @@ def test_any_history_of_a_log_is_read_exactly_once(tmp_path_factory, steps):
             rotate(step, follower.log, folder / f"app.jsonl.{turn}")
     follower.check()
     follower.stop()
+    assert not any(cursor.unread for cursor in stored_as_missing(follower))
+
+
+def stored_as_missing(follower):
+    return cursors.FilePosition(follower.intake.position(), "").cursors(cursors.MISSING)
 
 
 def test_a_copy_waits_until_its_original_is_truncated(follow, tmp_path):
