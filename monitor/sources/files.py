@@ -21,6 +21,7 @@ from monitor.sources.rotation import (
     list_files,
     list_rotated,
     read_head,
+    skip_copied,
     stat_file,
 )
 from monitor.sources.source import LATE_SECONDS, SAVE_EVERY
@@ -111,8 +112,13 @@ class FileSource:
             return False
         changing = 0 <= now - opened.stat().st_ctime < COPY_QUIET
         recent = time.monotonic() - opened.since < COPY_LONGEST
-        alike = any(each.offset and each.head == head for each in self._files.values())
-        return not (changing and recent and alike)
+        alike = [each for each in self._files.values() if each.offset and each.head == head]
+        if changing:
+            return not (recent and (alike or self._missing.followed_one(head)))
+        for original in alike:
+            if original.followed and not cursor.offset:
+                skip_copied(cursor, original)
+        return True
 
     @contextmanager
     def _blaming(self, cursor: Cursor) -> Iterator[None]:

@@ -11,9 +11,19 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from stat import S_ISREG
 
-from monitor.sources.tail import Cursor, continues, head_of, inode_of, open_log, skip_to_end
+from monitor.sources.tail import (
+    SAMPLE,
+    Cursor,
+    bytes_before,
+    continues,
+    head_of,
+    inode_of,
+    open_log,
+    skip_to_end,
+)
 
 MISSING_SECONDS = 600.0
+REMEMBERED_LOGS = 400  # followed ones that are gone, in case one is brought back from an archive
 CLOCK_SLACK = 2.0  # some file systems round mtimes
 # What rotation adds to a name. A date may also come before the extension.
 _NUMBER_AND_GZ = re.compile(r"(\.\d+)?(\.gz)?$")
@@ -90,6 +100,17 @@ def find_moved(cursor: Cursor, files: dict[str, Cursor], *, truncated: bool) -> 
     return None
 
 
+def skip_copied(copy: Cursor, original: Cursor) -> None:
+    """Move the cursor of a new file past the lines that were read from the original."""
+    with open_log(copy.path) as stream:
+        if continues(stream, original):
+            copy.head, copy.offset, copy.tail = original.head, original.offset, original.tail
+        elif SAMPLE < (end := stream.seek(0, os.SEEK_END)) < original.offset:
+            with suppress(OSError), open_log(original.path) as longer:
+                if bytes_before(longer, end) == bytes_before(stream, end):
+                    skip_to_end(stream, copy)
+
+
 def _candidates(cursor: Cursor) -> Iterator[PathAndStat]:
     # After a restore or a new mount, every file has a new inode. Do not list the folder for each.
     if (stat := stat_file(cursor.path)) and stat.st_size == cursor.size:
@@ -121,20 +142,28 @@ class MissingFiles:
             deadline = self._clock + MISSING_SECONDS
             self._by_head.setdefault(cursor.head, []).append((deadline, cursor))
 
+    def followed_one(self, head: str) -> bool:
+        return any(cursor.followed for _, cursor in self._by_head.get(head, ()))
+
     def expire(self, *, paused: bool) -> int:
         """Give the unread bytes of the files that are now given up.
 
         The time since the last call counts toward the deadlines, unless `paused`.
         """
-        unread = sum(cursor.unread for cursor in self.cursors)
         before, self._checked = self._checked, time.monotonic()
         self._clock += 0 if paused else self._checked - before
-        self._by_head = {
-            head: kept
-            for head, alike in self._by_head.items()
-            if (kept := [each for each in alike if each[0] > self._clock])
-        }
-        return unread - sum(cursor.unread for cursor in self.cursors)
+        missing = [each for alike in self._by_head.values() for each in alike]
+        overdue = [cursor for deadline, cursor in missing if deadline <= self._clock]
+        unread = sum(cursor.unread for cursor in overdue)
+        self._by_head = {}
+        for deadline, cursor in missing:
+            if deadline > self._clock:
+                self._by_head.setdefault(cursor.head, []).append((deadline, cursor))
+        followed = sorted((each for each in overdue if each.followed), key=lambda each: each.mtime)
+        for cursor in followed[-REMEMBERED_LOGS:]:
+            cursor.finished = True  # so that its loss counts once
+            self._by_head.setdefault(cursor.head, []).append((self._clock, cursor))
+        return unread
 
     def claim(self, new: Cursor, head: str) -> Cursor | None:
         """The cursor that has read the start of this new file under another name."""

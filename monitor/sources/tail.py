@@ -13,12 +13,14 @@ import msgspec
 from xxhash import xxh64_hexdigest
 
 from monitor import limits
+from monitor.config.values import DAY
 from monitor.formats.message import Message
 from monitor.sources.source import LATE_SECONDS
 
 CHUNK = 2**19
 SAMPLE = 1024  # bytes compared at the start of a file, and just before the offset
 ENDLESS = 2**53
+OLD_GZIP = 2 * DAY  # by its header, which for a daily log may give the start of its day
 
 Stream = io.FileIO | gzip.GzipFile
 
@@ -38,6 +40,12 @@ class Cursor(msgspec.Struct, array_like=True):
     finished: bool = False  # nothing more to read at this mtime and size
     skipping: bool = False  # inside an over-long line
     damage: str = ""  # why the rest cannot be read
+    began: float = 0.0  # its mtime when it was first seen
+
+    @property
+    def followed(self) -> bool:
+        """Whether it was seen to grow over time. Unlike a batch, no job will write it again."""
+        return self.offset > SAMPLE and 0 < self.began < self.mtime - LATE_SECONDS
 
     @property
     def unread(self) -> int:
@@ -52,7 +60,7 @@ class Cursor(msgspec.Struct, array_like=True):
         # A known file's mtime goes back when a copy of an old log is given the original's.
         expected = last_look if self.size < 0 else min(last_look, self.mtime)
         self.mtime, self.size, self.finished = stat.st_mtime, stat.st_size, False
-        self.damage = ""
+        self.damage, self.began = "", self.began or self.mtime
         if self.mtime < expected - LATE_SECONDS:
             self.mark_as_backlog()
 
@@ -134,6 +142,10 @@ class Tail:
             self._verify()
             self._ahead, self._behind = b"", bytes_before(self._stream, cursor.offset)
         data, at_end = self._fill()
+        # gzip keeps the original's mtime, which `cp` does not.
+        made = getattr(self._stream, "mtime", None)
+        if made and not cursor.offset and made < cursor.time - OLD_GZIP:
+            cursor.mark_as_backlog()
         if not self._packed:
             self._verify()  # It may have been truncated and refilled while we read.
         end = data.rfind(b"\n") + 1

@@ -473,6 +473,57 @@ def test_an_old_log_that_is_moved_in_is_a_backlog(follow, tmp_path, name, age, r
     assert times(follower)[2:] == [pytest.approx(time.time(), abs=30)]
 
 
+def written_over_an_hour(follower):
+    follower.write(100)
+    os.utime(follower.log, (0, time.time() - 3600))
+    follower.read()
+    follower.write(100)
+    follower.check()
+    return follower.log.read_bytes()
+
+
+@pytest.mark.parametrize("original", ["live", "grown", "long gone"])
+@pytest.mark.parametrize("name", ["copy.jsonl", "copy.jsonl.gz"])
+def test_a_copy_of_a_log_that_was_followed_does_not_count_again(
+    follow, tmp_path, monkeypatch, name, original
+):
+    monkeypatch.setattr(rotation, "MISSING_SECONDS", 0)
+    follower = follow("*.jsonl*")
+    content = written_over_an_hour(follower)
+    if original == "long gone":
+        follower.log.unlink()
+    follower.write(0 if original == "live" else 100)
+    follower.check()
+    follower.stop()
+    content = gzip.compress(content) if name.endswith(".gz") else content
+    for part in (content[:300], content[300:]):  # as `cp` writes it
+        with (tmp_path / name).open("ab") as copy:
+            copy.write(part)
+        follower.check()
+    monkeypatch.setattr(files, "COPY_QUIET", 0)
+    follower.write(5)
+    follower.check()
+    assert follower.source.lag == 0
+
+
+def test_each_file_of_a_batch_job_is_live_whatever_its_size(follow, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "COPY_QUIET", 0)
+    follower = follow("*.jsonl*")
+    written_over_an_hour(follower)
+    batch = text(range(1000, 21_000))
+    for name, content in [("a", batch), ("b", batch), ("c.gz", gzip.compress(batch))]:
+        (tmp_path / f"batch.jsonl.{name}").write_bytes(content)
+        assert min(times(follower)[200:]) > time.time() - 60
+    assert len(follower.intake.messages) == 200 + 3 * 20_000
+
+
+@pytest.mark.parametrize(("age", "live"), [(None, True), (86_400, True), (7 * 86_400, False)])
+def test_a_gzip_file_tells_its_own_age(follow, tmp_path, age, live):
+    follower = follow("*.gz")
+    (tmp_path / "a.gz").write_bytes(gzip.compress(text([0]), mtime=time.time() - age if age else 0))
+    assert times(follower) == [pytest.approx(time.time(), abs=30) if live else -math.inf]
+
+
 def test_a_copy_that_gets_its_old_mtime_last_is_a_backlog(follow):
     follower = follow()
     follower.log.touch()
