@@ -1,36 +1,41 @@
 """Texts and rows as 64-bit numbers."""
 
 from collections.abc import Iterable
-from itertools import repeat
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from monitor.arrays import Floats, Integers
 
 FIRST_OF_BATCH = np.uint64(1)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # odd, with well-spread bits: 2**64 over the golden ratio
+_EMPTY = np.uint64(xxh3_64_intdigest(b""))
+_END = b"\xff"  # of a text, as UTF-8 never has this byte
 
 
 def id_keys(ids: Iterable[str]) -> Integers:
     """Only the lowest bit tells `<id>/0` from `<id>`, which name the same lone row."""
     names = list(map(str.encode, ids))
-    firsts = np.fromiter(map(bytes.endswith, names, repeat(b"/0")), bool, len(names))
-    for row in np.flatnonzero(firsts).tolist():
-        names[row] = names[row][:-2]
-    hashes = np.fromiter(map(xxh3_64_intdigest, names), np.uint64, len(names))
-    keys: Integers = hashes & ~FIRST_OF_BATCH | firsts
+    keys: Integers = _hashes(names) & ~FIRST_OF_BATCH
+    if b"/" in (joined := _END.join(names) + _END):
+        row = -1
+        for before in joined.split(b"/0" + _END)[:-1]:
+            row += before.count(_END) + 1
+            keys[row] = xxh3_64_intdigest(names[row][:-2]) | 1
     return keys
-
-
-NO_ID = id_keys([""])[0]
 
 
 def text_keys(texts: list[str]) -> Integers:
     """0 for an empty text."""
-    hashes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, texts)), np.uint64, len(texts))
-    keys: Integers = hashes ^ np.uint64(xxh3_64_intdigest(b""))
+    keys: Integers = _hashes(map(str.encode, texts)) ^ _EMPTY
     return keys
+
+
+def _hashes(texts: Iterable[bytes]) -> Integers:
+    return np.frombuffer(b"".join(map(xxh3_64_digest, texts)), ">u8")
+
+
+NO_ID = id_keys([""])[0]
 
 
 def request_key(key: str, body: bytes) -> int:

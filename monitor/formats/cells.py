@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
 from email.utils import parsedate_to_datetime
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -134,16 +135,27 @@ def text(value: Any, field: str, limit: int) -> str:
 
 
 def texts(cells: Sequence[Any], field: str, limit: int) -> tuple[Texts, Faults]:
-    with suppress(TypeError, UnicodeEncodeError):
-        if max(map(len, cells), default=0) <= limit:
-            joined = "".join(cells)
-            joined.encode()  # Fails unless every cell is sound text.
-            tidy = str.strip if joined.isascii() and "\0" not in joined else _plain_text
-            if field in ID_FIELDS and ".0" in joined:
-                tidy = _plain_id
-            return np.fromiter(map(tidy, cells), object, len(cells)), {}
+    with suppress(ValueError):  # Unless every cell is sound text, each is read on its own.
+        cells = msgspec.convert(_integers_as_text(cells), _short_texts(limit))
+        joined = "".join(cells)
+        joined.encode()
+        tidy = str.strip if joined.isascii() and "\0" not in joined else _plain_text
+        if field in ID_FIELDS and "." in joined and ".0" in joined:  # One letter is found sooner.
+            tidy = _plain_id
+        return np.fromiter(map(tidy, cells), object, len(cells)), {}
     values, faults = _each(lambda cell: text(cell, field, limit), cells, field, "")
     return np.fromiter(values, object, len(cells)), faults
+
+
+def _integers_as_text(cells: Sequence[Any]) -> Sequence[Any]:
+    if not len(cells) or type(cells[0]) is not int:
+        return cells
+    return msgspec.json.encode(msgspec.convert(cells, list[int]))[1:-1].decode().split(",")
+
+
+@cache
+def _short_texts(limit: int) -> Any:
+    return list[Annotated[str, msgspec.Meta(max_length=limit)]]
 
 
 def weights(cells: Sequence[Any]) -> tuple[Floats, Faults]:

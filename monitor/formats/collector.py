@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import iconcat
 from typing import Any
 
@@ -203,4 +203,11 @@ def _column(name: str, parts: list[_Part], counts: list[int] | None) -> Column:
 
 def _numbered(stem: str, rows: range) -> str | list[str]:
     """An id that is empty or too long stays as it is."""
-    return [f"{stem}/{row}" for row in rows] if 0 < len(stem) <= limits.ID_LENGTH else stem
+    if not 0 < len(stem) <= limits.ID_LENGTH:
+        return stem
+    return [stem + ending for ending in _endings(rows)]
+
+
+@lru_cache(16)
+def _endings(rows: range) -> list[str]:
+    return [f"/{row}" for row in rows]

@@ -14,23 +14,35 @@ from monitor.formats.refusal import RefusedError
 GZIP_MAGIC = b"\x1f\x8b"
 BINARY = object()  # The key under which a document holds the bytes that followed it.
 WHOLE_BYTES = 2**20  # Longer text is not parsed at once: that takes up to 25 times its size.
+_USUAL_NESTING = 8
 
 _decode = msgspec.json.Decoder().decode
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
 
+def _nested(levels: int) -> Any:
+    """The type of any JSON value that is at most so deep. Its size doubles with each level."""
+    scalar = float | int | str | bool | None
+    if not levels:
+        return scalar
+    inner = _nested(levels - 1)
+    return scalar | list[inner] | dict[str, inner]  # type: ignore[valid-type]
+
+
+# This checks the depth for free, where measuring it would add a quarter to the parsing.
+_decode_shallow = msgspec.json.Decoder(_nested(_USUAL_NESTING)).decode
+
+
 def parse_plain(body: bytes) -> Any:
     """The document of a body that is one short, sound piece of JSON, as most are. Else None."""
     try:
-        if len(body) <= 2 * limits.NESTING:
-            return _decode(body)
-        if len(body) <= WHOLE_BYTES:
-            document = _decode(body)
-            return None if _too_deep(body) else document
+        try:
+            return _decode_shallow(body) if len(body) <= WHOLE_BYTES else None
+        except msgspec.ValidationError:
+            return None if _too_deep(body) else _decode(body)
     except (ValueError, RecursionError):
-        pass
-    return None
+        return None
 
 
 def parse(text: bytes) -> Any:

@@ -9,16 +9,19 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from xxhash import xxh3_64_intdigest
 
 from monitor.batch import REASONS
 from monitor.config.inputs import InputConfig
 from monitor.config.model import ModelConfig
 from monitor.errors import ConfigError, ScoreError
 from monitor.formats.bodies.decode import decode
-from monitor.formats.cells import float_rows
+from monitor.formats.cells import float_rows, text, texts
 from monitor.formats.message import Message
+from monitor.formats.refusal import RefusedError
 from monitor.formats.tables.reference import read_reference
 from monitor.formats.tables.scores import count_rows, read_scores
+from monitor.hashing import id_keys
 from tests.formats.senders import BODIES, SUFFIXES, dumps, message, write_file
 from tests.formats.test_decode import SCHEMA
 
@@ -176,3 +179,21 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, delimit
     (batch,) = read_scores(path, SCHEMA)
     assert batch.scores[:, 1].tolist() == [np.float32(score) for score, _ in rows]
     assert batch.ids.tolist() == [text.strip() for _, text in rows]
+
+
+@given(st.lists(st.text("a/0\0\xff\N{EURO SIGN}", max_size=5), max_size=20))
+def test_ids_keep_the_hashes_of_stored_state(ids):
+    def key(name):
+        return xxh3_64_intdigest(name.removesuffix("/0").encode()) & ~1 | name.endswith("/0")
+
+    assert id_keys(ids).tolist() == list(map(key, ids))
+
+
+@given(st.lists(st.integers() | st.sampled_from([True, None, 7.0, " a", "7.0", [1]]), max_size=5))
+def test_a_column_of_ids_is_read_as_each_of_its_cells(ids):
+    values, faults = texts(ids, "id", 20)
+    for row, cell in enumerate(ids):
+        try:
+            assert (values[row], row in faults) == (text(cell, "id", 20), False)
+        except RefusedError as refusal:
+            assert faults[row].detail == refusal.detail  # noqa: PT017
