@@ -25,6 +25,7 @@ from monitor.store.writer import Statement
 from monitor.tracking.arrival import NO_SAMPLING, Arrival, prepare, source_kind
 from monitor.tracking.change import Change, TrackerState
 from monitor.tracking.inbox import Inbox, Receipt, Stored
+from monitor.tracking.queue import Drawn, Pace
 from monitor.tracking.rejections import Rejections
 from monitor.tracking.tracker import Tracker
 
@@ -203,6 +204,8 @@ class LiveModel:
             for name in self.inbox.traffic().keys() - learnt.segments.keys():
                 self.inbox.retire(name)
             self.inbox.place({name: int(learnt.traffic.get(name, 0)) for name in learnt.segments})
+            if learnt.drawn or not learnt.segments:
+                self.inbox.record(Change(drawn=learnt.drawn or Drawn(Pace(), afresh=True)))
             merged = learnt.in_place_of(model, *self._snapshot())
             self._tracker = Tracker(model, self.inbox)
             self._restore(*merged)

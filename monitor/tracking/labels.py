@@ -55,9 +55,14 @@ class LabelJoin:
             return
         if again and rows:
             reread = Rows.join(rows)
-            rows = [reread[~np.isin(_fingerprints(reread), _fingerprints(self.rows))]]
+            new, held = _fingerprints(reread), _fingerprints(self.rows)
+            rows = [reread[~np.isin(new, held)]]
+            # Those that came as a sample from another replica now have their neighbours back.
+            if (whole := np.isin(held, new) & (self.rows.copies > self.stride)).any():
+                copies = np.where(whole, np.float32(self.stride), self.rows.copies)
+                self.rows = self.rows.replace(copies=copies)
         parts = [self.rows, *rows]
-        self.stride = 2 ** math.ceil(math.log2(max(sum(map(Rows.count, parts)) / self._cap, 1)))
+        self.stride = _stride(sum(map(Rows.count, parts)), self._cap)
         joined = Rows.join([sample_rows(part, self.stride) for part in parts])
         # Only a queue that draws more than the cap holds can leave this many.
         joined = joined[-2 * self._cap :] if len(joined) > 2 * self._cap else joined
@@ -117,6 +122,22 @@ def sample_rows(rows: Rows, stride: int) -> Rows:
     if rows.copies.max(initial=0) <= stride:
         return rows.replace(copies=constant(stride, np.float32, len(rows)))
     return rows.replace(copies=np.maximum(rows.copies, np.float32(stride)))
+
+
+def sample_to_fit(parts: Sequence[Rows], most: int) -> list[Rows]:
+    """About `most` rows with a label and `most` without, or fewer, and all that were drawn."""
+    labelled = sum(part[part.truths != NO_TRUTH].count() for part in parts)
+    strides = _stride(labelled, most), _stride(sum(map(Rows.count, parts)) - labelled, most)
+    return [
+        sample_rows(part[(part.truths != NO_TRUTH) == has_label], stride)
+        for part in parts
+        for has_label, stride in zip((True, False), strides, strict=True)
+    ]
+
+
+def _stride(rows: int, most: int) -> int:
+    """A power of two, so that each sample lies within the finer ones."""
+    return 1 << math.ceil(math.log2(max(rows / most, 1)))
 
 
 def sample_labels(labels: Labels, stride: int) -> Labels:

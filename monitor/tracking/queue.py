@@ -57,6 +57,7 @@ class Drawn(msgspec.Struct, frozen=True):
 
     pace: Pace
     ids: list[tuple[str, float]] = []  # each with its row's time
+    afresh: bool = False  # the ids listed so far are no longer this replica's
 
 
 class Queue:
@@ -89,7 +90,7 @@ class Queue:
             waiting = self._waiting.items()
             self._waiting = {key: (name, step.apply_to(time)) for key, (name, time) in waiting}
         if drawn:
-            self._pace = drawn.pace
+            self._pace, self._waiting = drawn.pace, {} if drawn.afresh else self._waiting
             keys = id_keys(name for name, _ in drawn.ids).tolist()
             self._waiting.update(zip(keys, drawn.ids, strict=True))
             if len(self._waiting) > 1.1 * limits.QUEUE_IDS:

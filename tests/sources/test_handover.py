@@ -138,6 +138,33 @@ def test_without_its_topic_the_source_reads_and_says_what_is_lost(
         eventually(lambda: intake.position()["publication"])
 
 
+def test_the_next_daemon_takes_the_labels_that_the_first_asked_for(tmp_path, feed):
+    rng = np.random.default_rng(0)
+    reference = write_table(tmp_path / "reference.csv", "ab", *draw(rng, [0.5, 0.5], 2000))
+    model = {"reference": reference, "window": 500, "interval": "200ms", "sources": [feed.source]}
+    model["labels"] = {"sampling": "queue", "per_day": 400}
+    scores, truths = draw(rng, [0.7, 0.3], 5000)
+    feed.send([{"scores": scores.tolist(), "id": list(range(5000))}], partition=1)
+
+    def waiting(daemon):
+        return json.loads(daemon.request("/v1/models/m/queue")[1])["ids"]
+
+    def labels(ids):
+        return {"labels": {name: "ab"[truths[int(name)]] for name in ids}}
+
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+    with RunningDaemon(tmp_path / "first", {"m": model}) as first:
+        drawn = eventually(lambda: waiting(first))
+        first.post("m", labels(drawn[:20]), "labels")
+        first.stop()
+    with RunningDaemon(tmp_path / "second", {"m": model}) as second:
+        eventually(lambda: waiting(second) == drawn[20:])
+        feed.send([labels(drawn[20:])], partition=1)
+        second.report_when("m", lambda report: (report["audit_labels"] or 0) >= 50)
+        assert (second.metric("labels_joined"), waiting(second)) == (len(drawn), [])
+
+
 def test_the_next_daemon_ends_the_alert_that_the_first_began(tmp_path, feed):
     rng = np.random.default_rng(0)
     reference = write_table(tmp_path / "reference.csv", "ab", *draw(rng, [0.5, 0.5], 4000))

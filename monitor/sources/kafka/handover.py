@@ -74,9 +74,10 @@ class Handover:
         due = [
             model
             for model in held
-            if model.offsets.position.provisional
+            if leaving  # Labels may have been posted, though no message came.
+            or model.offsets.position.provisional
             or model.intake.alerts() != model.published_alerts
-            or ((leaving or now > model.due) and model.offsets.learnt != model.published_offsets)
+            or (now > model.due and model.offsets.learnt != model.published_offsets)
         ]
         if due and self._refresh():
             for model in due:
