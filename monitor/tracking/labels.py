@@ -17,6 +17,9 @@ from monitor.rows import NO_TRUTH, Labels, Rows
 from monitor.tracking.clock import Gap, running_age, without_gaps
 
 LOT = 0.05  # of the horizon, by which the oldest row may outstay it
+# A label whose row may have been left out of an earlier, coarser sample waits only this long, in
+# case the row is still on its way. Any longer, it would be reported as a mistaken id.
+LEFT_OUT_SECONDS = 900.0
 
 
 class LabelJoin:
@@ -84,6 +87,10 @@ class LabelJoin:
         """Give the labels that gave up on their rows."""
         if not len(labels := self.labels):
             return labels
+        if (coarsest := int(self.rows.copies.max(initial=1))) > self.stride:
+            labels = labels[
+                (labels.times > now - LEFT_OUT_SECONDS) | in_sample(labels.keys, coarsest)
+            ]
         gone = max(self._older(labels, now, gaps), len(labels) - self._cap)
         self.labels = labels[gone:]
         return labels[:gone]
@@ -115,10 +122,10 @@ def sample_rows(rows: Rows, stride: int) -> Rows:
     if stride == 1 or rows.copies.min(initial=stride) >= stride:
         return rows
     if (drawn := rows.chances > 0).any():
-        rows = rows[drawn | _sampled(rows.keys, stride)]
+        rows = rows[drawn | in_sample(rows.keys, stride)]
         copies = np.maximum(rows.copies, np.float32(stride))
         return rows.replace(copies=np.where(rows.chances > 0, rows.copies, copies))
-    rows = rows[_sampled(rows.keys, stride)]
+    rows = rows[in_sample(rows.keys, stride)]
     if rows.copies.max(initial=0) <= stride:
         return rows.replace(copies=constant(stride, np.float32, len(rows)))
     return rows.replace(copies=np.maximum(rows.copies, np.float32(stride)))
@@ -141,10 +148,10 @@ def _stride(rows: int, most: int) -> int:
 
 
 def sample_labels(labels: Labels, stride: int) -> Labels:
-    return labels if stride == 1 else labels[_sampled(labels.keys, stride)]
+    return labels if stride == 1 else labels[in_sample(labels.keys, stride)]
 
 
-def _sampled(keys: Integers, stride: int) -> Mask:
+def in_sample(keys: Integers, stride: int) -> Mask:
     kept: Mask = keys <= np.uint64((2**64 - 1) // stride)
     return kept
 
