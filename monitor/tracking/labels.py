@@ -85,6 +85,8 @@ class LabelJoin:
 
     def expire_labels(self, now: float, gaps: tuple[Gap, ...]) -> Labels:
         """Give the labels that gave up on their rows."""
+        if self.stride > 1:  # Rows that have just expired make room for a finer sample.
+            self.stride = _stride(self.rows.count(), self._cap)
         if not len(labels := self.labels):
             return labels
         if (coarsest := int(self.rows.copies.max(initial=1))) > self.stride:

@@ -19,7 +19,6 @@ def flooded(model, rows, monkeypatch):
 
 def test_they_do_not_pass_for_mistaken_ids_once_the_flood_is_over(flooded, rows):
     flooded.tick(seconds=6 * DAY)
-    flooded.tick(rows(0.2, 1), ids=["quiet"])
     label(flooded, {f"late-{row}": "c0" for row in range(2000)})
     label(flooded, {f"soon-{row}": "c0" for row in range(100)})
     flooded.tick(seconds=60)
