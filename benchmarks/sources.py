@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from confluent_kafka import Consumer, TopicPartition
 
 from monitor import Reporter
@@ -163,7 +164,26 @@ def record_cost():
         eventually(lambda: counted(daemon) == 300_000 * len(calls))
 
 
+def frame_cost(rows=200_000):
+    """Five calls at a time follow each other closely, so that their copies pile up."""
+    share, runs = np.random.default_rng(0).random(rows), []
+    frame = pd.DataFrame({"0": 1 - share, "1": share})
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        RunningDaemon(folder, {"m": MODEL}) as daemon,
+        Reporter(daemon.url, "m") as reporter,
+    ):
+        for _ in range(6):
+            for _ in range(5):
+                runs.append(1000 * timeit.timeit(lambda: reporter.record(frame), number=1))
+                time.sleep(0.03)
+            assert reporter.flush(60)
+    print(f"\n`record` of a frame of {rows:,} rows, in ms: ", end="")
+    print(f"median {np.median(runs):.1f}, longest {max(runs):.1f}")
+
+
 def main() -> None:
     throughput()
     scale_out()
     record_cost()
+    frame_cost()

@@ -187,6 +187,7 @@ def test_a_bad_record_loses_no_other_and_is_logged_once(sink, reporter, caplog):
 @pytest.mark.parametrize("form", [np.array, list])
 def test_a_huge_batch_is_split_and_keeps_its_ids(sink, reporter, form, monkeypatch):
     monkeypatch.setattr("monitor.client.payloads.LINE_BYTES", 2000)
+    monkeypatch.setattr("monitor.client.payloads.PIECE_BYTES", 2000)
     monkeypatch.setattr("monitor.client.sendqueue.BATCH_BYTES", 8000)
     monkeypatch.setattr(limits, "BODY_BYTES", 32_000)
     segments = [str(row % 3) for row in range(5000)]
@@ -362,6 +363,73 @@ def test_every_process_flushes_its_own_rows_at_exit(sink, tmp_path):
     (script := tmp_path / "model.py").write_text(PROCESSES)
     subprocess.run([sys.executable, script, sink.url], check=True, timeout=120)
     assert sorted(sink.column("ids")) == ["after", "before", "child", "fork", "spawn"]
+
+
+POOLS = """
+import multiprocessing, sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from monitor import Reporter
+
+shared = Reporter(sys.argv[1])
+shared.record(0.5, id="warm-up")  # which a spawned worker runs before it is one
+
+def work(name, reporter=None):
+    (reporter or shared).record(0.75, id=name)
+    return name
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context(sys.argv[2])
+    pools = {"pool": context.Pool, "futures": partial(ProcessPoolExecutor, mp_context=context)}
+    for kind, make in pools.items():
+        for how, task in {"shared": work, "passed": partial(work, reporter=shared)}.items():
+            names = [f"{kind}-{how}-{row}" for row in range(20)]
+            with make(2) as pool:
+                assert list(pool.map(task, names)) == names
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+def test_a_pool_loses_no_row_as_it_ends(sink, tmp_path, method):
+    (script := tmp_path / "model.py").write_text(POOLS)
+    subprocess.run([sys.executable, script, sink.url, method], check=True, timeout=120)
+    ids = [name for name in sink.column("ids") if name != "warm-up"]
+    assert len(ids) == len(set(ids)) == 80
+
+
+@pytest.mark.parametrize("fault", ["away", "stalled"])
+def test_a_pools_tasks_do_not_each_wait_for_a_daemon_in_trouble(sink, fault):
+    sink.gate.clear()
+    url = sink.url if fault == "stalled" else f"http://127.0.0.1:{free_port()}"
+    script = f"""
+import multiprocessing, monitor
+monitor.Reporter  # which loads the client
+monitor.client.sendqueue.EXIT_WAIT = 0.5
+reporter = monitor.Reporter({url!r})
+def work(row):
+    reporter.record(0.5)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.map(work, range(1000), 1)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, timeout=60)
+
+
+def test_a_reporter_that_came_with_a_task_leaves_no_thread(sink, reporter):
+    before = set(threading.enumerate())
+    for _ in range(4):
+        pickle.loads(pickle.dumps(reporter)).record(0.5)
+    eventually(lambda: set(threading.enumerate()) <= before, 20)
+    assert len(sink.column("times")) == 4
+
+
+def test_close_waits_for_as_long_as_the_daemon_takes_rows(sink, reporter, monkeypatch):
+    monkeypatch.setattr("monitor.client.sendqueue.EXIT_WAIT", 1)
+    monkeypatch.setattr("monitor.client.sendqueue.BATCH_BYTES", 1)
+    monkeypatch.setattr(sink.gate, "wait", lambda _: time.sleep(0.1))
+    for _ in range(15):
+        reporter.record(0.5)
+    reporter.close()
+    assert (reporter.sent, reporter.dropped) == (15, 0)
 
 
 def test_exit_does_not_wait_long_for_a_stalled_daemon(sink):

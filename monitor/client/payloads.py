@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 LINE_BYTES = 2**20
+PIECE_BYTES = 2**16  # of a large payload. Writing one holds the interpreter for under a millisecond
 _NUMBER_BYTES = 24  # the longest that a float gets in JSON
 _OBJECT_BYTES = 64  # a short text, such as an id
 _SMALL = 64  # numbers; up to here, encoding at once is as cheap as copying
@@ -56,7 +57,7 @@ def score_payload(scores: Any, fields: dict[str, Any]) -> Payload:
         if scores.ndim == 2:
             key, cells = ("score", scores[:, 0]) if scores.shape[1] == 1 else ("scores", scores)
             if _worth_copying(cells):
-                return _copied(key, cells.copy("K"), fields)
+                return _copied(key, cells, fields)
             if key == "score":
                 return _numbers(key, cells.tolist(), len(cells), fields)
         scores = scores.tolist()
@@ -87,7 +88,7 @@ def _numbers(key: str, scores: Any, rows: int, fields: dict[str, Any]) -> Payloa
 
 def _frame_payload(frame: Any, fields: dict[str, Any]) -> Payload:
     """A data frame's columns name the classes, unless they are a label and its score."""
-    names, cells = list(frame.columns), np.array(frame)
+    names, cells = list(frame.columns), np.asarray(frame)
     if _worth_copying(cells) and not ("label" in names and "score" in names):
         return _copied("scores", cells, fields, list(map(_text, names)))
     return score_payload(_by_name(names, cells), fields)
@@ -104,8 +105,12 @@ def _worth_copying(cells: Any) -> bool:
 def _copied(
     key: str, scores: Any, fields: dict[str, Any], classes: list[str] | None = None
 ) -> Payload:
-    """`scores` is a copy already. The fields with a cell for each row are copied too."""
-    rows, columns = len(scores), {key: scores}
+    """The scores, and the fields with a cell for each row."""
+    # Fresh memory is most of the cost, and the daemon keeps float32. A lone score near 1 needs
+    # its digits until the other class's is worked out.
+    narrow = scores.ndim == 2 and scores.dtype == np.float64
+    with np.errstate(all="ignore"):
+        rows, columns = len(scores), {key: scores.astype(np.float32 if narrow else scores.dtype)}
     for name in list(fields):
         if (column := _copy_column(fields[name], rows)) is not None:
             columns[name] = column
@@ -229,8 +234,8 @@ def _split(payload: Payload) -> Iterator[tuple[int, bytes]]:
     key = "score" if "score" in fields else "scores"
     size = payload.size
     if columns:
-        size += columns[key].size * _NUMBER_BYTES + rows * sum(map(len, classes or ()))
-    step = max(rows * LINE_BYTES // size, 1)
+        size += columns[key].size * _NUMBER_BYTES
+    step = max(rows * PIECE_BYTES // size, 1)
     if step < rows and isinstance(name := fields.get("id"), str | int):
         fields["id"] = [f"{name}/{row}" for row in range(rows)]
     per_row = [name for name in fields if name in columns or isinstance(fields[name], list)]
@@ -239,5 +244,5 @@ def _split(payload: Payload) -> Iterator[tuple[int, bytes]]:
     for start in range(0, rows, step):
         part = {name: fields[name][start : start + step] for name in per_row}
         if classes:
-            part[key] = _by_name(classes, part[key])
+            part["classes"] = classes
         yield len(part[key]), encode(fields | part)

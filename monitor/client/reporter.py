@@ -1,6 +1,7 @@
 """The client that model code calls."""
 
 import time
+import weakref
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +14,7 @@ from monitor.client.payloads import (
     label_payload,
     score_payload,
 )
-from monitor.client.sendqueue import EXIT_WAIT, SendQueue
+from monitor.client.sendqueue import SendQueue
 from monitor.config.daemon import DEFAULT_LISTEN
 
 
@@ -34,6 +35,8 @@ class Reporter:
         max_rows: int = 1_000_000,
     ) -> None:
         self._queue = SendQueue(Connection(url, model, token, ca_file), max_rows)
+        # One that is pickled with each task must not leave a thread behind each time.
+        weakref.finalize(self, setattr, self._queue, "idle_exit", 0.0)
         self._copy = partial(Reporter, url, model, token=token, ca_file=ca_file, max_rows=max_rows)
 
     def record(
@@ -85,9 +88,14 @@ class Reporter:
         """Wait until nothing queued before this call is pending. False if time runs out."""
         return self._queue.flush(timeout)
 
-    def close(self, timeout: float = EXIT_WAIT) -> None:
-        """Flush, and drop what is left or comes later. Runs by itself at exit."""
-        self._queue.close(timeout)
+    def close(self, timeout: float | None = None) -> None:
+        """Flush, and drop what is left or comes later. Runs by itself at exit.
+
+        Without a `timeout`, it waits until the daemon has taken no rows for three seconds.
+        """
+        if timeout is None:
+            self._queue.drain(time.monotonic(), if_away=True)
+        self._queue.close(timeout or 0)
 
     @property
     def pending(self) -> int:

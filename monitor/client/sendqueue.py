@@ -15,6 +15,7 @@ from functools import cache
 
 from monitor.client.connection import Connection, Delivery, UnreachableError
 from monitor.client.payloads import Payload, lines
+from monitor.client.pool import before_each_result
 
 log = logging.getLogger("monitor.client")
 
@@ -23,7 +24,7 @@ PAYLOAD_BYTES = 200  # Python's overhead on each
 BATCH_BYTES = 4 * 2**20
 LINGER = 0.1  # seconds for a batch to gather
 LONGEST_BACKOFF = 2.0
-EXIT_WAIT = 3.0
+EXIT_WAIT = 3.0  # seconds without an answer, after which the daemon is waited for no longer
 IDLE_EXIT = 60.0
 DISTINCT_WARNINGS = 50
 
@@ -31,6 +32,7 @@ DISTINCT_WARNINGS = 50
 class SendQueue:
     def __init__(self, connection: Connection, max_rows: int) -> None:
         self._connection, self._max_rows, self._closed = connection, max_rows, False
+        self.idle_exit = IDLE_EXIT
         self.reset()
         _queues.add(self)
 
@@ -43,7 +45,8 @@ class SendQueue:
         self._lock = threading.RLock()  # A signal handler may record, too.
         self._progress = threading.Condition(self._lock)
         self._hurry = threading.Event()
-        self._running = self._overflowed = False
+        self._running = self._overflowed = self._away = False
+        self._answered = 0.0  # by the monotonic clock
         self._warned: set[str] = set()
 
     def put(self, payload: Payload) -> None:
@@ -63,7 +66,7 @@ class SendQueue:
             if not self._running:
                 threading.Thread(target=self._run, name="prevalence-reporter", daemon=True).start()
                 self._running = True
-                _close_at_exit(os.getpid())
+        _close_at_exit(multiprocessing.current_process())
 
     def discard(self, rows: int, why: str) -> None:
         with self._lock:
@@ -75,6 +78,19 @@ class SendQueue:
             goal = self._popped + len(self._queue)
             self._hurry.set()
             return self._progress.wait_for(lambda: self._closed or self._done() >= goal, timeout)
+
+    def drain(self, began: float, *, if_away: bool) -> None:
+        """Flush, for as long as the daemon keeps answering."""
+        with self._lock:
+            goal = self._popped + len(self._queue)
+            if self._away and not if_away:
+                return
+            self._hurry.set()
+            while not self._closed and self._done() < goal and (if_away or not self._away):
+                if (left := max(began, self._answered) + EXIT_WAIT - time.monotonic()) <= 0:
+                    self._away = True
+                    return
+                self._progress.wait(left)
 
     def close(self, timeout: float) -> None:
         self.flush(timeout)
@@ -100,7 +116,7 @@ class SendQueue:
         busy = time.monotonic()
         while True:
             with self._lock:
-                if not self._queue and (self._closed or time.monotonic() - busy > IDLE_EXIT):
+                if not self._queue and (self._closed or time.monotonic() - busy > self.idle_exit):
                     self._running = False
                     return
                 batch, self._sending_from = [], self._popped
@@ -127,6 +143,8 @@ class SendQueue:
                 for count, line in lines(payload):
                     left, rows, size = left - count, rows + count, size + len(line)
                     parts.append(line)
+                    if count < payload.rows:
+                        time.sleep(0)  # lets the model's thread run between the pieces
                     if size >= BATCH_BYTES:
                         yield rows, parts
                         rows, size, parts = 0, 0, []
@@ -141,9 +159,14 @@ class SendQueue:
             if self._overflowed:
                 self._warn("dropped its oldest rows: they come faster than the daemon takes them")
             try:
-                return self._connection.post(route, rows, parts, key)
+                delivery = self._connection.post(route, rows, parts, key)
+                self._away, self._answered = False, time.monotonic()
+                return delivery
             except UnreachableError as error:
                 self._warn(f"cannot reach the daemon, and will keep trying: {error}")
+                with self._lock:
+                    self._away = True
+                    self._progress.notify_all()
             except Exception as error:
                 return Delivery(dropped=rows, reasons=[str(error)])
             if self._hurry.wait(backoff):
@@ -174,15 +197,22 @@ _queues = weakref.WeakSet[SendQueue]()
 
 
 def _close_all() -> None:
-    deadline = time.monotonic() + EXIT_WAIT
+    _drain_all(if_away=True)
     for queue in list(_queues):
-        queue.close(max(deadline - time.monotonic(), 0))
+        queue.close(0)
+
+
+def _drain_all(*, if_away: bool = False) -> None:
+    began = time.monotonic()
+    for queue in list(_queues):
+        queue.drain(began, if_away=if_away)
 
 
 @cache
-def _close_at_exit(_pid: int) -> None:
+def _close_at_exit(_process: object) -> None:
     """Once in each process: a multiprocessing child ends without running atexit."""
     multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
+    before_each_result(_drain_all)
 
 
 def _reset_all() -> None:
