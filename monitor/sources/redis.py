@@ -29,6 +29,7 @@ BATCH, BATCH_BYTES = 10_000, 4 * 2**20
 TIMEOUT = 5.0
 LAG_EVERY = 0.5
 SIGN_OF_LIFE = 2.0  # seconds within which a running consumer asks for entries
+GONE_SECONDS = 60.0  # a consumer that has been idle so long shares the entries no more
 CLOCK_IDS = range(10**12, 10**13)  # milliseconds, from 2001 on; other ids were numbered by hand
 
 
@@ -57,7 +58,7 @@ class RedisSource:
         )
         self._redis.set_response_callback("XREADGROUP", lambda reply, **_: reply)
         self._joined, self._settled = False, False
-        self._count, self._lag_time = 1, 0.0
+        self._count, self._lag_time, self._share = 1, 0.0, 1.0
         self.lag: float | None = None
 
     def read(self) -> bool:
@@ -116,7 +117,9 @@ class RedisSource:
         stream, before = self._redis.xinfo_stream(self._stream), copy(self._tally)
         self.lag = self._tally.look(stream, self._group_info(), self._last)
         self._lag_time = time.monotonic()
-        self._settled &= self._tally == before
+        consumers, shared = self._redis.xinfo_consumers(self._stream, self._group), self._share
+        self._share = 1 / max(sum(each["idle"] < 1000 * GONE_SECONDS for each in consumers), 1)
+        self._settled &= (self._tally, self._share) == (before, shared)
 
     def _fetch(self, after: str) -> list[Any]:
         wanted = {self._stream: after}
@@ -166,7 +169,11 @@ class RedisSource:
     def _take(self, messages: list[Message]) -> bool:
         self._looked = time.time()
         position = {"consumer": self._consumer, "last": self._last, "backlog": self._backlog}
-        position |= {"looked": self._looked, **msgspec.structs.asdict(self._tally)}
+        position |= {
+            "looked": self._looked,
+            "share": self._share,
+            **msgspec.structs.asdict(self._tally),
+        }
         return self._intake.take(messages, position)
 
     def _group_info(self) -> dict[str, Any]:

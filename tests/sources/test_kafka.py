@@ -171,3 +171,17 @@ def test_few_checkpoints_place_a_sliding_windows_start_closely():
         offsets.drop_old_checkpoints()
         assert max(intake.start - 2000, 0) <= position.window_start <= max(intake.start, 0)
     assert len(position.checkpoints) <= CHECKPOINTS
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("partitions", "shares"), [([0, 1, 3], [1 / 3, 2 / 3]), ([1], [1, 1])])
+def test_replicas_know_their_share_of_a_model(start, apache_kafka, partitions, shares):
+    feed, intakes = apache_kafka.feed(), [FakeIntake(), FakeIntake()]
+    for partition in partitions:
+        feed.send(bodies([partition]), partition=partition)
+    for intake in intakes:
+        start(feed.source, m=intake)
+    eventually(
+        lambda: sorted((each.position() or {}).get("share", 0) for each in intakes) == shares
+    )
+    eventually(lambda: sorted(intakes[0].ids + intakes[1].ids) == partitions)

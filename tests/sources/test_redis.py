@@ -285,3 +285,17 @@ def test_passwords_from_a_file_the_environment_or_the_url(start, tmp_path, monke
             intake.wait_for([0])
     assert "outdated-secret" not in shown + caplog.text
     assert "rd#1" not in shown + caplog.text
+
+
+def test_replicas_know_their_share_of_the_stream(start, feed, monkeypatch):
+    monkeypatch.setattr("monitor.sources.redis.GONE_SECONDS", 2)
+    intakes = [FakeIntake(), FakeIntake()]
+    runners = [start(feed.source, m=intake) for intake in intakes]
+
+    def shares():
+        feed.send(bodies([0]))
+        return [(intake.position() or {}).get("share") for intake in intakes]
+
+    eventually(lambda: shares() == [0.5, 0.5])
+    runners[1].stop()
+    eventually(lambda: shares()[0] == 1)

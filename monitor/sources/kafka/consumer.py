@@ -222,7 +222,11 @@ class KafkaSource:
         self._commit_time = time.monotonic()
         if not self._fetching:
             return
+        # A model that its key names has one partition. One that gets every message may have many.
+        filled = {number for number, end in self._cluster.latest.ends.items() if end and self._only}
+        ours = len(filled & self._fetching.keys())
         for model in self._models.values():
+            model.position.share = ours / len(filled) if ours else 1
             model.drop_old_checkpoints()
             if not model.save():
                 return

@@ -63,6 +63,7 @@ class TopicPosition(msgspec.Struct, rename={"partitions": "tracks"}):
     lost: int = 0
     publication: str = ""  # the digest of the last one that was written or adopted here
     provisional: bool = False  # learning began while it was unknown whether one exists
+    share: float = 1  # of the partitions with the model's messages, those that are read here
 
 
 class ModelOffsets:
