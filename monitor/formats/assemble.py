@@ -55,7 +55,7 @@ def assemble(
     if schema.hard:
         soft = np.flatnonzero(((scores > 0) & (scores < 1)).any(axis=1)).tolist()
         faults |= dict.fromkeys(soft, RefusedError("malformed", HARD_REFERENCE))
-    if sound := not faulty.any():
+    if sound := not np.count_nonzero(faulty):
         narrow = scores if schema.reference else scores.astype(np.float32)
     else:
         narrow = np.where(faulty[:, None], 0, scores).astype(float if schema.reference else "f4")

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -187,12 +187,13 @@ class _Group:
             else:
                 answer.set_result(outcome)
 
+    def _by_message(self, origins: Integers) -> Iterable[tuple[Outcome, int]]:
+        if len(self._outcomes) == 1:
+            return ((self._outcomes[0], len(origins)),)
+        return zip(self._outcomes, np.bincount(origins).tolist(), strict=False)
+
     def _tally(self, receipt: Receipt) -> None:
-        outcomes = self._outcomes
-
-        def by_message(origins: Integers) -> Iterator[tuple[Outcome, int]]:
-            return zip(outcomes, np.bincount(origins).tolist(), strict=False)
-
+        outcomes, by_message = self._outcomes, self._by_message
         for outcome, rows in by_message(receipt.accepted):
             outcome.rows += rows
         if receipt.repeated is not None:

@@ -12,6 +12,11 @@ from monitor.arrays import constant, is_constant
 
 T = TypeVar("T")
 
+# Most columns of a small batch are constants that all batches share, and are encoded once.
+# They are found by their `id`, and held here so that no other object can get it.
+_constants: dict[int, tuple[msgspec.Raw, object]] = {}
+_MOST_CONSTANTS = 1000
+
 
 class DamagedError(Exception):
     """The file is not what this program wrote."""
@@ -31,16 +36,25 @@ def _code(dtype: np.dtype[Any]) -> str:
 
 
 def _to_plain(value: Any) -> Any:
+    if known := _constants.get(id(value)):
+        return known[0]
     if not isinstance(value, np.ndarray):
         return value.item() if isinstance(value, np.generic) else float(value)
-    if is_constant(value) or not value.size:
-        first = value if value.size < 2 else value[:1]
-        return _code(value.dtype), value.shape, first.tobytes()
-    return _code(value.dtype), value.shape, np.ascontiguousarray(value).data
+    if value.size and not is_constant(value):
+        return _code(value.dtype), value.shape, np.ascontiguousarray(value).data
+    plain = _code(value.dtype), value.shape, (value if value.size < 2 else value[:1]).tobytes()
+    if not any(value.strides):
+        if len(_constants) > _MOST_CONSTANTS:
+            _constants.clear()
+        _constants[id(value)] = msgspec.Raw(msgspec.msgpack.encode(plain)), value
+    return plain
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=_to_plain).encode
 
 
 def pack(value: object) -> bytes:
-    data = msgspec.msgpack.encode(value, enc_hook=_to_plain)
+    data = _encode(value)
     return xxh3_64_digest(data) + data
 
 

@@ -6,10 +6,10 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from queue import SimpleQueue
-from typing import NamedTuple
 
 from monitor.store import database
 
@@ -22,10 +22,11 @@ STEADY_SECONDS = 5
 Statement = tuple[str, tuple[object, ...]]
 
 
-class _Write(NamedTuple):
-    statements: Sequence[Statement]
-    size: int
-    done: Future[bool]
+@dataclass(slots=True)
+class _Commit:
+    statements: list[Statement] = field(default_factory=list)
+    size: int = 0
+    done: Future[bool] = field(default_factory=Future)
 
 
 class Writer:
@@ -34,9 +35,9 @@ class Writer:
     def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
         self._folder, self._kind = folder, type(connection)
         self._connection: sqlite3.Connection | None = connection
-        self._queue: SimpleQueue[_Write | None] = SimpleQueue()
-        self._lock = threading.Lock()
-        self.together = threading.Lock()  # No commit begins while another thread holds this.
+        self._next: _Commit | None = None
+        self._calls: SimpleQueue[bool] = SimpleQueue()  # They wake the thread, and False ends it.
+        self._lock, self._gathering = threading.Lock(), False
         self._queued_bytes, self._next_look = 0, 0.0
         self._busy_since: float | None = None
         self._last_failure: float | None = None
@@ -53,14 +54,33 @@ class Writer:
 
     def submit(self, *statements: Statement, size: int = 0) -> Future[bool]:
         """The future says whether they were committed. With a `size`, they may be shed."""
-        write = _Write(statements, size and size + 1000, Future())
+        size = size and size + 1000
         with self._lock:
             if size and self._queued_bytes > QUEUE_BYTES:
-                write.done.set_result(False)
-            else:
-                self._queued_bytes += write.size
-                self._queue.put(write)
-        return write.done
+                shed = Future[bool]()
+                shed.set_result(False)
+                return shed
+            if (commit := self._next) is None:
+                commit = self._next = _Commit()
+                if not self._gathering:
+                    self._calls.put(True)
+            commit.statements += statements
+            commit.size += size
+            self._queued_bytes += size
+        return commit.done
+
+    @property
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """No commit begins within this. One thread may use it."""
+        self._gathering = True
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._gathering = False
+                if self._next:
+                    self._calls.put(True)
 
     def submit_in_turn(self, steps: Iterator[Sequence[Statement]]) -> Future[bool]:
         """Each step follows the commit of the one before, so that other writes get in between."""
@@ -80,25 +100,24 @@ class Writer:
         return finished
 
     def close(self) -> None:
-        self._queue.put(None)
+        self._calls.put(False)
         self._thread.join(2)
 
     def _run(self) -> None:
-        while True:
-            taken = [self._queue.get()]
-            with self.together:
-                taken += [self._queue.get() for _ in range(self._queue.qsize())]
-            writes = [write for write in taken if write]
-            statements = [each for write in writes for each in write.statements]
+        running = True
+        while running:
+            running = self._calls.get()
+            with self._lock:
+                if (commit := self._next) is None or (self._gathering and running):
+                    continue
+                self._next = None
             self._busy_since = time.monotonic()
-            committed = not statements or self._commit(statements)
+            committed = not commit.statements or self._commit(commit.statements)
             self._busy_since = None
             with self._lock:
-                self._queued_bytes -= sum(write.size for write in writes)
-            for write in writes:
-                write.done.set_result(committed)
-            if None in taken:
-                return self._disconnect()
+                self._queued_bytes -= commit.size
+            commit.done.set_result(committed)
+        self._disconnect()
 
     def _commit(self, statements: list[Statement]) -> bool:
         try:

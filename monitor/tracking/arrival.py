@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from monitor import limits
-from monitor.arrays import Integers, Mask, constant
+from monitor.arrays import Floats, Integers, Mask, constant
 from monitor.batch import Batch, Rejection
 from monitor.config.values import spell_duration
 from monitor.hashing import NO_ID, combine, id_keys, row_sums, text_keys
@@ -90,21 +90,21 @@ def source_code(source: str) -> int:
 
 def prepare(model: Model, batch: Batch, now: float, source: str) -> Arrival:
     """`source` is `http`, or a source's identity."""
-    batch = _in_time(batch, now, model.span.max_age)
+    batch, times = _in_time(batch, now, model.span.max_age)
     refused, size = list(batch.refused_labels), len(batch)
     columns = {"sources": constant(source_code(source), np.uint16, size), **_weighing(batch)}
     named = contents = waits = None
     if batch.ids is not None:
         columns["keys"] = id_keys(batch.ids.tolist())
         named = columns["keys"] != NO_ID
-        stated = np.zeros(size) if batch.stated is None else np.where(batch.stated, batch.times, 0)
+        stated = np.zeros(size) if batch.stated is None else np.where(batch.stated, times, 0)
         contents = combine(row_sums(batch.scores), stated.view(np.uint64)).astype(np.uint32)
     if model.config.labels.sampling:
         waits = named
         if batch.truths is not None:
             columns["truths"] = _truths(model, batch, refused)
             # Rows beside label cells need no id to be part of the audit, only a key to sample by.
-            made_up = _made_up_keys(batch)
+            made_up = _made_up_keys(batch, times)
             columns["keys"] = (
                 made_up if named is None else np.where(named, columns["keys"], made_up)
             )
@@ -116,7 +116,7 @@ def prepare(model: Model, batch: Batch, now: float, source: str) -> Arrival:
     segment_names, segments = _segments(batch)
     return Arrival(
         model.classes,
-        Rows.of(batch.times, batch.scores, **columns),
+        Rows.of(times, batch.scores, **columns),
         batch.origins,
         segment_names=segment_names,
         segments=segments,
@@ -149,12 +149,14 @@ def _weighing(batch: Batch) -> dict[str, Any]:
     return columns
 
 
-def _in_time(batch: Batch, now: float, max_age: float) -> Batch:
-    times = np.where(np.isnan(batch.times), now, batch.times)
-    batch = replace(batch, times=times)
+def _in_time(batch: Batch, now: float, max_age: float) -> tuple[Batch, Floats]:
+    """The rows that are neither too old nor ahead, and their times."""
+    unknown = np.isnan(batch.times)
+    times = np.where(unknown, now, batch.times)
     earliest, latest = max(now - max_age, 0), now + limits.SECONDS_AHEAD
-    if not len(batch) or (earliest <= times.min() and times.max() <= latest):
-        return batch
+    if np.count_nonzero(unknown) == len(times) or earliest <= times.min() <= times.max() <= latest:
+        return batch, times
+    batch = replace(batch, times=times)
     timely = batch.reject(
         times > latest,
         "future",
@@ -167,7 +169,8 @@ def _in_time(batch: Batch, now: float, max_age: float) -> Batch:
             return BACKLOG
         return f"the time {_spell(time)} is before {reach}. {_CHECK_CLOCK}"
 
-    return timely.reject(timely.times < earliest, "too_old", too_old)
+    batch = timely.reject(timely.times < earliest, "too_old", too_old)
+    return batch, batch.times
 
 
 def _segments(batch: Batch) -> tuple[list[str], Integers]:
@@ -189,12 +192,10 @@ def _truths(model: Model, batch: Batch, refused: list[Rejection]) -> Integers:
     return np.fromiter(map(indexes.get, cells, repeat(NO_TRUTH)), np.int16, len(cells))
 
 
-def _made_up_keys(batch: Batch) -> Integers:
+def _made_up_keys(batch: Batch, times: Floats) -> Integers:
     """The same when a message is read again, so that its rows are known."""
     in_message = np.arange(len(batch)) - batch.origins.searchsorted(batch.origins)
-    return combine(
-        row_sums(batch.scores), batch.times.view(np.uint64), in_message.astype(np.uint64)
-    )
+    return combine(row_sums(batch.scores), times.view(np.uint64), in_message.astype(np.uint64))
 
 
 def _labels(

@@ -5,8 +5,9 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 
 from monitor import limits
@@ -15,7 +16,7 @@ from monitor.batch import Rejection
 from monitor.config.values import HOUR
 from monitor.identity import Identity
 from monitor.model import Model
-from monitor.rows import NO_TRUTH, WHOLE, Labels, Rows
+from monitor.rows import NO_TRUTH, WHOLE, Columns, Labels, Rows
 from monitor.tracking import clock
 from monitor.tracking.arrival import Arrival, source_code, source_kind
 from monitor.tracking.change import Change, TrackerState, Version
@@ -35,6 +36,7 @@ SHORTEST_GAP = 60.0
 LONGEST_BEHIND = 72 * HOUR
 
 Stored = Future[bool] | None
+Table = TypeVar("Table", bound=Columns)
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,7 @@ class Held:
     answered: Rows | None = None  # the rows from the label queue that have their labels
 
 
-@dataclass(frozen=True, slots=True)
-class Receipt:
+class Receipt(msgspec.Struct, frozen=True):
     """What became of one arrival, for answering each of its messages."""
 
     accepted: Integers  # each accepted row's message
@@ -371,7 +372,8 @@ class Inbox:
             rows, labels = rows.reordered(order), labels and labels.reordered(order)
         for rejection in arrival.rejections:
             _count(change, f"rejected.{rejection.reason}", rejection.rows)
-        _count(change, "labels.rejected", sum(each.rows for each in arrival.refused_labels))
+        for rejection in arrival.refused_labels:
+            _count(change, "labels.rejected", rejection.rows)
 
         repeated = None
         if len(rows):
@@ -387,9 +389,9 @@ class Inbox:
             repeats = 0 if repeated is None else int(np.count_nonzero(repeated))
             _count(change, "repeated", repeats)
             _count(change, f"rows.{source_kind(source)}", len(rows) - repeats)
-            parts.rows.append(self._for_window(rows if kept.all() else rows[kept]))
+            parts.rows.append(self._for_window(_where(kept, rows)))
             if waits is not None:
-                waiting = rows if (waits := waits & kept).all() else rows[waits]
+                waiting = _where(waits := waits & kept, rows)
                 if arrival.candidates and len(waiting) and not change.again:
                     waiting = self._draw(waiting, arrival.candidates, waits, now, change)
                 parts.waiting.append(sample_rows(waiting, self._held.waiting_stride))
@@ -430,8 +432,7 @@ class Inbox:
         named, contents = arrival.named, arrival.contents
         if named is None or contents is None or not self._model.in_time_order:
             return None
-        sent = Sent(constant(now, float, len(named)), arrival.rows.keys, contents)
-        sent = sent if named.all() else sent[named]
+        sent = _where(named, Sent(constant(now, float, len(named)), arrival.rows.keys, contents))
         change.sent.append(sent)
         if (found := self._repeats.find(sent)) is None:
             return None
@@ -486,6 +487,10 @@ class _Parts:
 def _count(change: Change, name: str, added: int) -> None:
     if added:
         change.counts[name] = change.counts.get(name, 0) + added
+
+
+def _where(kept: Mask, table: Table) -> Table:
+    return table if np.count_nonzero(kept) == len(kept) else table[kept]
 
 
 def _size(change: Change) -> int:
