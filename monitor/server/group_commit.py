@@ -48,6 +48,7 @@ class Outcome(msgspec.Struct, gc=False):
     repeated: int = 0
     labels: int = 0
     joined: int = 0
+    dropped: int = 0
     rejected: Refusals | None = None
     refused_labels: Refusals | None = None
 
@@ -204,6 +205,9 @@ class _Group:
                 outcome.labels += labels
             for outcome, labels in by_message(receipt.labels[receipt.joined]):
                 outcome.joined += labels
+        if receipt.dropped is not None:
+            for outcome, labels in by_message(receipt.labels[receipt.dropped]):
+                outcome.dropped += labels
         for rejection in receipt.rejections:
             outcome = outcomes[rejection.origin]
             outcome.rejected = outcome.rejected or Refusals()

@@ -131,8 +131,10 @@ class Routes:
 
     async def labels(self, request: web.Request) -> web.Response:
         outcome = await self._take(request)
-        waiting = outcome.labels - outcome.joined
+        waiting = outcome.labels - outcome.joined - outcome.dropped
         answer = {"joined": outcome.joined, "waiting": waiting, "rejected": 0}
+        if outcome.dropped:
+            answer["dropped"] = outcome.dropped
         if outcome.rows:  # the body held scores too
             answer["accepted"] = outcome.rows
         return _answer(request, answer, [outcome.refused_labels, outcome.rejected], [], outcome)

@@ -20,7 +20,7 @@ from monitor.rows import NO_TRUTH, WHOLE, Columns, Labels, Rows
 from monitor.tracking import clock
 from monitor.tracking.arrival import Arrival, source_code, source_kind
 from monitor.tracking.change import Change, TrackerState, Version
-from monitor.tracking.labels import WaitingKeys, sample_labels, sample_rows
+from monitor.tracking.labels import WaitingKeys, in_sample, sample_labels, sample_rows
 from monitor.tracking.places import Places
 from monitor.tracking.queue import Candidates, Drawn, Queue, in_fair_order
 from monitor.tracking.rejections import Rejections
@@ -61,6 +61,7 @@ class Receipt(msgspec.Struct, frozen=True):
     labels: Integers  # each accepted label's message
     joined: Mask | None
     refused_labels: tuple[Rejection, ...]
+    dropped: Mask | None = None  # labels outside the sample that is kept past the cap
 
 
 class Inbox:
@@ -392,25 +393,29 @@ class Inbox:
             parts.rows.append(self._for_window(_where(kept, rows)))
             if waits is not None:
                 waiting = _where(waits := waits & kept, rows)
-                if arrival.candidates and len(waiting) and not change.again:
+                if arrival.candidates and len(waiting) and not change.learnt:
                     waiting = self._draw(waiting, arrival.candidates, waits, now, change)
                 parts.waiting.append(sample_rows(waiting, self._held.waiting_stride))
 
-        if labels is not None:
-            _count(change, "labels.received", len(labels))
+        receipt = self._receipt(arrival, repeated, parts)
+        if labels is not None and receipt.dropped is not None:
+            _count(change, "labels.received", int(np.count_nonzero(~receipt.dropped)))
             # A drawn row outlasts the cap, and so must its label.
             queued = self._model.labels.sampling == "queue"
             parts.labels.append(sample_labels(labels, 1 if queued else self._held.waiting_stride))
-        return self._receipt(arrival, repeated, parts)
+        return receipt
 
     def _receipt(self, arrival: Arrival, repeated: Mask | None, parts: "_Parts") -> Receipt:
-        joined = None
+        joined = dropped = None
         if (labels := arrival.labels) is not None:
             arrived = [*(each.waiting for each in self._changes), *parts.waiting]
             recent = WaitingKeys(*(each.keys for each in arrived if each))
             joined = self._held.waiting_keys.has(labels.keys) | recent.has(labels.keys)
+            dropped = ~(joined | in_sample(labels.keys, self._held.waiting_stride))
         origins, rejections, refused = arrival.origins, arrival.rejections, arrival.refused_labels
-        return Receipt(origins, repeated, rejections, arrival.label_origins, joined, refused)
+        return Receipt(
+            origins, repeated, rejections, arrival.label_origins, joined, refused, dropped
+        )
 
     def _draw(
         self, rows: Rows, candidates: Candidates, among: Mask, now: float, change: Change

@@ -40,3 +40,16 @@ def test_the_queue_outlasts_a_kill_and_its_labels_give_an_audit(tmp_path):
         assert "without an id" not in daemon.log.read_text()
         daemon.post("m", {"scores": scores[:5].tolist()})
         assert "rows without an id cannot join the label queue" in daemon.log.read_text()
+
+
+@pytest.mark.slow
+def test_labels_outside_the_sample_are_answered_as_dropped(tmp_path):
+    write_table(tmp_path / "ref.csv", "ab", *draw(np.random.default_rng(0), [0.8, 0.2], 2000))
+    model = {"reference": "ref.csv", "labels": {"sampling": "random"}, "interval": "200ms"}
+    labels = {"labels": {f"0/{row}": "a" for row in range(1000)}}
+    half = pytest.approx(500, abs=60)
+    expected = {"joined": half, "waiting": 0, "rejected": 0, "dropped": half}
+    with RunningDaemon(tmp_path, {"m": model}) as daemon:
+        for batch in range(13):  # just past the cap
+            daemon.post("m", {"scores": [[0.5, 0.5]] * 100_000, "id": str(batch)})
+        eventually(lambda: daemon.post("m", labels, "labels")[1] == expected)

@@ -85,6 +85,13 @@ def test_the_queue_and_its_labels_move(tmp_path, classes):
     assert second.model.status().labels.joined == len(drawn)
 
 
+def test_rows_that_a_killed_replica_never_published_are_drawn_again(tmp_path):
+    first, second = Replica(tmp_path, "queue"), Replica(tmp_path, "queue")
+    first.read(range(ROWS))
+    second.read(range(ROWS), again=True)
+    assert second.model.inbox.queue() == first.model.inbox.queue() != []
+
+
 @pytest.mark.parametrize("killed", [True, False])
 def test_a_model_that_returns_brings_its_labels_and_has_each_row_once(tmp_path, killed):
     first, second = Replica(tmp_path, "queue"), Replica(tmp_path, "queue")

@@ -27,3 +27,12 @@ def test_they_do_not_pass_for_mistaken_ids_once_the_flood_is_over(flooded, rows)
     found = counts(flooded)
     assert (found.waiting, found.unmatched) == (0, 0)
     assert found.joined == pytest.approx(100 + 2000 / 8, abs=50)
+
+
+@pytest.mark.parametrize(("prefix", "waiting"), [("early", 0), ("mistaken", 1)])
+def test_the_receipt_and_the_counts_say_what_became_of_each(flooded, prefix, waiting):
+    receipt = label(flooded, {f"{prefix}-{row}": "c0" for row in range(8000)})
+    found = counts(flooded)
+    assert receipt.joined.sum() == found.joined
+    assert receipt.dropped.sum() == 8000 - found.joined - found.waiting > 6000
+    assert found.waiting / found.received == waiting  # as PrevalenceFewLabelsJoin reads them
