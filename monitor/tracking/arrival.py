@@ -113,7 +113,7 @@ def prepare(model: Model, batch: Batch, now: float, source: str) -> Arrival:
     if size and waits is not None and model.labels.sampling == "queue":
         candidates = Candidates.of(model, batch.scores, batch.ids)
     labels, label_origins = _labels(model, batch, now, refused)
-    segment_names, segments = _segments(batch)
+    segment_names, segments = segments_of(batch)
     return Arrival(
         model.classes,
         Rows.of(times, batch.scores, **columns),
@@ -135,7 +135,7 @@ def past_rows(batch: Batch, now: float) -> tuple[Rows, list[str]]:
     """The rows with a time up to `now`, in order, and the names that their segments index."""
     past = (batch.times > 0) & (batch.times <= now)
     batch = batch[past if batch.weights is None else past & (batch.weights > 0)]
-    names, segments = _segments(batch)
+    names, segments = segments_of(batch)
     columns = _weighing(batch) | ({"segments": segments} if names else {})
     return Rows.join([Rows.of(batch.times, batch.scores, **columns)]), names
 
@@ -173,7 +173,8 @@ def _in_time(batch: Batch, now: float, max_age: float) -> tuple[Batch, Floats]:
     return batch, batch.times
 
 
-def _segments(batch: Batch) -> tuple[list[str], Integers]:
+def segments_of(batch: Batch) -> tuple[list[str], Integers]:
+    """The names of the segments, and the index of each row's name."""
     if batch.segments is None:
         return [], batch.origins[:0]
     listed = batch.segments.tolist()
