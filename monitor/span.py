@@ -5,7 +5,7 @@ import math
 import msgspec
 import numpy as np
 
-from monitor.arrays import Floats
+from monitor.arrays import Floats, Mask
 from monitor.config.model import ModelConfig
 from monitor.config.values import HOUR
 
@@ -26,6 +26,13 @@ class Span(msgspec.Struct, frozen=True):
         if config.window == "auto":
             seconds, rows = HOUR, max(math.ceil(RAREST_CLASS_ROWS / baseline.min()), min_rows)
         return cls(seconds, rows, config.alert.cycle, config.max_age)
+
+    def half_turned(self, rows: Floats | float, seconds: Floats | float) -> Mask:
+        """Whether so many new rows, over so long, make half of a window."""
+        longest = max(self.seconds, self.cycle or 0)
+        enough = np.logical_and(2 * rows >= max(self.rows, 1), 2 * seconds >= longest)
+        turned: Mask = enough | np.logical_and(rows > 0, 2 * seconds >= self.max_age)
+        return turned
 
     def start(self, times: Floats, copies: Floats, now: float) -> int:
         """The index of the window's first row, among rows in order of time."""

@@ -46,14 +46,18 @@ def main(arguments: Namespace) -> None:
         paced = replay.by_timestamp(batches, config.interval, loaded.model.span.seconds)
         paced = replay.after_learning(tracker, loaded.past(), paced)
 
-    play = replay.play if arguments.json or arguments.every else strides.stride
+    all_ticks = replay.ticks_of(tracker, paced)
+    if arguments.json or arguments.every:
+        steps = replay.play(tracker, all_ticks)
+    else:
+        steps = strides.stride(tracker, all_ticks, charts=bool(arguments.report))
     before: Sequence[Report] = ()
     ticks, firing, pages = 0, Counter[str](), list[tuple[str, Event]]()
     total = count_rows(path) if sys.stderr.isatty() else None
     with tqdm(
         total=total, unit=" rows", unit_scale=True, delay=1, disable=None, leave=False
     ) as bar:
-        for reports, taken, rows, after_gap in play(tracker, replay.ticks_of(tracker, paced)):
+        for reports, taken, rows, after_gap in steps:
             bar.update(rows - bar.n)
             events = changes(before, reports)
             if arguments.report:

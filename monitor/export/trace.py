@@ -37,6 +37,8 @@ class Trace:
         self.classes, self.class_set = classes, set(classes)
         self._points: Points = np.empty(capacity, _point_type(len(classes)))
         self._size, self._resumed = 0, False
+        self._last: Report | None = None
+        self._skipped = 0  # the ticks since then
 
     def points(self) -> Points:
         """A copy, oldest first. A share that was not known is NaN."""
@@ -59,6 +61,11 @@ class Trace:
         return SavedTrace(self.classes, len(self._points), columns)
 
     def add(self, report: Report, changed: bool, after_gap: bool, ticks: int = 1) -> None:
+        """The same report again is one for which `replay` has skipped these ticks."""
+        if report is self._last:
+            self._skipped += ticks
+            return
+        self._last, ticks, self._skipped = report, max(ticks + self._skipped, 1), 0
         time, held = report.time.timestamp(), self._points[: self._size]
         # Charts need times in order, even if the clock steps back.
         if self._size and (latest := held["end"][-1]) > time:

@@ -12,7 +12,6 @@ import numpy as np
 
 from monitor.arrays import Floats, Integers, Mask
 from monitor.quantify.correction import Z95
-from monitor.quantify.misfit import CLEARING
 from monitor.quantify.performance import Performance, realised_performance
 from monitor.quantify.quantifier import Estimate
 from monitor.quantify.weights import effective_rows, rows_by_column
@@ -104,8 +103,11 @@ def _audit(stretch: Stretch, labelled: Integers, stands_for: Floats) -> Audit:
     )
 
 
-def contradicted(audit: Audit, estimate: Estimate, firing: bool) -> int | None:
-    """The class whose labels most clearly rule out the estimate for the same rows, if any."""
+def contradicted(audit: Audit, estimate: Estimate, bar: float) -> int | None:
+    """The class whose labels most clearly rule out the estimate for the same rows, if any.
+
+    `bar` multiplies the threshold.
+    """
     if audit.unreached:
         return None
     # Labels must rule out all from the estimate to label shift's, which it may have left in error.
@@ -117,4 +119,4 @@ def contradicted(audit: Audit, estimate: Estimate, firing: bool) -> int | None:
     variance += spread.about_realised(mix, estimate.rows, z)
     distances = np.abs(audit.prevalence - mix) / np.sqrt(variance)
     worst = 1 if len(mix) == 2 else int(distances.argmax())
-    return worst if distances.max() > z * (CLEARING if firing else 1) else None
+    return worst if distances.max() > z * bar else None

@@ -101,20 +101,19 @@ class MisfitTest:
         weights: Floats | None,
         rows: float,
         mix: Floats,
-        firing: float,  # 1 if it is, and 0 if not
+        bar: float,  # multiplies the thresholds
         chance: float,
     ) -> Unexplained | None:
         """The part of the window that no mixture explains, if that is more than noise."""
         counts = self._counts
         window = np.bincount(self._cell_of[predicted, steps], weights, len(counts))
         window = window / window.sum()
-        leniency = CLEARING**firing
-        if self._size(window, self._as_counted, mix) < leniency:
+        if self._size(window, self._as_counted, mix) < bar:
             return None
 
         # Beyond a few times the reference's size, more rows add no power and only slow the fit.
         rows = min(rows, 4 * counts.sum())
-        critical = leniency * chdtri(len(counts) - 1, chance)
+        critical = bar * chdtri(len(counts) - 1, chance)
         class_rows = self._class_rows
         profiles = (counts + window[:, None]) / (class_rows + 1)
         mix = mix + 1 / rows
@@ -133,7 +132,7 @@ class MisfitTest:
             mix, previous = assigned.sum(axis=0) / rows, statistic
             profiles = (counts + assigned) / (class_rows + rows * mix + 1e-300)
         profiles = np.where(class_rows > 0, self._as_counted, profiles)
-        if self._size(window, profiles, mix) < leniency:
+        if self._size(window, profiles, mix) < bar:
             return None
         excess = window - profiles @ mix
         in_cell = self._cell_of[predicted, steps] == excess.argmax()

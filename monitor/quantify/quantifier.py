@@ -190,7 +190,7 @@ class Quantifier:
         misfit: bool | None = found.wrong_prior or None
         if test := fitted.misfit_test:
             window = (*predictions(checked), None, len(checked), shifted.prevalence)
-            misfit = bool(found.stuck or test.unexplained(*window, False, LONE_MISFIT_CHANCE))
+            misfit = bool(found.stuck or test.unexplained(*window, 1, LONE_MISFIT_CHANCE))
         return replace(estimate, misfit=misfit)
 
     def adjust(self, scores: ArrayLike, prevalence: ArrayLike) -> Floats:

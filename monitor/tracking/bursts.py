@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import chdtri
 
-from monitor.arrays import Floats, Integers, Mask
-from monitor.batch import Batch
+from monitor.arrays import Floats, Integers
 from monitor.model import Model
 from monitor.quantify.deviance import binomial_deviance
+from monitor.tracking.replay import Ticks
 
 RUNS = 16 * 2 ** np.arange(9)  # their rows: from fewer than any alert reads, to a whole stride
 OVERLAP = 4  # runs of one length that hold each row
@@ -19,29 +19,25 @@ CHANCE = 5e-5
 TINY = 1e-12
 
 
-def bursts(model: Model, batch: Batch, furthest: Integers) -> Mask:
-    """The last row of each such run. A stride from row i ends before row `furthest[i]`."""
-    found, batch = np.zeros(len(furthest), bool), batch[: len(furthest)]
-    if not len(batch):
-        return found
+def bursts(model: Model, ticks: Ticks, rows: dict[str, Integers]) -> Iterator[tuple[str, Integers]]:
+    """For each segment that has enough `rows`, the last row of each run that stands out."""
+    batch, span = ticks.batch[: len(rows[""])], model.span
+    rows = {name: own for name, own in rows.items() if len(own) > RUNS[0]}
+    if not rows:
+        return
     scores = model.quantifier.calibration.apply(batch.scores)
     scores = scores[:, :1] if len(model.classes) == 2 else scores
     weights = np.ones(len(batch)) if batch.weights is None else batch.weights
-    segments = [rows for rows in _segments(batch) if len(rows) > RUNS[0]]
-    for rows in segments:
-        critical = chdtri(1, CHANCE / scores.shape[1] / len(segments))
-        for firsts, lasts, deviances in _runs(scores[rows].astype(float), weights[rows]):
-            found[rows[lasts[(deviances > critical) & (rows[lasts] < furthest[rows[firsts]])]]] = 1
-    return found
-
-
-def _segments(batch: Batch) -> Iterator[Integers]:
-    yield np.arange(len(batch))
-    if batch.segments is not None:
-        by_name: dict[str, list[int]] = {}
-        for row, name in enumerate(batch.segments.tolist()):
-            by_name.setdefault(name, []).append(row)
-        yield from (np.array(rows) for name, rows in by_name.items() if name)
+    clock = ticks.times.repeat(np.diff(ticks.edges))
+    critical = chdtri(1, CHANCE / scores.shape[1] / len(rows))
+    for name, own in rows.items():
+        found, times = [], clock[own]
+        for firsts, lasts, deviances in _runs(scores[own].astype(float), weights[own]):
+            firsts, lasts = firsts[deviances > critical], lasts[deviances > critical]
+            # A longer run than the segment's round shows at the end of one.
+            shown = span.half_turned((lasts - firsts).astype(float), times[lasts] - times[firsts])
+            found.append(own[lasts[~shown]])
+        yield name, np.concatenate(found)
 
 
 def _runs(scores: Floats, weights: Floats) -> Iterator[tuple[Integers, Integers, Floats]]:

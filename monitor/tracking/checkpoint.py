@@ -1,4 +1,4 @@
-"""A tracker as it stands, so that `replay` can go back to it."""
+"""A tracker as it stands, so that `replay` can play on from there again."""
 
 import io
 import pickle
@@ -21,9 +21,9 @@ class Checkpoint(pickle.Pickler):
     """A deep copy that shares whatever never changes. `copy.deepcopy` takes far longer."""
 
     def __init__(self, tracker: Tracker) -> None:
-        self._tracker, self._pickled, self._shared = tracker, io.BytesIO(), list[object]()
+        self._pickled, self._shared = io.BytesIO(), list[object]()
         super().__init__(self._pickled)
-        self.dump(vars(tracker))
+        self.dump(tracker)
 
     def reducer_override(self, thing: Any) -> Any:
         if not _never_changes(thing.__class__):
@@ -31,8 +31,8 @@ class Checkpoint(pickle.Pickler):
         self._shared.append(thing)
         return _Shared, (len(self._shared) - 1,)
 
-    def go_back(self) -> None:
-        """Put the tracker as it was."""
+    def tracker(self) -> Tracker:
+        """A new one, as the first was."""
         shared = self._shared
 
         class Unpickler(pickle.Unpickler):
@@ -41,7 +41,8 @@ class Checkpoint(pickle.Pickler):
                 return shared.__getitem__ if found is _Shared else found
 
         self._pickled.seek(0)
-        vars(self._tracker).update(Unpickler(self._pickled).load())
+        tracker: Tracker = Unpickler(self._pickled).load()
+        return tracker
 
 
 @cache

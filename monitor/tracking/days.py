@@ -20,9 +20,9 @@ from monitor.quantify.sums import Measured, Summer, label_sums
 from monitor.report import PeriodClass, PeriodReport
 from monitor.rows import Rows
 from monitor.tracking.clock import ClockStep
-from monitor.tracking.estimator import Waiting
-from monitor.tracking.label_delay import labelled_until, members_until
+from monitor.tracking.label_delay import complete
 from monitor.tracking.label_weights import label_weights
+from monitor.tracking.waiting import Waiting
 
 # Rows are summed so many at a time. That is quicker, and an entity's burst falls in one sum.
 GATHERED_ROWS, GATHERED_PARTS = 5000, 200
@@ -102,8 +102,7 @@ class Days:
         """Each period that has rows, with the labels that are kept and those in `waiting`."""
         found = self.dump()
         if waiting:
-            until = labelled_until(*waiting, self._model.labels, now)
-            due = Waiting(waiting.rows, members_until(*waiting, until))
+            due = complete(waiting, self._model.labels, now)
             found = self._with_labels(due, len(waiting.rows))
         numbers = period.numbers(found.days)
         edges = np.flatnonzero(np.diff(numbers, prepend=numbers[:1] - 1, append=numbers[-1:] + 1))
@@ -214,7 +213,7 @@ class Days:
         found, summer = self.dump(), self._ready_summer()
         if not (len(found.days) and summer and self._model.config.labels.sampling):
             return found
-        labelled, weights = label_weights(*waiting, self._model.labels) or ((), ())
+        labelled, weights = label_weights(waiting, self._model.labels) or ((), ())
         if not (count := int(np.searchsorted(labelled, end))):
             return found
         rows, weights = waiting.rows[np.asarray(labelled)[:count]], np.asarray(weights)[:count]

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from monitor.arrays import Floats, Integers, Selection
+from monitor.arrays import Floats, Integers, Mask
 from monitor.model import Model
 from monitor.quantify.correction import Z95
 from monitor.quantify.em import Likelihood, maximise
@@ -16,16 +16,17 @@ from monitor.quantify.quantifier import Estimate, Hedged, Inspection, Quantifier
 from monitor.quantify.strain import StrainMemory
 from monitor.quantify.teaching import Past, WindowFacts, teach
 from monitor.quantify.threshold import Restored
-from monitor.report import Basis
 from monitor.rows import Rows
 from monitor.tracking.clock import ClockStep
-from monitor.tracking.label_delay import labelled_until
 from monitor.tracking.lessons import Lesson, Lessons
 from monitor.tracking.stretch import Audited, audit_stretch, newest_stretch
+from monitor.tracking.waiting import Waiting
 
 # A window's scores are inspected anew once this share of them has changed. Until then little
-# could be learnt, and most ticks are spared the time.
+# could be found, and most ticks are spared the time.
 TURNOVER = 0.05
+# The past gets a stretch for every window. Two rounds make about one, and may fall short of it.
+STRETCH_WINDOWS = 0.75
 
 
 class EstimatorState(msgspec.Struct, omit_defaults=True):
@@ -34,37 +35,37 @@ class EstimatorState(msgspec.Struct, omit_defaults=True):
     emq: dict[str, float] = {}
     learnt_with: str = ""  # the reference, calibration and prior that the rest holds for
     strain: StrainMemory = StrainMemory()
-    unlearnt_rows: int = 0
-    windows: float = 0  # how often the window has turned over
+    unlearnt_rows: int = 0  # those of the present round
+    learnt_until: float = 0  # the time of the newest row before it
+    windows: float = 0  # how often the window had turned over by then
     past: Past | None = None  # kept only where labels may come
     past_until: float = 0  # in `windows`
 
 
 class Reading(NamedTuple):
     estimate: Estimate
-    basis: Basis
     predicted: Floats
     expected: Performance
     restored: Restored | None  # with a threshold
     found: Inspection
-    windows: float  # how often the window has turned over
 
 
-class Waiting(NamedTuple):
-    """The rows within the labels' horizon, uncalibrated, and which of them are one segment's."""
-
-    rows: Rows
-    members: Selection
+class _Inspected(NamedTuple):
+    found: Inspection
+    rows: int  # in the window then
+    step: int  # of the round, in units of TURNOVER
 
 
 class Estimator:
+    """It learns from the window at the end of each round, in which about half of it is replaced."""
+
     def __init__(self, model: Model, segment: str, version: int, state: EstimatorState) -> None:
         self._model, self._version, self._state = model, version, state
         self._segment = segment
         self._shared: Quantifier | None = None
         self._by_name = np.argsort(model.classes)
         self._lessons = Lessons(model.labels, version)
-        self._inspected: tuple[int, Inspection] | None = None  # with the window's rows then
+        self._inspected: _Inspected | None = None
         self._read_rows: object = None
         self._lesson: Lesson | None = None
         self._reading: Reading | None = None
@@ -88,16 +89,40 @@ class Estimator:
 
     def move_clock(self, step: ClockStep) -> None:
         self._lessons, self._audited_rows = Lessons(self._model.labels, self._version), None
+        self._state.learnt_until = self._state.learnt_until and step.apply_to(
+            self._state.learnt_until
+        )
         if past := self._state.past:
             self._state.past = msgspec.structs.replace(past, ends=step.apply(past.ends))
 
-    def read(self, rows: Rows, waiting: Waiting | None, now: float) -> Reading:
+    def round_is_over(self, newest: Floats | float, more_rows: Floats | float = 0) -> Mask:
+        """Whether it is, once so many more rows have come, up to the time `newest`."""
+        state = self._state
+        seconds = np.abs(newest - state.learnt_until)
+        return self._model.span.half_turned(state.unlearnt_rows + more_rows, seconds)
+
+    def end_round(self, newest: float, rows: Rows | None) -> float:
+        """Keep what the last reading found in `rows`, and give how many windows that was worth."""
+        state, windows = self._state, 0.0
+        if rows:
+            windows, state.strain = self._turned(rows), self._strain(rows)
+            state.windows += windows
+            if state.past and state.windows - state.past_until > STRETCH_WINDOWS:
+                self._extend_past(rows)
+        state.unlearnt_rows, state.learnt_until = 0, newest
+        if self._inspected:
+            self._inspected = self._inspected._replace(step=0)
+        return windows
+
+    def read(self, rows: Rows, waiting: Waiting | None, *, afresh: bool) -> Reading:
         """The estimate for a window. It is the same object while nothing has changed."""
+        if afresh:
+            self._inspected = self._read_rows = None
         extent = (len(rows), rows.count(), rows.times[0], rows.times[-1])
         if extent != self._read_rows:
             self._read_scores(rows)
             self._reading, self._read_rows = None, extent
-        lesson = waiting and self._lessons.of(*waiting, self.quantifier, self._due(waiting, now))
+        lesson = waiting and self._lessons.of(waiting, self.quantifier)
         if self._reading is None or lesson is not self._lesson:
             estimate = self._taught(rows, lesson) if lesson else self._hedged.estimate
             self._reading, self._lesson = self._describe(rows, estimate), lesson
@@ -141,9 +166,9 @@ class Estimator:
         drawn: Floats = near + part * (mix - near)
         return drawn
 
-    def audit(self, waiting: Waiting | None, now: float) -> Audited | None:
+    def audit(self, waiting: Waiting | None) -> Audited | None:
         """What late labels say. It is the same object while they have not changed."""
-        stretch = waiting and newest_stretch(*waiting, self._model, self._due(waiting, now))
+        stretch = waiting and newest_stretch(waiting, self._model)
         if stretch is None:
             self._audited = self._audited_rows = None
         elif (rows := (*stretch.keys[[0, -1]], stretch.truths.tobytes())) != self._audited_rows:
@@ -164,9 +189,6 @@ class Estimator:
         likelihood = Likelihood(rows.calibrated, self.quantifier.score_prior, rows.weighting())
         return [mix.tolist() for mix in maximise(likelihood, self.quantifier.training_prior).path]
 
-    def _due(self, waiting: Waiting, now: float) -> float:
-        return labelled_until(*waiting, self._model.labels, now)
-
     def _from_scores(self, rows: Rows, start: Floats | None) -> Estimate:
         """The estimate for other rows than the window's, by what has been learnt."""
         quantifier, window = self.quantifier, (rows.scores, rows.calibrated, rows.weighting())
@@ -181,23 +203,30 @@ class Estimator:
         shifted = quantifier.estimate_calibrated(*window[1:], start, _entities(rows))
         state.emq = dict(zip(classes, shifted.emq.tolist(), strict=True))
 
-        learning = state.unlearnt_rows >= TURNOVER * count
-        if learning or not self._inspected or abs(count - self._inspected[0]) > TURNOVER * count:
-            self._inspected = count, quantifier.inspect(*window, shifted)
-        self._found = found = self._inspected[1]
-        if learning:
-            if found.strain:
-                state.strain = state.strain.after(found.strain, state.unlearnt_rows, count)
-            state.windows += min(state.unlearnt_rows / count, 1)
-            state.unlearnt_rows = 0
-        self._hedged: Hedged = quantifier.hedge(*window, shifted, found, state.strain)
+        step, last = int(self._turned(rows) / TURNOVER), self._inspected
+        if not last or step != last.step or abs(count - last.rows) > TURNOVER * count:
+            last = self._inspected = _Inspected(quantifier.inspect(*window, shifted), count, step)
+        self._found = last.found
+        self._hedged: Hedged = quantifier.hedge(*window, shifted, last.found, self._strain(rows))
+        if state.past is None and self._model.config.labels.sampling:
+            self._extend_past(rows)
 
-        if not self._model.config.labels.sampling:
-            return
-        if state.past is None or state.windows - state.past_until > 1 - TURNOVER / 2:
-            past = (state.past or Past.empty(len(classes))).reordered(self._by_name.argsort())
-            state.past = past.plus(float(rows.times[-1]), self._hedged).reordered(self._by_name)
-            state.past_until = state.windows
+    def _turned(self, rows: Rows) -> float:
+        """The share of the window that came in the present round."""
+        return min(self._state.unlearnt_rows / rows.count(), 1)
+
+    def _strain(self, rows: Rows) -> StrainMemory:
+        """With that of the present round so far."""
+        state, strain = self._state, self._found.strain
+        if strain is None:
+            return state.strain
+        return state.strain.after(strain, state.unlearnt_rows, rows.count())
+
+    def _extend_past(self, rows: Rows) -> None:
+        state, by_name = self._state, self._by_name
+        past = (state.past or Past.empty(len(by_name))).reordered(by_name.argsort())
+        state.past = past.plus(float(rows.times[-1]), self._hedged).reordered(by_name)
+        state.past_until = state.windows
 
     def _taught(self, rows: Rows, lesson: Lesson) -> Estimate:
         state, quantifier, weights = self._state, self.quantifier, rows.weighting()
@@ -210,7 +239,7 @@ class Estimator:
             labels=labels,
             unlabelled=1 - labelled / rows.count(),
             awaited=float(awaited),
-            overlap=max(1 - (state.windows - state.past_until), 0),
+            overlap=max(1 - (state.windows + self._turned(rows) - state.past_until), 0),
             unsure=uncertainty(rows.calibrated, weights, quantifier.score_prior, prior),
         )
         past = state.past.reordered(self._by_name.argsort())
@@ -231,12 +260,10 @@ class Estimator:
         calls = np.bincount(predicted, weights, len(prior))
         return Reading(
             estimate=estimate,
-            basis=estimate.basis,
             predicted=calls / calls.sum(),
             expected=expected,
             restored=restored,
             found=self._found,
-            windows=self._state.windows,
         )
 
 

@@ -3,12 +3,13 @@
 import copy
 import math
 from collections.abc import Collection, Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from monitor import limits
-from monitor.arrays import Floats
+from monitor.arrays import Floats, Integers, Mask
 from monitor.config.values import DAY
 from monitor.drift.entities import Entities
 from monitor.drift.history import FINEST, INSTANT, MOST_BUCKETS, Buckets
@@ -18,8 +19,9 @@ from monitor.model import Model
 from monitor.rows import Rows
 from monitor.tracking.clock import ClockStep
 
-# Rows wait until there are this many, or for a bucket's time: each visit to history has a cost.
-BATCH_ROWS = 64
+# Each visit to history has a cost, so rows wait until their lap ends: at every so many rows, at the
+# end of a bucket, or before the stream has paused for so many seconds.
+LAP_ROWS, LONGEST_PAUSE = 64, 45.0
 
 
 class History(msgspec.Struct, eq=False):
@@ -102,6 +104,11 @@ def moved(time: float, step: ClockStep) -> float:
     return time + round((step.apply_to(time) - time) / FINEST) * FINEST
 
 
+def _lap(rows: Any, time: Any) -> Any:
+    """A number that depends on the stream alone, and not on when its ticks were taken."""
+    return rows // LAP_ROWS + time // FINEST
+
+
 class Histories:
     """Those of all segments, also of segments that are silent, and the rows yet to be added."""
 
@@ -110,7 +117,8 @@ class Histories:
         self._by_name: dict[str, History] = {}
         self._aside: list[History] = []  # of the last version that had other classes
         self._waiting: list[Rows] = []
-        self._waiting_rows, self._taken = 0, -math.inf
+        self._rows, self._noted = 0, -math.inf  # how many have come in all, and when the newest did
+        self._lap = -math.inf  # in which rows were last taken
 
     def of(self, segment: str) -> History:
         if segment not in self._by_name:
@@ -124,21 +132,39 @@ class Histories:
     def get(self, segment: str) -> History | None:
         return self._by_name.get(segment)
 
-    def note(self, rows: Rows) -> None:
+    @property
+    def waiting_rows(self) -> int:
+        return sum(map(len, self._waiting))
+
+    def note(self, rows: Rows, now: float) -> None:
         """Take calibrated rows."""
         self._waiting.append(rows)
-        self._waiting_rows += len(rows)
+        self._rows, self._noted = self._rows + len(rows), now
 
-    def due(self, now: float) -> bool:
-        return self._waiting_rows >= BATCH_ROWS or now // FINEST != self._taken // FINEST
+    def due(self, now: float, next_tick: float) -> bool:
+        return _lap(self._rows, now) != self._lap or next_tick - self._noted > LONGEST_PAUSE
+
+    def will_be_due(self, rows: Integers, times: Floats, next_ticks: Floats) -> Mask:
+        """For ticks at these times, each with new rows, by which so many more will have come."""
+        laps = np.diff(_lap(self._rows + rows, times), prepend=self._lap)
+        due: Mask = (laps != 0) | (next_ticks - times > LONGEST_PAUSE)
+        return due
 
     def take(self, now: float) -> tuple[Rows, Floats] | None:
         """The rows that wait, and their novelty."""
         if not self._waiting:
             return None
-        rows, self._waiting, self._waiting_rows = Rows.join(self._waiting), [], 0
-        self._taken = now
+        rows, self._waiting, self._lap = Rows.join(self._waiting), [], _lap(self._rows, now)
         return rows, self.of("").entities.novelty(rows.times, rows.entities)
+
+    def narrowed(self, segments: Collection[str]) -> "Histories":
+        """A shallow copy with only these, and the whole's, which knows the entities."""
+        narrowed = copy.copy(self)
+        narrowed._by_name = {name: self.of(name) for name in ("", *segments)}
+        return narrowed
+
+    def adopt(self, segment: str, other: "Histories") -> None:
+        self._by_name[segment] = other.of(segment)
 
     def move_clock(self, step: ClockStep) -> None:
         for history in (*self._by_name.values(), *self._aside):

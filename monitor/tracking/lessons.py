@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.arrays import Floats, Integers, Selection
+from monitor.arrays import Floats, Integers, take_rows
 from monitor.config.model import LabelsConfig
 from monitor.quantify.em import adjust
 from monitor.quantify.quantifier import Quantifier
 from monitor.quantify.teaching import LabelledRows
 from monitor.rows import Rows
-from monitor.tracking.label_delay import members_until
-from monitor.tracking.label_weights import has_label, label_weights
+from monitor.tracking.label_weights import label_weights
+from monitor.tracking.waiting import Waiting
 
 # To bound the time taken, labels are sampled past this many scores, the newest half apart.
 SAMPLE_CELLS, SMALLEST_SAMPLE = 10_000, 2000
@@ -39,34 +39,23 @@ class Lessons:
         self._made_from: object = None
         self._lesson: Lesson | None = None
 
-    def of(
-        self, waiting: Rows, members: Selection, quantifier: Quantifier, until: float
-    ) -> Lesson | None:
+    def of(self, waiting: Waiting, quantifier: Quantifier) -> Lesson | None:
         """It is the same object while the labels have not changed. None if they cannot teach."""
-        due = members_until(waiting, members, until)
-        labelled: Integers = np.flatnonzero(has_label(waiting, due, self._config))
-        if not len(labelled := labelled if isinstance(due, slice) else due[labelled]):
+        if not len(labelled := waiting.at(waiting.labelled)):
             return None
-        made_from = (
-            quantifier,
-            *waiting.keys[labelled[[0, -1]]],
-            waiting.truths[labelled].tobytes(),
-        )
+        rows = waiting.rows
+        made_from = (quantifier, *rows.keys[labelled[[0, -1]]], rows.truths[labelled].tobytes())
         if made_from != self._made_from:
-            self._made_from, found = made_from, label_weights(waiting, due, self._config)
-            self._lesson = found and self._make(waiting, members, *found, quantifier)
+            self._made_from, found = made_from, label_weights(waiting, self._config)
+            self._lesson = found and self._make(waiting, *found, quantifier)
         return self._lesson
 
     def _make(
-        self,
-        waiting: Rows,
-        members: Selection,
-        labelled: Integers,
-        weights: Floats,
-        quantifier: Quantifier,
+        self, waiting: Waiting, labelled: Integers, weights: Floats, quantifier: Quantifier
     ) -> Lesson | None:
+        rows = waiting.rows
         # Labels on another version's rows say nothing of this one's scores.
-        if not len(own := np.flatnonzero(waiting.versions[labelled] == self._version)):
+        if not len(own := np.flatnonzero(take_rows(rows.versions, labelled) == self._version)):
             return None
         most = max(SAMPLE_CELLS // len(quantifier.classes), SMALLEST_SAMPLE)
         older, newest = own[: -most // 2], own[-most // 2 :]
@@ -74,14 +63,14 @@ class Lessons:
         own = np.r_[older[::stride], newest]
         copies = np.r_[np.full(len(own) - len(newest), stride), np.ones(len(newest))]
         labelled, weights = labelled[own], weights[own] * copies
-        rows = waiting[labelled]
+        times, scores = rows.times[labelled], rows.scores.take(labelled, axis=0)
 
-        calibrated = quantifier.calibration.apply(rows.scores)
+        calibrated = quantifier.calibration.apply(scores)
         surprises = -adjust(calibrated, quantifier.score_prior, quantifier.expected_mix)
-        surprises[np.arange(len(rows)), rows.truths] += 1
-        ties = waiting.times.searchsorted(rows.times, "right") - 1 - labelled
-        if not isinstance(members, slice):
-            ties = (
-                members.searchsorted(labelled + ties, "right") - 1 - members.searchsorted(labelled)
-            )
-        return Lesson(LabelledRows(rows.times, surprises, weights), copies, ties)
+        surprises[np.arange(len(times)), rows.truths[labelled]] += 1
+        # Only those that share their time with the next row have any.
+        ties = np.zeros(len(times), int)
+        tied = (rows.times.take(labelled + 1, mode="clip") == times).nonzero()[0]
+        ends = rows.times.searchsorted(times[tied], "right")
+        ties[tied] = waiting.before(ends) - 1 - waiting.before(labelled[tied])
+        return Lesson(LabelledRows(times, surprises, weights), copies, ties)

@@ -19,10 +19,10 @@ from monitor.status import ModelStatus
 from monitor.tracking.arrival import prepare
 from monitor.tracking.change import Change
 from monitor.tracking.days import Days
-from monitor.tracking.estimator import Waiting
 from monitor.tracking.inbox import Held, Inbox
 from monitor.tracking.labels import LabelJoin
 from monitor.tracking.status import model_status
+from monitor.tracking.waiting import Waiting
 from monitor.tracking.window import calibrated
 
 NO_TIME = "the row has no timestamp, so it is in no period"
@@ -65,7 +65,10 @@ def periods_of(model: Model, batches: Iterable[Batch], period: Period, now: floa
         raise ScoreError(
             "no row has a time, so there are no periods. Add a timestamp column, or name yours"
         )
-    waiting = {names[code]: Waiting(labels.rows, own) for code, own in labels.rows.by_segment()}
+    waiting = {
+        names[code]: Waiting.of(labels.rows, own, model.labels)
+        for code, own in labels.rows.by_segment()
+    }
     # A file is taken to have been written at its newest row, when later labels were still to come.
     end = float(labels.rows.times[-1]) if labels.rows else now
     reports = [each for name in days for each in days[name].reports(period, waiting.get(name), end)]

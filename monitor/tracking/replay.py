@@ -1,6 +1,5 @@
 """Cuts a file's rows into the ticks in which they would have reached the daemon."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,11 +12,12 @@ from monitor.arrays import Floats, Integers, Mask
 from monitor.batch import Batch
 from monitor.errors import ScoreError
 from monitor.report import Report
+from monitor.tracking.segment import Tick
 from monitor.tracking.tracker import Tracker
 from monitor.tracking.traffic import SHORTEST_STALE
 
 UNTIMED_START = 946684800.0  # 2000-01-01, so that such times are plainly made up
-LONG_STEP = 20  # times the median one
+LONG_STEP, USUAL_STEPS = 20, 48  # times the median of so many before it
 
 # A batch, and for each of its rows the number of its tick and the time once it has come.
 Paced = tuple[Batch, Floats, Floats]
@@ -80,13 +80,17 @@ class Silences:
     """Tells which steps between ticks are far longer than this file's usual one."""
 
     def __init__(self) -> None:
-        self._times: deque[float] = deque(maxlen=50)
+        self._times: Floats = np.empty(0)
 
-    def ends_one(self, time: float) -> bool:
-        self._times.append(time)
-        if len(self._times) < 3 or (step := time - self._times[-2]) < SHORTEST_STALE:
-            return False
-        return bool(step > LONG_STEP * np.median(np.diff(self._times)[:-1]))
+    def ended_by(self, times: Floats) -> Mask:
+        """Take the times of the next ticks."""
+        known = np.r_[self._times, times]
+        steps, ended = np.diff(known), np.zeros(len(known), bool)
+        for at in np.flatnonzero(steps[1:] >= SHORTEST_STALE).tolist():
+            usual = np.median(steps[max(at + 1 - USUAL_STEPS, 0) : at + 1])
+            ended[at + 2] = steps[at + 1] > LONG_STEP * usual
+        self._times = known[-USUAL_STEPS - 1 :]
+        return ended[len(known) - len(times) :]
 
 
 def _part(batch: Batch, first: int, end: int) -> Batch:
@@ -100,7 +104,7 @@ def _part(batch: Batch, first: int, end: int) -> Batch:
 
 
 class Step(NamedTuple):
-    """One tick, which also stands for any that were skipped before it."""
+    """The reports as they stand after a tick, or after several of which some were skipped."""
 
     reports: list[Report]
     ticks: int
@@ -115,18 +119,23 @@ class Ticks:
     batch: Batch
     edges: Integers
     times: Floats
+    next_times: Floats  # of the tick after each
     after_gap: Mask
 
     def __len__(self) -> int:
         return len(self.times)
 
-    def step(self, tracker: Tracker, first: int, end: int) -> Step:
-        """Add the rows of some ticks, and take the last of them."""
-        now = float(self.times[end - 1])
-        _add(tracker, self.batch, int(self.edges[first]), int(self.edges[end]), now)
-        reports = tracker.tick(now, wary=end - first > 1)
-        rows = tracker.inbox.counts().get("rows.file", 0)
-        return Step(reports, end - first, rows, bool(self.after_gap[end - 1]))
+    def of(self, rows: Integers) -> Integers:
+        """The ticks that bring these rows."""
+        return self.edges.searchsorted(rows, "right") - 1
+
+    def add(self, tracker: Tracker, first: int, end: int) -> None:
+        """The rows of some ticks, at the time of the last."""
+        rows = int(self.edges[first]), int(self.edges[end])
+        _add(tracker, self.batch, *rows, float(self.times[end - 1]))
+
+    def advance(self, tracker: Tracker, tick: int) -> list[str]:
+        return tracker.advance(float(self.times[tick]), float(self.next_times[tick]))
 
 
 def _add(tracker: Tracker, batch: Batch, first: int, end: int, now: float) -> None:
@@ -136,13 +145,16 @@ def _add(tracker: Tracker, batch: Batch, first: int, end: int, now: float) -> No
             tracker.settle(now)
 
 
+def rows_so_far(tracker: Tracker) -> int:
+    return tracker.inbox.counts().get("rows.file", 0)
+
+
 def ticks_of(tracker: Tracker, paced: Iterable[Paced]) -> Iterator[Ticks]:
     """The ticks that have new rows. Each lot is to be played before the next is asked for."""
     current, now, silences = None, UNTIMED_START, Silences()
 
-    def lot(batch: Batch, ends: Integers, times: Floats) -> Ticks:
-        after_gap = np.fromiter(map(silences.ends_one, times.tolist()), bool, len(times))
-        return Ticks(batch, np.r_[0, ends], times, after_gap)
+    def lot(batch: Batch, ends: Integers, times: Floats, next_times: Floats) -> Ticks:
+        return Ticks(batch, np.r_[0, ends], times, next_times, silences.ended_by(times))
 
     for batch, numbers, clock in paced:
         if not len(batch):
@@ -152,16 +164,23 @@ def ticks_of(tracker: Tracker, paced: Iterable[Paced]) -> Iterator[Ticks]:
             current, now = numbers[0], float(clock[0])
         tracker.add(replace(batch.keep(slice(0)), rejections=()), now, "file")
         ends = np.flatnonzero(np.diff(numbers, prepend=current))
-        yield lot(batch, ends, np.r_[now, clock][ends])
+        times = np.r_[now, clock][ends]
+        # The daemon's next tick comes after an interval, whether or not it has rows.
+        yield lot(
+            batch, ends, times, np.maximum(clock[ends], times + tracker.model.config.interval)
+        )
         # The last tick may go on in the next batch.
         current, now = numbers[-1], float(clock[-1])
         _add(tracker, batch, int(ends.max(initial=0)), len(batch), now)
     if current is not None:
-        yield lot(batch, np.zeros(1, int), np.array([now]))
+        yield lot(batch, np.zeros(1, int), np.array([now]), np.array([np.inf]))
 
 
 def play(tracker: Tracker, all_ticks: Iterable[Ticks]) -> Iterator[Step]:
     """Every tick."""
     for ticks in all_ticks:
-        for tick in range(len(ticks)):
-            yield ticks.step(tracker, tick, tick + 1)
+        for tick, now in enumerate(ticks.times.tolist()):
+            ticks.add(tracker, tick, tick + 1)
+            over = ticks.advance(tracker, tick)
+            reports = tracker.judge({name: Tick(now, name in over) for name in tracker.segments})
+            yield Step(reports, 1, rows_so_far(tracker), bool(ticks.after_gap[tick]))

@@ -54,7 +54,7 @@ class ReportBuilder:
             window_start=timed(float(rows.times[0]) if rows else None),
             last_score=timed(kept.traffic.last_score),
             last_estimate=timed(kept.last_estimate),
-            basis=reading.basis if reading else None,
+            basis=estimate.basis if estimate else None,
             unusual=incident is not None if kept.unusual.learnt else None,
             unusual_since=timed(incident.since if incident else None),
             unusual_from=timed(incident.began if incident else None),

@@ -1,6 +1,7 @@
 """The whole model, or one segment, from tick to tick."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,14 +20,25 @@ from monitor.tracking.alerts.misfit import MisfitAlert
 from monitor.tracking.alerts.shift import ShiftAlert
 from monitor.tracking.alerts.unusual import ClassUsual, UnusualAlert
 from monitor.tracking.clock import ClockStep
-from monitor.tracking.estimator import Estimator, Reading, Waiting
+from monitor.tracking.estimator import Estimator
 from monitor.tracking.history import History
+from monitor.tracking.label_delay import complete
 from monitor.tracking.reporting import ReportBuilder
 from monitor.tracking.segment_state import SegmentState
 from monitor.tracking.stretch import Audited
+from monitor.tracking.waiting import Waiting
 
 # Segments without a reference of their own share one.
 _responses: WeakKeyDictionary[Quantifier, Response] = WeakKeyDictionary()
+
+
+class Tick(NamedTuple):
+    now: float
+    ends_round: bool = False
+    # In `replay`: whether it stands for earlier ticks too, and whether any of those ended a lap.
+    # An alert that is near to firing or clearing then does so.
+    skipped: bool = False
+    skipped_laps: bool = False
 
 
 class Segment:
@@ -89,37 +101,58 @@ class Segment:
 
     def tick(
         self,
-        now: float,
+        tick: Tick,
         quantifier: Quantifier,
         rows: Rows,
         waiting: Waiting | None,
         chance: float,
         parts: Mapping[str, UnusualAlert],
         rejected_share: float,
-        *,
-        wary: bool,
     ) -> Report:
         """`parts` are the alerts of the segments that this one is made of, already judged."""
-        self.estimator.use(quantifier)
-        audited = self.estimator.audit(waiting, now)
+        now, estimator = tick.now, self.estimator
+        estimator.use(quantifier)
+        margin = margin_after(self.state.unjudged_rows, len(rows)) if tick.skipped else 0
+        due = waiting and complete(waiting, self._model.labels, now)
+        audited = estimator.audit(due)
         # With labels off, or past their horizon, their verdict is set aside or gone.
         if audited is not self._audited or (not audited and self._model.config.labels.sampling):
-            self._misfit.judge_audit(audited, now)
+            self._misfit.judge_audit(audited, now, margin)
         self._audited = audited
         state, reason = self._state(now, rows)
         self.state.last_state = state
-        reading = self.estimator.read(rows, waiting, now) if state == "ok" else None
-        response, renewed = self._response(rows), self.state.unjudged_rows
-        margin = margin_after(renewed, len(rows)) if wary else 0
+        reading, windows = None, 0.0
+        if state == "ok":
+            reading = estimator.read(rows, due, afresh=tick.ends_round or tick.skipped)
+        if tick.ends_round:
+            windows = estimator.end_round(self._newest, rows if reading else None)
+        response = self._response(rows)
         # History needs no full window, so a rollout or a thin hour leaves no blind spot.
         if state != "error" and self._model.in_time_order:
-            self._judge_history(rows, response, now, chance, margin)
+            self._judge_history(rows, response, now, chance, margin * tick.skipped_laps)
             self.unusual.account(parts, now)
         if reading:
-            self._judge_window(rows, reading, response, now, chance, margin)
+            # Without new rows or settings an alert keeps its value, however the window drains.
+            reconfigured = self.state.judged_by != self._settings
+            in_full = reconfigured or tick.ends_round
+            if in_full or self.state.unjudged_rows:
+                window = (estimator.quantifier, rows, reading, now, chance, margin)
+                self._misfit.judge(*window, in_full=in_full)
+            if tick.ends_round:
+                self._misfit.learn(reading, windows, now)
+            if reconfigured or self.state.unjudged_rows:
+                self._judge_window(rows, response, now, chance, margin)
             self.state.last_estimate = now
             reason = self._shift.waiting(now) if self._shift else None
         return self.reports.build(now, state, reason, rows, reading, audited, rejected_share)
+
+    @property
+    def round_is_over(self) -> bool:
+        return bool(self.estimator.round_is_over(self._newest))
+
+    @property
+    def _newest(self) -> float:
+        return self.state.traffic.last_score or 0
 
     def _state(self, now: float, rows: Rows) -> tuple[State, str | None]:
         traffic = self.state.traffic
@@ -152,27 +185,16 @@ class Segment:
         return self.state.unusual.learnt and not self._model.span.cycle
 
     def _judge_window(
-        self,
-        rows: Rows,
-        reading: Reading,
-        response: Response,
-        now: float,
-        chance: float,
-        margin: float,
+        self, rows: Rows, response: Response, now: float, chance: float, margin: float
     ) -> None:
-        """Without new rows or settings an alert keeps its value, however the window drains."""
-        state, quantifier = self.state, self.estimator.quantifier
-        reconfigured = state.judged_by != self._settings
-        if not state.unjudged_rows and not reconfigured:
-            return
+        state = self.state
         if self._shift and not self._shift_reads_history:
-            if reconfigured and self._shift.waiting(now):
+            if state.judged_by != self._settings and self._shift.waiting(now):
                 state.shift.clear()  # It fired on a swing, before `cycle` was set.
             hedge = self.estimator.from_sums
             self._shift.judge_window(
                 rows, state.unjudged_rows, response, hedge, now, chance, margin
             )
-        self._misfit.judge(quantifier, rows, reading, now, chance, margin)
         state.unjudged_rows, state.judged_by = 0, self._settings
 
     def _response(self, rows: Rows) -> Response:

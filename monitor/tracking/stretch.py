@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from monitor.arrays import Selection
+from monitor.arrays import take_rows
 from monitor.model import Model
 from monitor.quantify.audit import Audit, Stretch, audit
 from monitor.quantify.calibration import refit_prior
@@ -13,7 +11,8 @@ from monitor.quantify.quantifier import Estimate, Quantifier
 from monitor.quantify.reference import class_shares
 from monitor.quantify.sampling import in_gaps, places
 from monitor.rows import Rows
-from monitor.tracking.label_weights import has_label, labelled_sample
+from monitor.tracking.label_weights import labelled_sample
+from monitor.tracking.waiting import Waiting
 
 MIN_LABELS = 50
 # A run of unlabelled rows this many times the usual one means that their labels are still to come.
@@ -30,21 +29,20 @@ class Audited:
     estimate: Estimate | None
 
 
-def newest_stretch(waiting: Rows, members: Selection, model: Model, until: float) -> Rows | None:
-    """One window of rows up to `until` at the latest, or as much more as enough labels take."""
-    times = waiting.times[members]
-    end = int(times.searchsorted(until, side="right"))
-    labelled = np.flatnonzero(has_label(waiting, members, model.labels)[:end])
+def newest_stretch(waiting: Waiting, model: Model) -> Rows | None:
+    """The newest window of rows, or as much more as enough labels take."""
+    rows, labelled, end = waiting.rows, waiting.labelled, waiting.size
     if len(labelled) < MIN_LABELS:
         return None
     usual_gap = (labelled[-1] - labelled[-MIN_LABELS]) / (MIN_LABELS - 1)
     if end - labelled[-1] > SUSPICIOUS_GAP * usual_gap:
         end = int(labelled[-1]) + 1
-    first = model.span.start(times[:end], waiting.copies[members][:end], times[end - 1])
+    times = rows.times[own := waiting.between(0, end)]
+    first = model.span.start(times, take_rows(rows.copies, own), times[-1])
     first = min(first, int(labelled[-MIN_LABELS]))
     if labelled[0] - first > SUSPICIOUS_GAP * (labelled[-1] - labelled[0]) / (len(labelled) - 1):
         first = int(labelled[0])  # labelling began later than the window
-    return waiting[slice(first, end) if isinstance(members, slice) else members[first:end]]
+    return rows[waiting.between(first, end)]
 
 
 def audit_stretch(
@@ -52,7 +50,7 @@ def audit_stretch(
 ) -> Audited:
     """`stretch` is calibrated, and `estimate` is what its scores alone say."""
     began, ended = stretch.times[[0, -1]].tolist()
-    sample = labelled_sample(stretch, slice(None), model.labels)
+    sample = labelled_sample(Waiting.of(stretch, slice(None), model.labels), model.labels)
     assert sample is not None
     labelled, scores = sample.labelled, stretch.calibrated
     # The closer the posteriors follow the labels, the narrower the audit's interval.

@@ -1,85 +1,172 @@
 """Plays a file's ticks in long strides, and one by one wherever an alert may change.
 
-A stride adds the rows of many ticks and ticks once, with wary alerts that turn too easily. If that
-brings no event, the ticks in between are taken to bring none. If it does, the tracker goes back
-and takes shorter strides, down to the daemon's own ticks. Only those ever give an event.
+A stride adds the rows of many ticks and judges once, with alerts that turn too easily. If that
+brings no event, the ticks in between are taken to bring none. If it does, that segment alone is
+played again from a checkpoint in shorter strides, down to the daemon's own ticks. Only those ever
+give an event. Strides end with the segment's rounds, so it learns just what the daemon would.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
-from monitor.arrays import Integers, Mask
-from monitor.drift.history import FINEST
+from monitor.arrays import Integers
 from monitor.events import changes
-from monitor.model import Model
 from monitor.report import Report
-from monitor.tracking.bursts import bursts
 from monitor.tracking.checkpoint import Checkpoint
-from monitor.tracking.replay import Step, Ticks
+from monitor.tracking.replay import Step, Ticks, rows_so_far
+from monitor.tracking.segment import Tick
+from monitor.tracking.stops import rows_by_segment, stops
 from monitor.tracking.tracker import Tracker
 
-# A stride is made of laps. Each ends with the first tick in one of history's buckets, where the
-# daemon too brings its history up to date, so that the two go on in step.
-WINDOW_PART = 0.5  # that a stride may replace, so that every row is judged within a window
-MOST_ROWS = 5000  # in a stride. Beyond this the rows take the time, and not the ticks
-FEWEST_STRIDES = 150  # in a file, which its charts need
-SHORTER = 3  # times, after going back
+SHORTER = 3  # times, when a stride is played again
+# When an unusual alert clears depends on the incident's size at its peak, which a stride would
+# miss. So its first laps are all played. After so many, the size hardly changes.
+INCIDENT_LAPS = 200
+CHART_POINTS = 150  # in a file, at least
 
 
-def stride(tracker: Tracker, all_ticks: Iterable[Ticks]) -> Iterator[Step]:
-    """As `replay.play`, in fewer steps."""
-    before: Sequence[Report] = ()
-    known = 0
+def stride(tracker: Tracker, all_ticks: Iterable[Ticks], *, charts: bool = False) -> Iterator[Step]:
+    """As `replay.play`, in fewer steps. With `charts`, in enough of them to draw every segment."""
+    shown: dict[str, Report] = {}
+    known, incident_laps = 0, Counter[str]()
     for ticks in all_ticks:
-        known += len(ticks)
-        edges, longest = _laps(tracker.model, ticks, known // FEWEST_STRIDES)
-        lap = 0
-        while lap < len(longest):
-            # It stops short of any lap that is to be played tick by tick.
-            laps = int(np.append(longest[lap : lap + longest[lap]], 0).argmin())
-            first, end = int(edges[lap]), int(edges[lap + max(laps, 1)])
-            if not laps or end - first == 1:
-                for tick in range(first, end):
-                    yield (step := ticks.step(tracker, tick, tick + 1))
-            else:
-                start, step = Checkpoint(tracker), ticks.step(tracker, first, end)
-                if changes(before, step.reports):
-                    start.go_back()
-                    again = longest[lap : lap + laps]
-                    np.minimum(again, (laps + 1) // SHORTER, out=again)
-                    continue
-                yield step
-            lap, before = lap + max(laps, 1), step.reports
+        known, done = known + len(ticks), 0
+        lot = _Lot(tracker, ticks, shown.copy(), incident_laps)
+        found = lot.play(known // CHART_POINTS + 1 if charts else None)
+        for end, together in groupby(sorted(found, key=itemgetter(0)), itemgetter(0)):
+            reports = {report.segment: report for _, report in together}
+            shown = (shown if end < len(ticks) else {}) | reports
+            taken = end - done if "" in reports else 0
+            after_gap, done = bool(ticks.after_gap[end - 1]), done + taken
+            yield Step(
+                [shown[name] for name in sorted(shown)], taken, rows_so_far(tracker), after_gap
+            )
 
 
-def _laps(model: Model, ticks: Ticks, most_ticks: int) -> tuple[Integers, Integers]:
-    """The ticks at which laps begin and end, and the most laps in a stride from each."""
-    if not len(ticks):
-        return np.zeros(1, int), np.zeros(0, int)
-    lasts = np.flatnonzero(np.diff(ticks.times // FINEST, prepend=np.nan))
-    edges = np.unique(np.r_[0, lasts + 1, len(ticks)])
-    rows, times = ticks.edges[edges], np.r_[ticks.times[0], ticks.times][edges]
+class _Start(NamedTuple):
+    """Where a segment was last judged."""
 
-    def reach(values: Integers, most: float) -> Integers:
-        return values.searchsorted(values[:-1] + most, "right") - 1
-
-    span = model.span
-    ends = np.maximum(
-        reach(rows, WINDOW_PART * span.rows), reach(times, WINDOW_PART * span.seconds)
-    )
-    ends = np.min([ends, reach(rows, MOST_ROWS), reach(edges, most_ticks)], axis=0)
-    furthest = rows[ends].repeat(np.diff(rows))
-    odd_rows = np.flatnonzero(_out_of_time(model, ticks) | bursts(model, ticks.batch, furthest))
-    longest = ends - np.arange(len(ends))
-    longest[rows.searchsorted(odd_rows, "right") - 1] = 0
-    longest[edges.searchsorted(np.flatnonzero(ticks.after_gap), "right") - 1] = 0
-    longest[-1] *= lasts[-1] == len(ticks) - 1  # or it is cut short by the batch's end
-    return edges, longest
+    tick: int  # the next one
+    checkpoint: Checkpoint
 
 
-def _out_of_time(model: Model, ticks: Ticks) -> Mask:
-    """The rows that a later clock might date or reject otherwise."""
-    clock = ticks.times.repeat(np.diff(ticks.edges))
-    ages = clock - ticks.batch.times[: len(clock)]
-    return ~((ages >= 0) & (ages < WINDOW_PART * model.span.max_age))
+class _Lot:
+    """A stride goes from tick `first` up to, but not including, tick `end`."""
+
+    def __init__(
+        self, tracker: Tracker, ticks: Ticks, latest: dict[str, Report], incident_laps: Counter[str]
+    ) -> None:
+        self._tracker, self._ticks, self._latest = tracker, ticks, latest
+        self._incident_laps = incident_laps  # that each segment has yet to play one by one
+        self._rows = rows_by_segment(ticks)
+        self._own_ticks = {name: np.unique(ticks.of(rows)) for name, rows in self._rows.items()}
+        self._ends_lap = np.zeros(len(ticks), bool)
+        self._ends = [0]  # of the strides so far
+        self._starts: dict[str, _Start] = {}
+        self._found: list[tuple[int, Report]] = []
+
+    def play(self, chart_ticks: int | None) -> list[tuple[int, Report]]:
+        """Each report that holds, with the end of its stride."""
+        waiting: set[str] = set()  # for history to have the rows of their last stop
+        for stop, named in stops(self._tracker, self._ticks, self._rows, chart_ticks):
+            while (first := self._ends[-1]) < stop:
+                end = self._next_end(first, stop, by_lap=bool(waiting))
+                waiting |= named if end == stop else set()
+                self._stride(first, end, waiting)
+                waiting = set() if self._ends_lap[end - 1] else waiting & self._rows.keys()
+        return self._found
+
+    def _next_end(self, first: int, stop: int, *, by_lap: bool) -> int:
+        ticks, ahead = self._ticks, slice(first, stop)
+        rows = ticks.edges[first + 1 : stop + 1] - ticks.edges[first]
+        laps, rounds = self._tracker.foresee(rows, ticks.times[ahead], ticks.next_times[ahead])
+        self._ends_lap[ahead], ends = laps, laps if by_lap else rounds
+        return first + int(ends.argmax()) + 1 if ends.any() else stop
+
+    def _stride(self, first: int, end: int, named: set[str]) -> None:
+        """The whole is judged, with the named segments and those whose round is over."""
+        tracker = self._tracker
+        over = self._advance(tracker, first, end)
+        self._ends.append(end)
+        names = {"", *over, *(name for name in tracker.segments if name in named)}
+        names |= tracker.segments - self._starts.keys()
+        firsts = {name: self._starts[name].tick for name in names & self._starts.keys()}
+        taken = {
+            name: self._tick(name, firsts.get(name, end - 1), end, name in over) for name in names
+        }
+        for report in tracker.judge(taken)[::-1]:
+            if not self._holds(report, tick := taken[name := report.segment], end):
+                again = self._again(name, self._starts[name], end, tick.ends_round)
+                tracker.adopt(name, again)
+        start = _Start(end, Checkpoint(tracker.narrowed(names)))
+        self._starts |= dict.fromkeys(names, start)
+
+    def _again(self, name: str, start: _Start, end: int, ends_round: bool) -> Tracker:
+        """A tracker that has taken one segment from `start` to `end`, in shorter strides."""
+        tracker = start.checkpoint.tracker().narrowed([name])
+        for first, last in pairwise([start.tick, *self._cuts(name, start.tick, end), end]):
+            tick = self._tick(name, first, last, ends_round and last == end)
+            here = _Start(first, Checkpoint(tracker)) if tick.skipped else start
+            self._advance(tracker, first, last)
+            if name in tracker.segments:  # or it has lost its place for now
+                (report,) = tracker.judge({name: tick}, self._tracker)
+                if not self._holds(report, tick, last):
+                    tracker = self._again(name, here, last, tick.ends_round)
+        return tracker
+
+    def _holds(self, report: Report, tick: Tick, end: int) -> bool:
+        """Keep the report, unless a skipped tick may have mattered."""
+        before = self._latest.get(name := report.segment)
+        if tick.skipped_laps and self._incident_laps[name] > 0:
+            return False
+        if tick.skipped and changes([before] if before else [], [report]):
+            return False
+        if report.unusual_since != (before and before.unusual_since):
+            self._incident_laps[name] = INCIDENT_LAPS if report.unusual else 0
+        self._incident_laps[name] -= bool(self._ends_lap[end - 1])
+        self._latest[name] = report
+        self._found.append((end, report))
+        return True
+
+    def _advance(self, tracker: Tracker, first: int, end: int) -> list[str]:
+        """History gets only the rows of whole laps, and no row is added later than it was first."""
+        cuts = {*self._ends[bisect_right(self._ends, first) : bisect_left(self._ends, end)], end}
+        laps = self._ends_lap[first:end].nonzero()[0]
+        last_lap = first + int(laps[-1]) + 1 if len(laps) else end
+        for begin, cut in pairwise([first, *sorted(cuts | {last_lap})]):
+            self._ticks.add(tracker, begin, cut)
+            if cut == last_lap < end:
+                self._ticks.advance(tracker, cut - 1)
+        return self._ticks.advance(tracker, end - 1)
+
+    def _tick(self, name: str, first: int, end: int, ends_round: bool) -> Tick:
+        own, laps = self._skipped(name, first, end)
+        now = float(self._ticks.times[end - 1])
+        return Tick(
+            now, ends_round, skipped=bool(len(own) or len(laps)), skipped_laps=bool(len(laps))
+        )
+
+    def _skipped(self, name: str, first: int, end: int) -> tuple[Integers, Integers]:
+        """Before a stride's last tick: those that bring the segment rows, and that store them."""
+        own = self._own_ticks.get(name, np.empty(0, int))
+        own = own[own.searchsorted(first) : own.searchsorted(end - 1)]
+        laps = first + self._ends_lap[first : end - 1].nonzero()[0]
+        stores = np.zeros(len(laps) + 1, bool)
+        stores[laps.searchsorted(own)] = True
+        stores[0] |= not self._ends_lap[first - 1]  # Earlier rows may still wait.
+        return own, laps[stores[:-1]]
+
+    def _cuts(self, name: str, first: int, end: int) -> list[int]:
+        own, laps = self._skipped(name, first, end)
+        if not len(laps) and self._ends_lap[end - 1]:
+            return [int(own[-1]) + 1]  # The lap's end is by far the likeliest.
+        if len(laps) and self._incident_laps[name] > 0:
+            return [lap + 1 for lap in laps.tolist()]
+        among = (laps if len(laps) else own).tolist()
+        return sorted({among[part * len(among) // SHORTER] + 1 for part in range(1, SHORTER)})

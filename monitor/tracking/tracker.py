@@ -2,13 +2,14 @@
 
 import copy
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, KeysView, Mapping, Sequence
 from itertools import groupby
 from typing import Literal
 
+import msgspec
 import numpy as np
 
-from monitor.arrays import Floats, Selection
+from monitor.arrays import Floats, Integers, Mask, Selection
 from monitor.batch import Batch
 from monitor.config.model import MONTH
 from monitor.config.values import DAY
@@ -21,19 +22,19 @@ from monitor.quantify.quantifier import Quantifier
 from monitor.report import PeriodReport, Report
 from monitor.rows import WHOLE, Labels, Rows
 from monitor.status import ModelStatus
-from monitor.tracking.alerts.unusual import ClassUsual
+from monitor.tracking.alerts.unusual import ClassUsual, UnusualAlert
 from monitor.tracking.arrival import past_rows, prepare
 from monitor.tracking.change import Aside, Change, TrackerState
 from monitor.tracking.clock import Gap, running_age
 from monitor.tracking.days import Days, SegmentDays
-from monitor.tracking.estimator import Waiting
 from monitor.tracking.history import Histories
 from monitor.tracking.inbox import Held, Inbox, Receipt
 from monitor.tracking.labels import LabelJoin
-from monitor.tracking.segment import Segment
+from monitor.tracking.segment import Segment, Tick
 from monitor.tracking.segment_state import SegmentState
 from monitor.tracking.status import model_status
 from monitor.tracking.versions import Versions
+from monitor.tracking.waiting import Waiting
 from monitor.tracking.window import Window, calibrated
 
 # Scores in one change of a snapshot: so few that storing it never holds up arriving rows.
@@ -62,6 +63,7 @@ class Tracker:
         self._histories = Histories(model)
         self._days, self._sums_days = SegmentDays(model, self._version.code), days
         self._codes = {"": WHOLE}
+        self._only: set[str] | None = None
         self._segments: dict[str, Segment] = {}
         self.state = TrackerState(version=self._version.code)
 
@@ -72,33 +74,80 @@ class Tracker:
 
     def settle(self, now: float) -> None:
         """Take in what has arrived, and let go what has expired."""
-        self._settle(self.inbox.pending(now)[0], now)
+        self._settle(self.inbox.pending(now)[0], now, now)
 
-    def tick(self, now: float, *, wary: bool = False) -> list[Report]:
-        """A report for the whole, then one for each segment.
+    def tick(self, now: float) -> list[Report]:
+        """A report for the whole, then one for each segment."""
+        over = self.advance(now, now + self.model.config.interval)
+        return self.judge({name: Tick(now, name in over) for name in self._codes})
 
-        In a `wary` tick, an alert that is near to firing or clearing does so.
+    def advance(self, now: float, next_tick: float) -> list[str]:
+        """The first half of a tick. Gives the segments whose round it ends.
+
+        Rounds end only with a lap, and a segment's with the whole's, so `replay` can foresee them.
         """
         self._retire_silent(now)
-        self.settle(now)
-        window = self._window
-        waiting = {}
+        self._settle(self.inbox.pending(now)[0], now, next_tick)
+        if self._histories.waiting_rows or not self._segment("").round_is_over:
+            return []
+        return [name for name, each in self._segments.items() if each.round_is_over]
+
+    def judge(self, ticks: Mapping[str, Tick], parts: "Tracker | None" = None) -> list[Report]:
+        """The second half, for these segments. A narrowed tracker finds the others in `parts`."""
+        window, reports, waiting = self._window, [], {}
         if self.model.config.labels.sampling and self._labels.joined:
-            rows = self._labels.within_horizon(now)
-            waiting = {code: Waiting(rows, members) for code, members in rows.by_segment()}
+            rows = self._labels.within_horizon(self.state.time)
+            waiting = {
+                name: Waiting.of(rows, members, self.model.labels)
+                for name, members in self._by_name(rows)
+                if name in ticks
+            }
         whole = window.rows_of(WHOLE)
         rejected = self.inbox.rejected_share(
             whole.count(), float(whole.times[0]) if whole else None
         )
-        reports, parts = [], {name: self._segment(name).unusual for name in self._codes if name}
         # The whole comes last, to say which segments account for its move.
-        for name, code in sorted(self._codes.items(), reverse=True):
-            segment, rows = self._segment(name), window.rows_of(code) if name else whole
-            own = (waiting.get(code), self._chance(name), {} if name else parts)
-            reports.append(segment.tick(now, window.quantifier, rows, *own, rejected, wary=wary))
-        if len(reports) > 1:
+        for name in sorted(ticks, reverse=True):
+            rows = window.rows_of(self._codes[name]) if name else whole
+            own = (waiting.get(name), self._chance(name), {} if name else (parts or self)._parts())
+            reports.append(
+                self._segment(name).tick(ticks[name], window.quantifier, rows, *own, rejected)
+            )
+        if len(self._codes) > 1:
             self.state.traffic = self.inbox.traffic()
         return reports[::-1]
+
+    @property
+    def segments(self) -> KeysView[str]:
+        """Those that have a place, and "" for the whole."""
+        return self._codes.keys()
+
+    def foresee(self, rows: Integers, times: Floats, next_ticks: Floats) -> tuple[Mask, Mask]:
+        """Which of some ticks will end a lap, and at which the whole's round would be over.
+
+        Each has new rows, and `rows` more will have come by then.
+        """
+        laps = self._histories.will_be_due(rows, times, next_ticks)
+        return laps, laps & self._segment("").estimator.round_is_over(times, rows.astype(float))
+
+    def narrowed(self, segments: Collection[str]) -> "Tracker":
+        """A shallow copy that follows only these segments."""
+        narrowed, kept = copy.copy(self), self._segments.keys() & segments
+        narrowed._only, narrowed._histories = set(segments), self._histories.narrowed(kept)
+        narrowed._days, narrowed._sums_days = SegmentDays(self.model, self._version.code), False
+        narrowed._segments = {name: self._segments[name] for name in kept}
+        states = {name: self.state.segments[name] for name in kept}
+        narrowed.state = msgspec.structs.replace(self.state, segments=states)
+        return narrowed
+
+    def adopt(self, segment: str, other: "Tracker") -> None:
+        """Go on with one segment as another tracker has it, which has had the same rows."""
+        if self._histories.waiting_rows != other._histories.waiting_rows:
+            for tracker in (self, other):
+                tracker._remember(self.state.time)
+        self._segments[segment] = own = other._segment(segment)
+        self.state.segments[segment] = own.state
+        self._histories.adopt(segment, other._histories)
 
     def save_memory(self) -> None:
         """The next tick then has to calibrate the whole window again."""
@@ -171,7 +220,7 @@ class Tracker:
         days, rows = self._days_of(segment), self._labels.rows
         days.note_sample(self._window.rows_of(self._codes[segment]))
         members = dict(self._by_name(rows)).get(segment) if self._labels.joined else None
-        waiting = None if members is None else Waiting(rows, members)
+        waiting = None if members is None else Waiting.of(rows, members, self.model.labels)
         return list(days.reports(period, waiting, self.state.time))
 
     def standing(self, now: float, failure: str | None = None) -> list[Report]:
@@ -198,7 +247,7 @@ class Tracker:
     def snapshot(self, now: float) -> list[Change]:
         """Changes that rebuild everything up to `state.number`. Later ticks do not alter them."""
         pending, summary = self.inbox.pending(now, summarise=True)
-        self._settle(pending, now)
+        self._settle(pending, now, now)
         self._remember(now)
         assert summary is not None
         summary.version = self._version
@@ -246,11 +295,11 @@ class Tracker:
                 mine = {name: kept.for_version(mine.get(name)) for name, kept in segments.items()}
         state.segments, state.version = mine, code
 
-    def _settle(self, pending: Sequence[Change], now: float) -> None:
+    def _settle(self, pending: Sequence[Change], now: float, next_tick: float) -> None:
         state, window, labels = self.state, self._window, self._labels
         try:
             self._apply(pending, now)
-            if self._histories.due(now):
+            if self._histories.due(now, next_tick):
                 self._remember(now)
             window.expire(now, self._gaps)
             self._versions.expire(now, self._gaps)
@@ -328,7 +377,7 @@ class Tracker:
 
     def _observe(self, fresh: Rows, known: Known, now: float) -> None:
         if known != "stored" and self.model.in_time_order:
-            self._histories.note(fresh)
+            self._histories.note(fresh, now)
         for name, members in self._by_name(fresh):
             segment, rows = self._segment(name), fresh[members]
             segment.observe(self._window.quantifier, rows, now, seen=known != "new")
@@ -358,15 +407,23 @@ class Tracker:
             for name, members in (
                 self._by_name(labels.rows) if labels.joined and self._sums_days else ()
             ):
-                self._days_of(name).keep_labels(Waiting(labels.rows, members), gone)
+                self._days_of(name).keep_labels(
+                    Waiting.of(labels.rows, members, self.model.labels), gone
+                )
             labels.rows = labels.rows[gone:]
         if gave_up := labels.expire_labels(now, self._gaps):
             state.unmatched_labels += int((gave_up.times > state.unmatched_until).sum())
             state.unmatched_until = float(gave_up.times[-1])
 
     def _by_name(self, rows: Rows) -> Iterator[tuple[str, Selection]]:
-        names = {code: name for name, code in self._codes.items()}
+        names = {code: name for name, code in self._codes.items() if self._follows(name)}
         return ((names[code], members) for code, members in rows.by_segment() if code in names)
+
+    def _follows(self, segment: str) -> bool:
+        return self._only is None or segment in self._only
+
+    def _parts(self) -> dict[str, UnusualAlert]:
+        return {name: self._segment(name).unusual for name in self._codes if name}
 
     def _chance(self, segment: str) -> float:
         """Half of a tick's false-alarm budget is the whole's, and the segments share the rest."""

@@ -1,5 +1,7 @@
 """Strides against every tick, which is what the daemon does."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -39,8 +41,7 @@ def played(play, model, batches):
 
 
 @pytest.mark.slow
-def test_strides_give_the_events_of_every_tick(monkeypatch):
-    monkeypatch.setattr(strides, "FEWEST_STRIDES", 10)  # or so short a file would have none
+def test_strides_give_the_events_of_every_tick():
     rng, model = np.random.default_rng(1), fraud_model(interval="1m")
     # Three thin days teach the usual. The fourth has an attack in one segment, and a short spike.
     attack, spike = 3 * DAY + 3 * HOUR, 3 * DAY + 8 * HOUR + 300
@@ -79,10 +80,10 @@ def test_strides_count_rows_and_silences_as_every_tick_does():
     batches = [batch_of(scores, times, ids=ids)]
 
     *_, ticks, expected = played(replay.play, model, batches)
-    *_, steps, status = played(strides.stride, model, batches)
+    *_, steps, status = played(partial(strides.stride, charts=True), model, batches)
     assert (expected.rejected, expected.repeated) == ({"future": 1, "too_old": 1}, 1)
     assert (status.rows, status.rejected, status.repeated) == (expected.rows, expected.rejected, 1)
-    assert strides.FEWEST_STRIDES <= len(steps) < len(ticks) / 3
+    assert 0.9 * strides.CHART_POINTS <= len(steps) < len(ticks) / 3
     (after,) = (index for index, step in enumerate(steps) if step.after_gap)
     around = [step.reports[0].time.timestamp() for step in steps[after - 1 : after + 1]]
     assert around == pytest.approx(times[[1999, 2000]], abs=60)
@@ -108,6 +109,5 @@ def test_going_back_leaves_no_trace_of_the_rows_since():
     assert feed(straight, 1, 0.1) == feed(turned, 1, 0.1)
     checkpoint, now = Checkpoint(turned.tracker), turned.now
     assert feed(turned, 2, 0.7)[0][0].alerting
-    checkpoint.go_back()
-    turned.now = now
+    turned.tracker, turned.now = checkpoint.tracker(), now
     assert feed(straight, 3, 0.1) == feed(turned, 3, 0.1)

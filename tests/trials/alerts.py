@@ -6,7 +6,7 @@ from scipy.stats import ks_2samp
 
 from monitor import Quantifier
 from monitor.drift.shift import ShiftTest, nested_starts, shortest_part, threshold
-from monitor.quantify.misfit import predictions
+from monitor.quantify.misfit import CLEARING, predictions
 from monitor.tracking.alerts.misfit import MISFIT_BUDGET
 from monitor.tracking.alerts.shift import SHIFT_BUDGET
 from tests.trials.populations import Population
@@ -42,7 +42,7 @@ class Judge:
     def misfits(self, scores, cells, mix, firing=False):
         """`cells` are the scores' `predictions`."""
         found = self.misfit.unexplained(
-            *cells, None, len(scores), mix, firing, MISFIT_BUDGET * CHANCE
+            *cells, None, len(scores), mix, CLEARING**firing, MISFIT_BUDGET * CHANCE
         )
         return bool(found or self.misfit.stuck(scores, None, mix))
 

@@ -6,7 +6,7 @@ import numpy as np
 from monitor.drift.margin import leniency
 from monitor.model import Model
 from monitor.quantify.audit import contradicted
-from monitor.quantify.misfit import Stuck, Unexplained
+from monitor.quantify.misfit import CLEARING, Stuck, Unexplained
 from monitor.quantify.quantifier import Quantifier
 from monitor.quantify.weights import cautious_rows
 from monitor.rows import Rows
@@ -14,6 +14,7 @@ from monitor.tracking.estimator import Reading
 from monitor.tracking.stretch import Audited
 
 MISFIT_BUDGET = 0.2  # its share of the false-alarm budget
+PLAIN_MISFIT = 2.0  # times the thresholds
 HARD_LABELS = (
     "every score is 0 or 1, unlike the reference's: the server is sending predicted labels. "
     "Set it to send probabilities"
@@ -28,29 +29,29 @@ WRONG_PRIOR = (
 # too, and one that has ended is news again some twenty windows later.
 NEWS_WINDOWS, MUCH_WORSE = 5.0, 2.0
 FORGETTING, MOST_WINDOWS = 0.1, 7.0
+# A misfit that began in the newest rows has its full size only once it fills the window.
+GROWING_WINDOWS = 1.25
 
 
 class Habit(msgspec.Struct, omit_defaults=True):
     """How used a stream is to one kind of misfit."""
 
     windows: float = 0  # that it has lasted
-    odds: float = 0  # of the share of rows that it had by the end of its first window
+    odds: float = 0  # of the share of rows that it had once it was full-grown
 
-    def note(self, share: float) -> bool:
-        """Take its present size, and say whether it has become much worse."""
+    def learn(self, share: float | None, windows: float) -> bool:
+        """Take its size, if any, after a round of so many windows. True if it is much worse."""
+        if share is None:
+            self.windows = max(self.windows - FORGETTING * windows, 0)
+            self.odds = self.odds if self.windows else 0
+            return False
         odds = share / max(1 - share, 0.01)
-        worse = self.windows >= 1 and odds > MUCH_WORSE * self.odds
-        if worse:
+        if worse := self.windows >= GROWING_WINDOWS and odds > MUCH_WORSE * self.odds:
             self.windows = 0
-        if self.windows < 1:
+        if self.windows < GROWING_WINDOWS:
             self.odds = max(self.odds, odds)
+        self.windows = min(self.windows + windows, MOST_WINDOWS)
         return worse
-
-    def age(self, windows: float, *, present: bool) -> None:
-        step = windows if present else -FORGETTING * windows
-        self.windows = min(max(self.windows + step, 0), MOST_WINDOWS)
-        if not present and not self.windows:
-            self.odds = 0
 
 
 class MisfitState(msgspec.Struct, omit_defaults=True):
@@ -61,12 +62,12 @@ class MisfitState(msgspec.Struct, omit_defaults=True):
     by_scores: str | None = None
     habits: dict[str, Habit] = {}  # for each of those three
     allowed_for: bool = False  # whether the interval has given up on label shift
-    judged_at: float = 0  # in windows
 
 
 class MisfitAlert:
     def __init__(self, model: Model, state: MisfitState) -> None:
         self._model, self._state = model, state
+        self._shares: dict[str, float] = {}  # of each kind, when it was last found
 
     @property
     def firing(self) -> bool | None:
@@ -98,39 +99,48 @@ class MisfitAlert:
         now: float,
         chance: float,
         margin: float,
+        *,
+        in_full: bool,
     ) -> None:
-        state, weights, stuck, unexplained = (
-            self._state,
-            rows.weighting(),
-            reading.found.stuck,
-            None,
-        )
-        if not self._is_news("scores"):
-            margin = 0  # No event would show it, and the habit would learn from it.
-        if test := quantifier.misfit_test:
-            unexplained = test.unexplained(
+        """Unless `in_full`, as at the end of a round, it fires only on a plain misfit and stays on.
+
+        Otherwise one that is near the threshold would come and go from tick to tick.
+        """
+        state, stuck = self._state, reading.found.stuck
+        if stuck or in_full:
+            state.by_stuck = stuck and self._note("stuck", stuck.share, self._spell(stuck))
+        if (test := quantifier.misfit_test) is None:
+            # A wrong prior never becomes a habit: it stays until the config is mended.
+            state.by_scores = WRONG_PRIOR if reading.found.wrong_prior else None
+        elif in_full or self._is_news("scores"):
+            weights, bar = rows.weighting(), 1 if in_full else PLAIN_MISFIT ** (1 - margin)
+            found = test.unexplained(
                 *(rows.predicted, rows.confidence, weights, cautious_rows(len(rows), weights)),
                 reading.estimate.if_shifted,
-                firing=float(leniency(state.by_scores is not None, margin)),
+                bar=CLEARING if state.by_scores else bar,
                 chance=MISFIT_BUDGET * chance,
             )
-        state.by_stuck = self._note("stuck", stuck.share, self._spell(stuck)) if stuck else None
-        # A wrong prior is never noted as a habit: it stays until the config is mended.
-        state.by_scores = WRONG_PRIOR if reading.found.wrong_prior else None
-        if unexplained:
-            state.by_scores = self._note("scores", unexplained.share, self._locate(unexplained))
-        for kind, habit in state.habits.items():
-            habit.age(
-                max(reading.windows - state.judged_at, 0), present=bool(self._reasons()[kind])
-            )
-        state.judged_at, state.allowed_for = reading.windows, reading.basis != "label_shift"
+            if found or in_full:
+                state.by_scores = found and self._note("scores", found.share, self._locate(found))
         self._date(now)
 
-    def judge_audit(self, audited: Audited | None, now: float) -> None:
+    def learn(self, reading: Reading, windows: float, now: float) -> None:
+        """Get used to what was just judged, after a round of so many windows."""
         state = self._state
-        firing, state.by_labels = state.by_labels is not None, None
+        for kind, reason in self._reasons().items():
+            share = self._shares.get(kind) if reason else None
+            if share is not None or kind in state.habits:
+                worse = state.habits.setdefault(kind, Habit()).learn(share, windows)
+                state.since = None if worse else state.since
+        state.allowed_for = reading.estimate.basis != "label_shift"
+        self._date(now)
+
+    def judge_audit(self, audited: Audited | None, now: float, margin: float) -> None:
+        state = self._state
+        lenient = leniency(state.by_labels is not None, margin * self._is_news("labels"))
+        state.by_labels = None
         if audited and (estimate := audited.estimate):
-            worst = contradicted(audited.audit, estimate, firing)
+            worst = contradicted(audited.audit, estimate, float(CLEARING**lenient))
             if worst is not None:
                 labels, scores = float(audited.audit.prevalence[worst]), estimate.prevalence[worst]
                 reason = (
@@ -150,8 +160,7 @@ class MisfitAlert:
         return {"labels": by_labels, "stuck": state.by_stuck, "scores": state.by_scores}
 
     def _note(self, kind: str, share: float, reason: str) -> str:
-        if self._state.habits.setdefault(kind, Habit()).note(share):
-            self._state.since = None
+        self._shares[kind] = share
         return reason
 
     def _date(self, now: float) -> None:

@@ -1,0 +1,57 @@
+"""The ticks at which `replay` must look at a segment, however calm its alerts seem."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from monitor import limits
+from monitor.arrays import Integers, Mask
+from monitor.model import Model
+from monitor.tracking.arrival import _segments as segments_of
+from monitor.tracking.bursts import bursts
+from monitor.tracking.replay import Ticks
+from monitor.tracking.tracker import Tracker
+
+MOST_ROWS = 5000  # in a stride. Beyond this the rows take the time, and not the ticks
+
+
+def rows_by_segment(ticks: Ticks) -> dict[str, Integers]:
+    """The whole's, then those of each segment, in the order in which they first come."""
+    batch = ticks.batch[: int(ticks.edges[-1])]
+    names, places = segments_of(batch)
+    parts = np.split(places.argsort(kind="stable"), np.bincount(places).cumsum())
+    return dict(zip(names, parts, strict=False)) | {"": np.arange(len(batch))}
+
+
+def stops(
+    tracker: Tracker, ticks: Ticks, rows: dict[str, Integers], chart_ticks: int | None
+) -> list[tuple[int, set[str]]]:
+    """In order, the ticks before which a stride ends, and the segments to judge there."""
+    if not len(ticks):
+        return []
+    model, found = tracker.model, defaultdict[int, set[str]](set)
+    everyone = {*rows, *tracker.segments}
+
+    def stop_at(these: Integers, names: set[str]) -> None:
+        for tick in np.unique(these[these >= 0]).tolist():
+            found[tick + 1] |= names
+
+    new = [name for name in rows if name not in tracker.segments]
+    for name in new[: limits.segments(len(model.classes))]:
+        stop_at(ticks.of(rows[name][:1]), set())
+    for name, peaks in bursts(model, ticks, rows):
+        stop_at(ticks.of(np.r_[peaks, rows[name][MOST_ROWS::MOST_ROWS]]), {name})
+    odd, gaps = ticks.of(_out_of_time(model, ticks).nonzero()[0]), ticks.after_gap.nonzero()[0]
+    stop_at(np.r_[odd - 1, odd, gaps - 1, gaps], set())
+    # The first tick may also have rows of the batch before.
+    stop_at(np.array([0, len(ticks) - 1]), everyone)
+    if chart_ticks:
+        stop_at(np.r_[gaps - 1, gaps, 0 : len(ticks) : chart_ticks], everyone)
+    return sorted(found.items())
+
+
+def _out_of_time(model: Model, ticks: Ticks) -> Mask:
+    """The rows that a later clock might date or reject otherwise."""
+    clock = ticks.times.repeat(np.diff(ticks.edges))
+    ages = clock - ticks.batch.times[: len(clock)]
+    return ~((ages >= 0) & (ages < model.span.max_age / 4))
