@@ -7,7 +7,7 @@ import numpy as np
 from monitor import limits
 from monitor.arrays import Integers, Mask
 from monitor.model import Model
-from monitor.tracking.arrival import _segments as segments_of
+from monitor.tracking.arrival import segments_of
 from monitor.tracking.bursts import bursts
 from monitor.tracking.replay import Ticks
 from monitor.tracking.tracker import Tracker
