@@ -78,8 +78,9 @@ def float_rows(rows: list[Any], width: int) -> Floats | None:
     if len(packed) != start + count * stride:
         return None
     table = np.frombuffer(packed, np.uint8, offset=start).reshape(count, stride)
-    headers, tags = table[:, :header].tobytes(), table[:, header::9]
-    if headers != model[:header] * count or (tags != model[header]).any():
+    if any(table[:, at].tobytes() != model[at : at + 1] * count for at in range(header)):
+        return None
+    if np.count_nonzero(table[:, header::9] != model[header]):
         return None
     return np.ndarray((count, width), ">f8", packed, start + header + 1, (stride, 9)).astype(float)
 

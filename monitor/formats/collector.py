@@ -1,6 +1,7 @@
 """Gathers the rows of many documents, so that numpy checks them all at once."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, reduce
 from operator import iconcat
@@ -109,8 +110,12 @@ class Collector:
             if len(rows) > _FEW_ROWS and (block := cells.float_rows(rows, width)) is not None:
                 self._add_block(block.ravel())
                 return range(len(rows))
-            if set(map(type, rows)) == {list} and set(map(len, rows)) == {width}:
+            if _all_alike(rows):
                 reduce(iconcat, rows, self._values)
+                return range(len(rows))
+        elif type(first) is dict and len(first) == width and _all_alike(rows):
+            with suppress(KeyError):
+                self._values += reduce(iconcat, map(self._schema.pick, rows), list[Any]())
                 return range(len(rows))
         kept = []
         for index, row in enumerate(rows):
@@ -180,6 +185,11 @@ class Collector:
         return replace(batch, labels=labels, rejections=rejections, refused_labels=refused)
 
 
+def _all_alike(rows: list[Any]) -> bool:
+    """In type and length."""
+    return len(set(map(type, rows))) == 1 == len(set(map(len, rows)))
+
+
 def _column(name: str, parts: list[_Part], counts: list[int] | None) -> Column:
     """A field of every document: one value for all its rows, or a list with one for each."""
     absent = 1.0 if name == "sample_weight" else None
@@ -188,17 +198,17 @@ def _column(name: str, parts: list[_Part], counts: list[int] | None) -> Column:
     if not numbered and list not in map(type, values):
         return Column(values, counts)
     spread: list[Any] = []
-    repeats: list[int] = []
+    shared: dict[int, int] = {}  # the cells that stand for several rows, and for how many
     for value, part in zip(values, parts, strict=True):
         if numbered and part.total > 1 and type(value) in (str, int):
             value = _numbered(str(value).strip(), range(part.first, part.first + part.sent))
         if type(value) is not list or len(value) != part.sent:
+            if len(part.kept) > 1:
+                shared[len(spread)] = len(part.kept)
             spread.append(cells.Miscount(len(value), part.sent) if type(value) is list else value)
-            repeats.append(len(part.kept))
         else:
             spread += value if len(part.kept) == part.sent else [value[row] for row in part.kept]
-            repeats += [1] * len(part.kept)
-    return Column(spread, None if sum(repeats) == len(spread) else repeats)
+    return Column(spread, [shared.get(at, 1) for at in range(len(spread))] if shared else None)
 
 
 def _numbered(stem: str, rows: range) -> str | list[str]:

@@ -18,6 +18,7 @@ from monitor.formats.refusal import RefusedError
 _WHOLE_LINE = re.compile(rb"^(?:\xef\xbb\xbf)?(?:\{.*\}|\[.*\])[ \t\r]*$", re.MULTILINE)
 _REGISTRY_PREFIX = re.compile(rb"\0.{4}(?=\s*[\[{][^\0])", re.DOTALL)  # with the schema's id
 _decode_start = json.JSONDecoder().raw_decode
+_BINARY_KEY = b'"binary_data_size"'
 _FILLED = re.compile(rb"\S")
 
 
@@ -78,15 +79,14 @@ def _lines(body: bytes) -> Iterator[Any]:
 
 
 def _document(text: bytes) -> Generator[object, None, Any]:
-    binary = b'"binary_data_size"' in text
     if len(text) > WHOLE_BYTES:
         document, end = yield from outline(text)
-    elif binary and (end := _json_length(text)):
+    elif _BINARY_KEY in text and (end := _json_length(text)):
         document = parse(text[:end])
     else:
         return parse(text)
     # Open Inference has a header for the JSON's length, but KServe's logger drops it.
-    if type(document) is dict and "outputs" in document and binary:
+    if type(document) is dict and "outputs" in document and _BINARY_KEY in text:
         return document | {BINARY: memoryview(text)[end:]}
     if _FILLED.search(text, end):
         raise not_json(text, f"more follows its end at byte {end:,}")
