@@ -159,7 +159,9 @@ class FileSource:
         if not found or not all(
             inode in self._files and self._files[inode].offset for inode in found
         ):
+            began = time.monotonic()
             found |= self._rotated_unseen(found)
+            self._next_scan += (time.monotonic() - began) / SCAN_SHARE
         watched = found if position.pattern == str(self._pattern) else self._watched_before()
         for inode, each in found.items():
             if inode not in self._files:
