@@ -38,16 +38,34 @@ class Recent:
         counted = usual.counted(buckets).evidence_rows()[::-1].cumsum()
         if not len(counted) or counted[-1] < SHORTEST_ROWS:
             return None
-        ladder = _LADDER[: _LADDER.searchsorted(LONGEST_BLOCKS * usual.block_rows) + 1]
-        places = np.unique(np.minimum(counted.searchsorted(ladder), len(counted) - 1))
+        places = np.unique(np.minimum(counted.searchsorted(_ladder(usual)), len(counted) - 1))
         held = max(int(places[-1]) + 1, len(buckets) - int(buckets.starts.searchsorted(reach)))
         buckets = buckets[-held:]
         sums = usual.terms(buckets)[::-1].cumsum(axis=0)
-        stretches = Stretches.of(sums[places], usual.dispersion)
+        return cls._of(usual, buckets.starts[::-1], counted[:held], sums, places, sums[places])
+
+    @classmethod
+    def _of(
+        cls,
+        usual: Usual,
+        starts: Floats,
+        counted: Floats,
+        sums: Floats,
+        places: Integers,
+        own: Floats,
+    ) -> Self:
+        stretches = Stretches.of(own, usual.dispersion)
         spread = usual.allowance(stretches.rows[:, 0])
         doubt = usual.level_doubt + usual.rhythm_doubt(stretches)
-        starts = buckets.starts[::-1]
-        return cls(usual, starts, counted[:held], sums, places, stretches, spread, doubt)
+        return cls(usual, starts, counted, sums, places, stretches, spread, doubt)
+
+    def with_those_since(self, time: float) -> Self:
+        """Also with the stretches as they were when each bucket from `time` on was the newest."""
+        counted, sums, ladder = self.counted, self.sums, _ladder(self.usual)
+        later = np.arange(self.place_of(time))  # for each of those, the bucket after it
+        places = np.minimum(counted.searchsorted(counted[later, None] + ladder), len(counted) - 1)
+        own = np.concatenate([sums[self.places], *(sums[places] - sums[later, None])])
+        return self._of(self.usual, self.starts, counted, sums, np.append(self.places, places), own)
 
     @property
     def begins(self) -> Floats:
@@ -60,6 +78,11 @@ class Recent:
 
     def since(self, time: float) -> Stretches:
         return Stretches.of(self.sums[[self.place_of(time)]], self.usual.dispersion)
+
+
+def _ladder(usual: Usual) -> Floats:
+    ladder: Floats = _LADDER[: _LADDER.searchsorted(LONGEST_BLOCKS * usual.block_rows) + 1]
+    return ladder
 
 
 def thresholds(usual: Usual, rows: Floats, rate: float) -> Floats:

@@ -111,7 +111,7 @@ class ShiftTest:
         firing: Mask,
         ways: Integers,
         tolerance: float,
-        margin: float = 0,
+        margin: Floats | float = 0,
     ) -> Shift:
         """Fire or clear each class. `ways` are those of the classes that are firing, if known."""
         shares = (parts.means - self._floor) / self._gain
@@ -142,7 +142,7 @@ class ShiftTest:
             moved < OVER_PART * moved[part, classes]
         )
         short *= ~shown | (signs != ways)
-        over = short.max(axis=0) > OVER_Z * (1 - WARY_PART * margin)
+        over = (short > OVER_Z * (1 - WARY_PART * margin)).any(axis=0)
         return Shift(ways, part, np.where(over, short.argmax(axis=0), -1))
 
     def unmixed(self, means: Floats) -> Floats:

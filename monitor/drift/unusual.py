@@ -54,7 +54,7 @@ def judge(
     rate: float,
     earliest: float,
     now: float,
-    margin: float = 0,
+    margin: Floats | float = 0,
 ) -> Incident | None:
     """The incident from now on: none, the same one, or one that has fired anew.
 
@@ -65,7 +65,7 @@ def judge(
     evidence = np.abs(seen.z(seen.expected, recent.spread, recent.doubt)) / z
     evidence *= (recent.begins >= earliest) & (seen.rows >= FEWEST_ROWS)
     bar = 1 - WARY_PART * margin
-    if incident is None and evidence.max() <= bar:
+    if incident is None and (evidence <= bar).all():
         return None
     evidence *= _beyond_tolerance(seen, response, tolerance**bar)
     departures = seen.departure()
@@ -106,7 +106,7 @@ def seconds_to_catch(usual: Usual, response: Response, odds_ratio: float, rate: 
     return np.where(fires.any(axis=0), seconds, np.nan)
 
 
-def _beyond_tolerance(seen: Stretches, response: Response, tolerance: float) -> Mask:
+def _beyond_tolerance(seen: Stretches, response: Response, tolerance: Floats | float) -> Mask:
     """Where the class's share has moved, and not only its score with a class that is like it."""
     usual = np.clip(response.votes(seen.expected), 0, 1)
     moved = usual + response.votes(seen.observed - seen.expected)
@@ -120,7 +120,7 @@ def _clear(
     recent: Recent,
     departures: Floats,
     evidence: Floats,
-    bar: float,
+    bar: Floats | float,
 ) -> None:
     seen, way = recent.stretches, np.sign(sizes)
     # Were it still on, the scores would vary as they have done during it.

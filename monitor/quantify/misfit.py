@@ -66,6 +66,7 @@ class Stuck(NamedTuple):
 
     share: float
     row: Floats  # their scores
+    evidence: float = 0  # over its threshold
 
     def among(self, scores: Floats) -> Mask:
         top = int(self.row.argmax())
@@ -165,8 +166,8 @@ class MisfitTest:
         for value in values[common[np.argsort(-counts[common])[:COMMONEST]]]:
             same = places == value
             stuck = Stuck(float(np.average(same, weights=weights)), scores[same.argmax()].copy())
-            if self._deviance_of(stuck, mix, rows) > STUCK_DEVIANCE:
-                return stuck
+            if (evidence := self._deviance_of(stuck, mix, rows) / STUCK_DEVIANCE) > 1:
+                return stuck._replace(evidence=evidence)
         return None
 
     def _deviance_of(self, stuck: Stuck, mix: Floats, rows: float) -> float:

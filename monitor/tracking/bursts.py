@@ -1,11 +1,14 @@
 """Finds short runs of rows that are unlike those around them, which a stride would dilute."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
 
 from monitor.arrays import Floats, Integers
+from monitor.drift.history import FINEST
+from monitor.drift.odds import robust_spread
 from monitor.model import Model
 from monitor.quantify.deviance import binomial_deviance
 from monitor.tracking.replay import Ticks
@@ -19,8 +22,17 @@ CHANCE = 5e-5
 TINY = 1e-12
 
 
-def bursts(model: Model, ticks: Ticks, rows: dict[str, Integers]) -> Iterator[tuple[str, Integers]]:
-    """For each segment that has enough `rows`, the last row of each run that stands out."""
+class Bursts(NamedTuple):
+    """The last rows of one segment's runs."""
+
+    beyond_chance: Integers
+    beyond_usual: (
+        Integers  # of those, the ones that history would blur, and are rare for the stream
+    )
+
+
+def bursts(model: Model, ticks: Ticks, rows: dict[str, Integers]) -> Iterator[tuple[str, Bursts]]:
+    """For each segment that has enough `rows`."""
     batch, span = ticks.batch[: len(rows[""])], model.span
     rows = {name: own for name, own in rows.items() if len(own) > RUNS[0]}
     if not rows:
@@ -33,15 +45,17 @@ def bursts(model: Model, ticks: Ticks, rows: dict[str, Integers]) -> Iterator[tu
     for name, own in rows.items():
         found, times = [], clock[own]
         for firsts, lasts, deviances in _runs(scores[own].astype(float), weights[own]):
-            firsts, lasts = firsts[deviances > critical], lasts[deviances > critical]
             # A longer run than the segment's round shows at the end of one.
             shown = span.half_turned((lasts - firsts).astype(float), times[lasts] - times[firsts])
-            found.append(own[lasts[~shown]])
-        yield name, np.concatenate(found)
+            spread = robust_spread(np.sqrt(np.maximum(deviances, 0))) ** 2
+            stand_out = [(deviances > critical * each).any(axis=1) for each in (1, spread)]
+            stand_out[1] &= times[lasts] - times[firsts] < 2 * FINEST
+            found.append([own[lasts[each & ~shown]] for each in stand_out])
+        yield name, Bursts(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _runs(scores: Floats, weights: Floats) -> Iterator[tuple[Integers, Integers, Floats]]:
-    """For each length: the runs' first rows, their last, and how far any class stands out."""
+    """For each length: the runs' first rows, their last, and how far each class stands out."""
     mean = scores.mean(axis=0)
     dispersion = np.maximum(scores.var(axis=0), TINY) / np.maximum(mean * (1 - mean), TINY)
     sums = np.zeros((len(scores) + 1, scores.shape[1] + 2))
@@ -56,4 +70,4 @@ def _runs(scores: Floats, weights: Floats) -> Iterator[tuple[Integers, Integers,
         seen, rows = measured(ends - length, ends)
         around, _ = measured(ends - (AROUND + 1) * length, ends + AROUND * length)
         deviances = rows * binomial_deviance(seen, around) / dispersion
-        yield ends - length, ends - 1, deviances.max(axis=1)
+        yield ends - length, ends - 1, deviances

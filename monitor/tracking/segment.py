@@ -9,7 +9,7 @@ from xxhash import xxh3_64_hexdigest
 
 from monitor.arrays import Floats
 from monitor.config.values import HOUR, spell_duration
-from monitor.drift.margin import margin_after
+from monitor.drift.margin import NO_MARGIN, Margin
 from monitor.drift.response import Response
 from monitor.model import Model
 from monitor.quantify.quantifier import PROFILE_ROWS, Quantifier
@@ -112,12 +112,12 @@ class Segment:
         """`parts` are the alerts of the segments that this one is made of, already judged."""
         now, estimator = tick.now, self.estimator
         estimator.use(quantifier)
-        margin = margin_after(self.state.unjudged_rows, len(rows)) if tick.skipped else 0
+        margin = Margin.after(self.state.unjudged_rows, len(rows)) if tick.skipped else NO_MARGIN
         due = waiting and complete(waiting, self._model.labels, now)
         audited = estimator.audit(due)
         # With labels off, or past their horizon, their verdict is set aside or gone.
         if audited is not self._audited or (not audited and self._model.config.labels.sampling):
-            self._misfit.judge_audit(audited, now, margin)
+            self._misfit.judge_audit(audited, now, margin.size)
         self._audited = audited
         state, reason = self._state(now, rows)
         self.state.last_state = state
@@ -129,14 +129,16 @@ class Segment:
         response = self._response(rows)
         # History needs no full window, so a rollout or a thin hour leaves no blind spot.
         if state != "error" and self._model.in_time_order:
-            self._judge_history(rows, response, now, chance, margin * tick.skipped_laps)
+            self._judge_history(
+                rows, response, now, chance, margin if tick.skipped_laps else NO_MARGIN
+            )
             self.unusual.account(parts, now)
         if reading:
             # Without new rows or settings an alert keeps its value, however the window drains.
             reconfigured = self.state.judged_by != self._settings
             in_full = reconfigured or tick.ends_round
             if in_full or self.state.unjudged_rows:
-                window = (estimator.quantifier, rows, reading, now, chance, margin)
+                window = (estimator.quantifier, rows, reading, now, chance, margin.size)
                 self._misfit.judge(*window, in_full=in_full)
             if tick.ends_round:
                 self._misfit.learn(reading, windows, now)
@@ -166,7 +168,7 @@ class Segment:
         return "ok", None
 
     def _judge_history(
-        self, rows: Rows, response: Response, now: float, chance: float, margin: float
+        self, rows: Rows, response: Response, now: float, chance: float, margin: Margin
     ) -> None:
         """Judges when history has grown. The usual band also follows the clock."""
         hedge, revision = self.estimator.from_sums, self._history.revision
@@ -185,7 +187,7 @@ class Segment:
         return self.state.unusual.learnt and not self._model.span.cycle
 
     def _judge_window(
-        self, rows: Rows, response: Response, now: float, chance: float, margin: float
+        self, rows: Rows, response: Response, now: float, chance: float, margin: Margin
     ) -> None:
         state = self.state
         if self._shift and not self._shift_reads_history:

@@ -1,6 +1,7 @@
 """The ticks at which `replay` must look at a segment, however calm its alerts seem."""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,26 +24,39 @@ def rows_by_segment(ticks: Ticks) -> dict[str, Integers]:
     return dict(zip(names, parts, strict=False)) | {"": np.arange(len(batch))}
 
 
+@dataclass
+class Stop:
+    """The segments to judge there."""
+
+    always: set[str] = field(default_factory=set)
+    until_learnt: set[str] = field(default_factory=set)  # while nothing is known of their usual
+
+
 def stops(
     tracker: Tracker, ticks: Ticks, rows: dict[str, Integers], chart_ticks: int | None
-) -> list[tuple[int, set[str]]]:
-    """In order, the ticks before which a stride ends, and the segments to judge there."""
+) -> list[tuple[int, Stop]]:
+    """In order, each with the end of the stride that it asks for."""
     if not len(ticks):
         return []
-    model, found = tracker.model, defaultdict[int, set[str]](set)
+    model, found = tracker.model, defaultdict[int, Stop](Stop)
     everyone = {*rows, *tracker.segments}
 
+    def after(these: Integers) -> list[Stop]:
+        return [found[tick + 1] for tick in np.unique(these[these >= 0]).tolist()]
+
     def stop_at(these: Integers, names: set[str]) -> None:
-        for tick in np.unique(these[these >= 0]).tolist():
-            found[tick + 1] |= names
+        for stop in after(these):
+            stop.always |= names
 
     new = [name for name in rows if name not in tracker.segments]
     for name in new[: limits.segments(len(model.classes))]:
-        stop_at(ticks.of(rows[name][:1]), set())
-    for name, peaks in bursts(model, ticks, rows):
-        stop_at(ticks.of(np.r_[peaks, rows[name][MOST_ROWS::MOST_ROWS]]), {name})
+        stop_at(ticks.of(rows[name][:1]), {name})
+    for name, runs in bursts(model, ticks, rows):
+        stop_at(ticks.of(np.r_[runs.beyond_usual, rows[name][MOST_ROWS::MOST_ROWS]]), {name})
+        for stop in after(ticks.of(runs.beyond_chance)):
+            stop.until_learnt.add(name)
     odd, gaps = ticks.of(_out_of_time(model, ticks).nonzero()[0]), ticks.after_gap.nonzero()[0]
-    stop_at(np.r_[odd - 1, odd, gaps - 1, gaps], set())
+    stop_at(np.r_[odd - 1, odd, gaps - 1, gaps], {""})
     # The first tick may also have rows of the batch before.
     stop_at(np.array([0, len(ticks) - 1]), everyone)
     if chart_ticks:

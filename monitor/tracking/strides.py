@@ -74,13 +74,17 @@ class _Lot:
     def play(self, chart_ticks: int | None) -> list[tuple[int, Report]]:
         """Each report that holds, with the end of its stride."""
         waiting: set[str] = set()  # for history to have the rows of their last stop
-        for stop, named in stops(self._tracker, self._ticks, self._rows, chart_ticks):
-            while (first := self._ends[-1]) < stop:
-                end = self._next_end(first, stop, by_lap=bool(waiting))
-                waiting |= named if end == stop else set()
+        for at, stop in stops(self._tracker, self._ticks, self._rows, chart_ticks):
+            named = stop.always | {name for name in stop.until_learnt if not self._learnt(name)}
+            while named and (first := self._ends[-1]) < at:
+                end = self._next_end(first, at, by_lap=bool(waiting))
+                waiting |= named if end == at else set()
                 self._stride(first, end, waiting)
                 waiting = set() if self._ends_lap[end - 1] else waiting & self._rows.keys()
         return self._found
+
+    def _learnt(self, name: str) -> bool:
+        return name in self._latest and self._latest[name].unusual is not None
 
     def _next_end(self, first: int, stop: int, *, by_lap: bool) -> int:
         ticks, ahead = self._ticks, slice(first, stop)

@@ -107,13 +107,14 @@ class MisfitAlert:
         Otherwise one that is near the threshold would come and go from tick to tick.
         """
         state, stuck = self._state, reading.found.stuck
-        if stuck or in_full:
+        bar = 1 if in_full else PLAIN_MISFIT ** (1 - margin / 2)
+        if in_full or (stuck and (state.by_stuck or stuck.evidence > bar)):
             state.by_stuck = stuck and self._note("stuck", stuck.share, self._spell(stuck))
         if (test := quantifier.misfit_test) is None:
             # A wrong prior never becomes a habit: it stays until the config is mended.
             state.by_scores = WRONG_PRIOR if reading.found.wrong_prior else None
         elif in_full or self._is_news("scores"):
-            weights, bar = rows.weighting(), 1 if in_full else PLAIN_MISFIT ** (1 - margin)
+            weights = rows.weighting()
             found = test.unexplained(
                 *(rows.predicted, rows.confidence, weights, cautious_rows(len(rows), weights)),
                 reading.estimate.if_shifted,

@@ -10,7 +10,7 @@ from monitor.arrays import Floats, Integers, Mask, is_constant
 from monitor.config.values import spell_duration
 from monitor.drift.cycle import filling
 from monitor.drift.entities import Entities
-from monitor.drift.margin import leniency
+from monitor.drift.margin import Margin, leniency
 from monitor.drift.recent import Recent, thresholds
 from monitor.drift.response import Response
 from monitor.drift.shift import (
@@ -100,7 +100,7 @@ class ShiftAlert:
         hedge: Hedge,
         now: float,
         chance: float,
-        margin: float,
+        margin: Margin,
     ) -> None:
         if (weights := rows.weighting()) is not None and not weights.all():
             rows = rows[weights > 0]
@@ -108,15 +108,15 @@ class ShiftAlert:
             return
         test = self._test_for(response.profiles, self._baseline.mix)
         weights, times = rows.weighting(), rows.times[starts[::-1]]
-        z = threshold(
-            SHIFT_BUDGET * chance, len(test.baseline), new_rows / (len(rows) - np.array(starts))
-        )
+        lengths = len(rows) - np.array(starts[::-1], float)
+        z = threshold(SHIFT_BUDGET * chance, len(test.baseline), new_rows / lengths)
+        margins = margin.of(lengths[:, None])
 
         def judged(novelty: Floats | None) -> tuple[Parts, Shift]:
             parts = test.parts_of_rows(rows.calibrated, weights, novelty, starts)
             parts = self._filled(test, response, parts, times, now)
             return parts, test.judge(
-                parts, z, *self._firing(), self._model.config.alert.tolerance, margin
+                parts, z, *self._firing(), self._model.config.alert.tolerance, margins
             )
 
         parts, shift = judged(None)
@@ -142,7 +142,7 @@ class ShiftAlert:
         hedge: Hedge,
         now: float,
         chance: float,
-        margin: float,
+        margin: Margin,
     ) -> None:
         state, classes, config = self._state, self._model.classes, self._model.config
         test = self._test_for(response.profiles, response.profiles.prior)
@@ -157,7 +157,8 @@ class ShiftAlert:
         parts = parts._replace(rows=np.where(counts, parts.rows, NO_ROWS))
         rate = (SHIFT_BUDGET - UNUSUAL_BUDGET) * chance / config.interval
         z = thresholds(recent.usual, np.vstack([rows, rows[-1]]), rate)
-        shift = test.judge(parts, z, firing, ways, config.alert.tolerance, margin)
+        margins = margin.of(np.vstack([rows[:, :1], math.inf]))  # The level stands still.
+        shift = test.judge(parts, z, firing, ways, config.alert.tolerance, margins)
         # History would show a shift for days after its end, so there the end clears the alert.
         if (over := (shift.back >= 0) & (shift.ways != 0)).any():
             state.back_since |= {
@@ -180,7 +181,7 @@ class ShiftAlert:
         times: Floats,
         measured: Measure,
         now: float,
-        margin: float,
+        margin: Margin,
     ) -> None:
         """`parts` are those of the newest rows. `shift` may point past them, to the level."""
         state, classes = self._state, self._model.classes
@@ -196,7 +197,7 @@ class ShiftAlert:
             shares = figures[part, back]
             if shares.lower[k] <= 0 and shares.upper[k] >= 1:
                 continue  # Any share is possible, as where the scores contradict the prior.
-            power = CLEARING_TOLERANCE ** (2 * leniency(name in state.class_since, margin))
+            power = CLEARING_TOLERANCE ** (2 * leniency(name in state.class_since, margin.size))
             beyond = test.beyond(
                 shares.prevalence, self._model.config.alert.tolerance**power, np.inf
             )

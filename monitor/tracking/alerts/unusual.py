@@ -10,8 +10,9 @@ import numpy as np
 from monitor.arrays import Floats
 from monitor.config.values import DAY, HOUR
 from monitor.drift.attribution import Part, account_for
-from monitor.drift.history import FINEST, Buckets
+from monitor.drift.history import FINEST, INSTANT, ROWS, Buckets
 from monitor.drift.local_time import day_start
+from monitor.drift.margin import Margin
 from monitor.drift.odds import expit, logit
 from monitor.drift.recent import Recent
 from monitor.drift.response import Response
@@ -74,6 +75,7 @@ class UnusualAlert:
         self.moves: dict[str, Move] = {}
         self._fitted: object = None
         self._fitted_rows = 0
+        self._judged_until = -math.inf  # the start of the newest bucket then
         self._accounted: object = None
 
     def firing(self) -> set[str]:
@@ -81,17 +83,23 @@ class UnusualAlert:
         return {classes[k] for k in np.flatnonzero(incident.sizes)} if incident else set()
 
     def judge(
-        self, response: Response, now: float, chance: float, reach: float, margin: float
+        self, response: Response, now: float, chance: float, reach: float, margin: Margin
     ) -> None:
         """`chance` is the segment's budget for a tick. `recent` is to go back to `reach`."""
         state, history = self._state, self._history
         self._accept_new_level(now)
-        self.recent = None
+        self.recent, was_usual, since = None, self.usual, self._judged_until
+        self._judged_until = history.end() - INSTANT
         if (usual := self.learn(response, now)) is None:
             return
         buckets = history.buckets.between(max(history.rolled_out, state.level_since), math.inf)
         reach = min(reach, state.incident.began) if state.incident else reach
         self.recent = recent = Recent.of(buckets, usual, reach)
+        if recent and margin.size:
+            recent = recent.with_those_since(since)
+            if usual is was_usual:  # Then only the ticks within a bucket are left unseen.
+                largest = buckets.between(since, math.inf).totals[:, ROWS].max(initial=0)
+                margin = margin._replace(new_rows=min(int(largest), margin.new_rows))
         while recent is not None:
             before = state.incident
             state.incident = judge(
@@ -102,7 +110,7 @@ class UnusualAlert:
                 rate=self._rate(chance),
                 earliest=max(state.quiet_since, history.learnt_until),
                 now=now,
-                margin=margin,
+                margin=margin.of(recent.stretches.rows),
             )
             state.classes = self._model.classes if state.incident else ()
             if before is None or state.incident is not None:
