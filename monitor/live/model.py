@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from monitor.config.values import DAY
+from monitor.drift.history import FINEST
 from monitor.errors import ScoreError
 from monitor.events import Event, changes
 from monitor.export.text import headline
@@ -24,6 +26,7 @@ from monitor.store.store import Store, record
 from monitor.store.writer import Statement
 from monitor.tracking.arrival import NO_SAMPLING, Arrival, prepare, source_kind
 from monitor.tracking.change import Change, TrackerState
+from monitor.tracking.clock import Gap
 from monitor.tracking.inbox import Inbox, Receipt, Stored
 from monitor.tracking.queue import Drawn, Pace
 from monitor.tracking.rejections import Rejections
@@ -35,6 +38,7 @@ REJECTION_LOG_SECONDS = 60
 MISSED_TICKS = 3  # after which the charts show a gap
 # Charts are stored this often, or more rarely where they are large, and at each event and stop.
 CHART_SECONDS, CHART_BYTES_PER_SECOND = 30, 10_000
+LEAP_SECONDS = 7 * DAY  # for which the rows may yet show that the clock stepped: a whole rhythm
 ADOPTION_SECONDS = 10  # to wait for the disk
 REFILLING = "the model has just come from another replica, and its window is being refilled"
 MOVED = "the model has moved to another replica"
@@ -53,6 +57,8 @@ class LiveModel:
         self.saves_memory = False
         self._learnt_from: object = None
         self.paused_until = 0.0  # by the monotonic clock, while a source refills the window
+        self._clocks = time.time(), time.monotonic()
+        self._leaps: list[Gap] = []
         self._failures: dict[str, str] = {}
         self._convergence: dict[str, list[list[float]]] = {}
         self._periods: dict[tuple[Period, str], list[PeriodReport]] = {}
@@ -116,6 +122,8 @@ class LiveModel:
                 return
             began = time.perf_counter()
             try:
+                self._tracker.share = self._share()
+                self._explain_leaps()
                 reports = self._tracker.tick(time.time())
             except Exception as error:
                 reports = self._tracker.standing(time.time(), self._failed("the estimate", error))
@@ -238,6 +246,23 @@ class LiveModel:
 
     def status(self) -> ModelStatus:
         return self._tracker.status(self.reports, self._tick_seconds)
+
+    def _share(self) -> float:
+        """Of the model's stream, the part that this replica reads, as its sources have noted it."""
+        sources = self.loaded.model.config.sources
+        positions = (self.inbox.position(source.identity) or {} for source in sources)
+        return float(min((position.get("share", 1) for position in positions), default=1))
+
+    def _explain_leaps(self) -> None:
+        (before, ran_before), self._clocks = self._clocks, (time.time(), time.monotonic())
+        now, ran = self._clocks
+        if (ahead := now - before - (ran - ran_before)) > FINEST:
+            self._leaps.append(Gap(before, ahead))
+        self._leaps = [
+            leap
+            for leap in self._leaps
+            if now - sum(leap) < LEAP_SECONDS and not self._tracker.explain(leap, now)
+        ]
 
     def _restore(self, stored: Sequence[Change], state: TrackerState) -> None:
         self._tracker.restore(stored, state, time.time())

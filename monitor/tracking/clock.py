@@ -2,7 +2,7 @@
 
 A step forward cannot be told from a pause or an outage. So it counts as a silence, but is kept as
 a gap: rows are erased only by their age without the gaps, and a step back closes gaps first.
-Only a step forward that matches the last step back is known for one.
+It is known for a step only if it matches the last step back, or the rows show it: see `leap`.
 """
 
 from typing import NamedTuple
@@ -20,6 +20,10 @@ MATCHING_STEP = 600.0  # by which a step forward may exceed the one back, as acr
 class Gap(NamedTuple):
     start: float
     length: float
+
+    def holds(self, other: "Gap") -> bool:
+        """By its middle, as the two were not timed at quite the same moments."""
+        return 0 <= other.start + other.length / 2 - self.start <= self.length
 
 
 class ClockStep(NamedTuple):
@@ -51,6 +55,13 @@ def with_gap(gaps: tuple[Gap, ...], before: float, now: float) -> tuple[Gap, ...
     """The newest gap, and the longest of the earlier ones."""
     longest = sorted(gaps, key=lambda gap: gap.length)[1 - MOST_GAPS :]
     return (*sorted(longest), Gap(before, now - before))
+
+
+def step_over(gaps: tuple[Gap, ...], leap: Gap) -> tuple[ClockStep, tuple[Gap, ...]]:
+    """The step that moves earlier times over a leap in which none passed, and the other gaps."""
+    step = ClockStep(0, (leap,))
+    others = (gap for gap in gaps if not gap.holds(leap))
+    return step, tuple(Gap(step.apply_to(start), length) for start, length in others)
 
 
 def step_back(gaps: tuple[Gap, ...], seconds: float) -> tuple[ClockStep, tuple[Gap, ...]]:

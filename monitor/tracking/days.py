@@ -89,7 +89,7 @@ class Days:
 
     def move_clock(self, step: ClockStep) -> None:
         """Days from a leap into the future come back with the clock. Others keep their dates."""
-        if step.closed and len(days := self.dump().days):
+        if step.seconds and step.closed and len(days := self.dump().days):
             leapt = days >= min(gap.start + gap.length for gap in step.closed) // DAY
             moved = days - leapt * round(sum(gap.length for gap in step.closed) / DAY)
             self._sums = DaySums.empty(self._segment, self._model.classes).plus(

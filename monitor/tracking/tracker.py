@@ -25,11 +25,12 @@ from monitor.status import ModelStatus
 from monitor.tracking.alerts.unusual import ClassUsual, UnusualAlert
 from monitor.tracking.arrival import past_rows, prepare
 from monitor.tracking.change import Aside, Change, TrackerState
-from monitor.tracking.clock import Gap, running_age
+from monitor.tracking.clock import Gap, running_age, step_over
 from monitor.tracking.days import Days, SegmentDays
 from monitor.tracking.history import Histories
 from monitor.tracking.inbox import Held, Inbox, Receipt
 from monitor.tracking.labels import LabelJoin
+from monitor.tracking.leap import was_a_step
 from monitor.tracking.segment import Segment, Tick
 from monitor.tracking.segment_state import SegmentState
 from monitor.tracking.status import model_status
@@ -66,6 +67,7 @@ class Tracker:
         self._only: set[str] | None = None
         self._segments: dict[str, Segment] = {}
         self.state = TrackerState(version=self._version.code)
+        self.share = 1.0  # of the model's stream, and so of its false alarms, among replicas
 
     def add(self, batch: Batch, now: float, source: str, *, again: bool = False) -> Receipt:
         """`source` is `http`, or a source's identity."""
@@ -148,6 +150,21 @@ class Tracker:
         self._segments[segment] = own = other._segment(segment)
         self.state.segments[segment] = own.state
         self._histories.adopt(segment, other._histories)
+
+    def explain(self, leap: Gap, now: float) -> bool:
+        """Before a tick: move the past over this leap of the clock, if the rows show a step.
+
+        False while they have yet to show either way.
+        """
+        self._settle(self.inbox.pending(now)[0], now, now + self.model.config.interval)
+        if not any(gap.holds(leap) for gap in self._gaps):  # The clock has been put right.
+            return True
+        usuals = ((each.unusual.usual, name) for name, each in self._segments.items())
+        learnt = ((usual, self._histories.of(name).buckets) for usual, name in usuals if usual)
+        if stepped := was_a_step(leap, learnt):
+            step, gaps = step_over(self._gaps, leap)
+            self.inbox.record(Change(clock_step=step, gaps=gaps))
+        return stepped is not None
 
     def save_memory(self) -> None:
         """The next tick then has to calibrate the whole window again."""
@@ -429,7 +446,7 @@ class Tracker:
         """Half of a tick's false-alarm budget is the whole's, and the segments share the rest."""
         segments = len(self._codes) - 1
         share = 1 if not segments else 0.5 / segments if segment else 0.5
-        return share * self.model.false_alarm_chance
+        return share * self.share * self.model.false_alarm_chance
 
     def _edit(self, change: Change, *, seen: bool) -> None:
         """If the state has `seen` the change, only the rows still need it."""

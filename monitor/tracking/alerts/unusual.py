@@ -219,7 +219,7 @@ class UnusualAlert:
 
     def move_clock(self, step: ClockStep) -> None:
         """`since` stays, as it names the page."""
-        state = self._state
+        state, self._fitted = self._state, None
         for name in ("quiet_since", "level_since", "fitted_until"):
             setattr(state, name, moved(getattr(state, name), step))
         state.left_out = [(moved(a, step), moved(b, step)) for a, b in state.left_out]
