@@ -4,10 +4,14 @@
 groups:
   - name: prevalence-models
     rules:
+      # A quiet replica's window may reach further back, so a long window counts by the hour.
       - record: instance:prevalence_window_rows:ok
         expr: |
-          prevalence_window_rows
-            and ignoring (prevalence_state) prevalence_state{prevalence_state="ok"} == 1
+          (
+            prevalence_window_rows
+              / clamp_min((time() - prevalence_window_start_timestamp_seconds) / 3600, 1)
+            or prevalence_window_rows
+          ) and ignoring (prevalence_state) prevalence_state{prevalence_state="ok"} == 1
 
       # A replica's part in the merged figures. A replica without an estimate has none.
       - record: instance:prevalence_window_rows:share

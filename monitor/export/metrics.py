@@ -67,6 +67,7 @@ REPORT_METRICS = (
     ("audit_labels", "audit_labels", "Labels in the audit's stretch."),
     ("audit_end_timestamp_seconds", "audit_end", "End of the audit's stretch."),
     ("window_rows", "rows", "Rows in the window, before any thinning."),
+    ("window_start_timestamp_seconds", "window_start", "Time of the window's oldest row."),
     ("em_iterations", "em_iterations", "Passes over the window in the latest run of EM."),
     ("em_converged", "em_converged", "1 if the latest run of EM converged."),
     ("last_estimate_timestamp_seconds", "last_estimate", "Time of the latest estimate."),

@@ -25,6 +25,21 @@ tests:
         exp_samples:
           - {labels: '{job="live", model="m", class="x"}', value: 0.875}
 
+  - name: a quiet replica whose window reaches further back weighs by its rows an hour
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_window_rows{instance="a", model="m"}', values: 900}
+      - {series: 'prevalence_window_rows{instance="b", model="m"}', values: 900}
+      - {series: 'prevalence_window_start_timestamp_seconds{instance="a", model="m"}', values: -7200}
+      - {series: 'prevalence_window_start_timestamp_seconds{instance="b", model="m"}', values: -21600}
+      - {series: 'prevalence_state{instance="a", model="m", prevalence_state="ok"}', values: 1}
+      - {series: 'prevalence_state{instance="b", model="m", prevalence_state="ok"}', values: 1}
+      - {series: 'prevalence_estimate_ratio{instance="a", model="m", class="x"}', values: 0.25}
+      - {series: 'prevalence_estimate_ratio{instance="b", model="m", class="x"}', values: 0.75}
+    promql_expr_test:
+      - expr: model:prevalence_estimate_ratio:mean + 0
+        exp_samples: [{labels: '{model="m", class="x"}', value: 0.375}]
+
   - name: audits weigh by their labels, and one with too few for a figure weighs nothing
     interval: 1m
     input_series:
