@@ -38,7 +38,7 @@ class Label(NamedTuple):
     name: str  # as sent: the tracker knows the classes
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Never changed, but a frozen one takes five times as long to make.
 class Batch:
     """The usable rows of one or more messages, in their order, and what else those held."""
 

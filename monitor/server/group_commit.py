@@ -132,6 +132,7 @@ class _Group:
     def __init__(self, model: LiveModel) -> None:
         self.model, self.size, self.small, self.done = model, 0, True, False
         self.stored: Stored = None
+        self._loop = asyncio.get_running_loop()
         self._messages: list[Message] = []
         self._answers: list[asyncio.Future[Outcome]] = []
         self._outcomes: list[Outcome] = []
@@ -149,7 +150,7 @@ class _Group:
             self.small = False
         self._messages.append(message)
         self._outcomes.append(Outcome())
-        self._answers.append(answer := asyncio.get_running_loop().create_future())
+        self._answers.append(answer := self._loop.create_future())
         return answer
 
     def read_piece(self) -> None:

@@ -189,7 +189,7 @@ class Routes:
 
     async def _take(self, request: web.Request) -> Outcome:
         model, content, chunks, size = self._model(request), request.content, [], 0
-        if (request.content_length or 0) > limits.BODY_BYTES:
+        if not content.is_eof() and (request.content_length or 0) > limits.BODY_BYTES:
             raise _RefusedError(413, TOO_LARGE)
         try:
             # Bytes count as they come: a compressed or chunked body does not say how many will.

@@ -16,6 +16,7 @@ T = TypeVar("T")
 # They are found by their `id`, and held here so that no other object can get it.
 _constants: dict[int, tuple[msgspec.Raw, object]] = {}
 _MOST_CONSTANTS = 1000
+_WORTH_A_VIEW = 1000  # values. Fewer are quicker to copy
 
 
 class DamagedError(Exception):
@@ -41,7 +42,9 @@ def _to_plain(value: Any) -> Any:
     if not isinstance(value, np.ndarray):
         return value.item() if isinstance(value, np.generic) else float(value)
     if value.size and not is_constant(value):
-        return _code(value.dtype), value.shape, np.ascontiguousarray(value).data
+        small = value.size < _WORTH_A_VIEW
+        data = value.tobytes() if small else np.ascontiguousarray(value).data
+        return _code(value.dtype), value.shape, data
     plain = _code(value.dtype), value.shape, (value if value.size < 2 else value[:1]).tobytes()
     if not any(value.strides):
         if len(_constants) > _MOST_CONSTANTS:
