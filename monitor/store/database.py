@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 FILE_NAME = "state.sqlite"
+CHECKPOINT_BYTES = 16_000_000  # of the write-ahead log
 TABLES = (
     """CREATE TABLE models (
         model TEXT PRIMARY KEY,
@@ -69,17 +70,20 @@ def connect(
         if version == 0:
             if connection.execute("SELECT 1 FROM sqlite_schema").fetchone():
                 raise DamagedError("it holds another program's tables")
-            # Batches are large blobs, and each page costs several system calls.
-            connection.executescript("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL;")
+            # A commit writes a whole page for each of its models. Pages of 16 KB would store
+            # large batches a little sooner, and write three times as much for small ones.
+            connection.executescript("PRAGMA page_size = 4096; PRAGMA journal_mode = WAL;")
             connection.executescript(";".join(["BEGIN", *TABLES, "COMMIT"]))
         elif version == 1:
             log.info("bringing %s from format 1 to format %d", path, FORMAT_VERSION)
             migrate(connection, TABLES)
         # Syncing only at checkpoints survives the process's death, and keeps the file whole
         # through the machine's.
+        (page,) = connection.execute("PRAGMA page_size").fetchone()
         connection.executescript(
             "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF; PRAGMA busy_timeout = 100;"
-            "PRAGMA wal_autocheckpoint = 1000; PRAGMA journal_size_limit = 20000000;"
+            f"PRAGMA wal_autocheckpoint = {CHECKPOINT_BYTES // page};"
+            "PRAGMA journal_size_limit = 20000000;"
         )
     except BaseException:
         connection.close()
