@@ -12,7 +12,7 @@ from benchmarks import peers
 from benchmarks.printing import print_table
 from monitor import Quantifier, emq
 from monitor.config.values import DAY
-from monitor.quantify.em import Likelihood, maximise
+from monitor.quantify.likelihood import Likelihood
 from tests.driver import START, Driver, model_for
 from tests.support import COMMAND, draw, write_table
 from tests.trials.populations import Population
@@ -40,21 +40,25 @@ def command(*arguments, repeats=3):
     return seconds(lambda: subprocess.run(line, check=True, capture_output=True), repeats)
 
 
-def em_rows(population, rng):
-    scores, _ = population.draw(rng, ROWS + SLIDE, population.shifted(rng, "mild"))
-    prior, window, name = population.mix, scores[SLIDE:], f"{population.classes} classes"
+def warm_emq(population, rng, mix):
+    """Our seconds and the faster peer's, after the window has slid."""
+    scores, _ = population.draw(rng, ROWS + SLIDE, mix)
+    prior, window = population.mix, scores[SLIDE:]
     start = emq(scores[:ROWS], prior).prevalence
     value, others = Likelihood(window, prior).value, peers.plain_ems(window, prior)
     assert all(value(emq(window, prior, start).prevalence) >= value(em()) - 1e-9 for em in others)
-    theirs = min(seconds(em, 2) for em in others)
-    yield row(f"Warm `emq`, {name}", seconds(lambda: emq(window, prior, start), 15), theirs)
-    if population.classes > 10:
-        prepared = Likelihood(np.asfortranarray(window, np.float32), prior)
-        yield row(f"EM in a tick, {name}", seconds(lambda: maximise(prepared, start)), theirs)
-        vector = start.astype(np.float32)
-        bare = seconds(lambda: prepared.scores @ vector, 15)
-        one_pass = seconds(lambda: prepared.gain(start), 15)
-        yield row(f"One pass beside one bare matrix-vector product, {name}", one_pass, bare)
+    return seconds(lambda: emq(window, prior, start), 15), min(seconds(em, 2) for em in others)
+
+
+def em_rows(population, rng):
+    """Medians over five mixes. Near zero, half of the classes have a thousandth of their share."""
+    for name, factor in {"": 1, ", half near zero": 1e-3}.items():
+        runs = []
+        for _ in range(5):
+            mix = population.shifted(rng, "mild")
+            mix[rng.permutation(len(mix))[: len(mix) // 2]] *= factor
+            runs.append(warm_emq(population, rng, mix / mix.sum()))
+        yield row(f"Warm `emq`, {population.classes} classes{name}", *np.median(runs, axis=0))
 
 
 def estimate_rows(population, rng):

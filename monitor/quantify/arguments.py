@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from monitor.arrays import Floats, Integers
 from monitor.errors import ScoreError
-from monitor.quantify.scores import diagnose, unusable
+from monitor.quantify.scores import all_usable, diagnose, unusable
 
 
-def as_scores(values: ArrayLike, classes: int) -> Floats:
-    """Check a caller's scores. For two classes, a flat array is the second one's score."""
+def as_rows(values: ArrayLike, classes: int) -> Floats:
+    """A caller's scores, yet to be checked. Of two classes, flat ones are the second's."""
     try:
         scores = np.asarray(values)
         scores = scores if scores.dtype == np.float32 else scores.astype(float, copy=False)
@@ -22,10 +22,13 @@ def as_scores(values: ArrayLike, classes: int) -> Floats:
         scores = np.stack([1 - scores, scores]).T
     if scores.ndim != 2 or scores.shape[1] != classes or not len(scores):
         raise ScoreError(f"scores have shape {scores.shape}, expected rows of {classes} classes")
-    if (faulty := unusable(scores)).any():
-        row = faulty.argmax()
-        raise ScoreError(f"row {row}: {diagnose(scores[row])[1]}")
     return scores
+
+
+def check_rows(scores: Floats, first: int = 0) -> None:
+    if not all_usable(scores):
+        row = int(unusable(scores).argmax())
+        raise ScoreError(f"row {first + row}: {diagnose(scores[row])[1]}")
 
 
 def column_names(values: ArrayLike) -> list[str]:
@@ -35,8 +38,9 @@ def column_names(values: ArrayLike) -> list[str]:
 
 
 def as_named_scores(values: ArrayLike, classes: Sequence[object]) -> Floats:
-    """As `as_scores`, with the columns in the classes' order if they are named after them."""
-    scores, names = as_scores(values, len(classes)), column_names(values)
+    """Checked, and with the columns in the classes' order if they are named after them."""
+    scores, names = as_rows(values, len(classes)), column_names(values)
+    check_rows(scores)
     wanted = [str(name).removeprefix("p_") for name in classes]
     return scores[:, list(map(names.index, wanted))] if sorted(names) == sorted(wanted) else scores
 

@@ -16,8 +16,9 @@ from monitor.errors import ScoreError
 from monitor.quantify.arguments import as_mix, as_named_scores, as_prior, column_names, index_labels
 from monitor.quantify.calibration import Calibration, Method, calibrate, refit_prior
 from monitor.quantify.correction import ClassProfiles, Correction, Spread
-from monitor.quantify.em import Likelihood, adjust, maximise
+from monitor.quantify.em import adjust, maximise
 from monitor.quantify.hedge import Drift, Shares, doubt, hedge, uncertainty
+from monitor.quantify.likelihood import Likelihood
 from monitor.quantify.misfit import MisfitTest, Stuck, contradicts_prior, predictions
 from monitor.quantify.reference import Labelled, class_shares, even_sample
 from monitor.quantify.scores import decimals, spread_sample

@@ -12,15 +12,25 @@ def sum_tolerance(classes: int) -> float:
 
 def unusable(scores: Floats) -> Mask:
     """Mark the rows of (n, k) scores that are not probabilities, even allowing for rounding."""
-    classes = scores.shape[1]
     with np.errstate(invalid="ignore", over="ignore"):
-        totals = scores @ np.ones(classes, scores.dtype)
-        slack = sum_tolerance(classes) + 1e-6
-        faulty: Mask = ~((totals >= 1 - slack) & (totals <= 1 + slack))
+        totals, (least, most) = _totals(scores)
+        faulty: Mask = ~((totals >= least) & (totals <= most))
         # The whole array's minimum is far quicker to find than each row's.
         if len(scores) and not scores.min() >= 0:
             faulty |= (scores < 0).any(axis=1)
     return faulty
+
+
+def all_usable(scores: Floats) -> bool:
+    """Quicker than marking them, for one or more rows."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        totals, (least, most) = _totals(scores)
+    return bool(scores.min() >= 0 and totals.min() >= least and totals.max() <= most)
+
+
+def _totals(scores: Floats) -> tuple[Floats, tuple[float, float]]:
+    slack = sum_tolerance(classes := scores.shape[1]) + 1e-6
+    return scores @ np.ones(classes, scores.dtype), (1 - slack, 1 + slack)
 
 
 def diagnose(row: Floats) -> tuple[str, str]:

@@ -10,8 +10,9 @@ import numpy as np
 
 from monitor.arrays import Floats, Integers
 from monitor.quantify.correction import Z95, Correction
-from monitor.quantify.em import Likelihood, adjust, maximise
+from monitor.quantify.em import adjust, maximise
 from monitor.quantify.hedge import Drift, Shares, around, hedge
+from monitor.quantify.likelihood import Likelihood
 from monitor.quantify.quantifier import WIDENED, Quantifier
 from monitor.quantify.strain import StrainMemory
 from monitor.report import Basis

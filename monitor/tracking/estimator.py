@@ -9,8 +9,9 @@ from xxhash import xxh3_64_hexdigest
 from monitor.arrays import Floats, Integers, Mask
 from monitor.model import Model
 from monitor.quantify.correction import Z95
-from monitor.quantify.em import Likelihood, maximise
+from monitor.quantify.em import maximise
 from monitor.quantify.hedge import Shares, around, hedge, uncertainty
+from monitor.quantify.likelihood import Likelihood
 from monitor.quantify.performance import Performance, expected_performance, mix_giving
 from monitor.quantify.quantifier import Estimate, Hedged, Inspection, Quantifier
 from monitor.quantify.strain import StrainMemory

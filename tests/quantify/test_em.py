@@ -9,6 +9,7 @@ from monitor.cli.demo import model_scores
 from monitor.errors import ScoreError
 from monitor.quantify import em
 from monitor.quantify.bounded import bounded_step
+from monitor.quantify.likelihood import Likelihood
 from tests.support import draw
 
 
@@ -69,6 +70,27 @@ def test_a_class_that_was_absent_is_seen_when_it_returns():
         assert emq(scores, prior, start).prevalence[2] == pytest.approx(0.1, abs=0.015)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_classes_near_zero_cost_a_warm_start_few_passes(seed):
+    rng, prior = np.random.default_rng(seed), np.full(20, 0.05)
+    mix = rng.dirichlet(np.full(20, 5)) * np.resize([1, 1e-3, 1, 0], 20)
+    scores, _ = draw(rng, mix / mix.sum(), 32_000, separation=3)
+    scores[-1] = np.eye(20)[3]  # an absent class returns
+    fit = emq(scores[2000:], prior, emq(scores[:30_000], prior).prevalence)
+    # At the optimum, no class would grow under the textbook step.
+    ratios = scores[2000:] / (scores[2000:] @ fit.prevalence)[:, None]
+    assert ratios.mean(axis=0).max() < 1.001
+    assert fit.prevalence[3] > 0.5 / 30_000
+    assert fit.iterations <= 7
+
+
+def test_a_bad_row_far_into_the_scores_is_named():
+    scores = np.full((50_000, 2), 0.5)
+    scores[41_234] = 0
+    with pytest.raises(ScoreError, match="row 41234: scores sum to 0"):
+        emq(scores, [0.5, 0.5])
+
+
 def test_a_trace_of_an_absent_class_is_not_left_behind():
     scores = np.tile([0.501, 0.499], (100, 1))
     assert emq(scores, [0.5, 0.5], [0.9998, 0.0002]).prevalence[1] < 1e-5
@@ -106,7 +128,7 @@ def test_weights_count_as_repeated_rows():
     rng, prior = np.random.default_rng(4), np.array([0.3, 0.7])
     scores, labels = draw(rng, [0.5, 0.5], 500, prior=prior)
     weights = 1 + 4 * labels
-    fit = em.maximise(em.Likelihood(scores, prior, weights.astype(float)), prior)
+    fit = em.maximise(Likelihood(scores, prior, weights.astype(float)), prior)
     assert fit.prevalence == pytest.approx(textbook(scores.repeat(weights, 0), prior), abs=1e-5)
 
 
