@@ -41,12 +41,17 @@ class Entities(msgspec.Struct, eq=False):
         earlier[order] = before - before[firsts][is_first.cumsum() - 1]
 
         keys, counts = keys[firsts], np.add.reduceat(counts, firsts)
-        wanted = new - _HOUR_STEP * np.array([[1], [22], [23], [24]], np.uint64)
+        # Each key is looked up once, and in order, which is many times quicker.
+        sent = np.flatnonzero(np.maximum.reduceat(order, firsts) >= len(self.keys))
+        wanted = keys[sent] - _HOUR_STEP * np.array([[1], [22], [23], [24]], np.uint64)
         places = keys.searchsorted(wanted) % len(keys)
         found = counts[places] * (keys[places] == wanted)
         last_hour, yesterday = found[0], found[1:].min(axis=0)
         regular = REGULAR_GROWTH * yesterday * (yesterday >= REGULAR_ROWS)
-        repeats = np.maximum(earlier[-len(new) :] + last_hour - regular, 0)
+        besides = np.zeros(len(keys), np.int64)
+        besides[sent] = last_hour - regular
+        earlier[order] += besides[is_first.cumsum() - 1]
+        repeats = np.maximum(earlier[-len(new) :], 0)
         novelty[named] = 1 / (1 + REPEAT_DISCOUNT * repeats)
 
         seen = np.maximum.reduceat(np.concatenate([self.seen, times])[order], firsts)
