@@ -39,6 +39,7 @@ class Tick(NamedTuple):
     # An alert that is near to firing or clearing then does so.
     skipped: bool = False
     skipped_laps: bool = False
+    shown: bool = True  # or else only its alerts are read, and their figures may be out of date
 
 
 class Segment:
@@ -132,7 +133,9 @@ class Segment:
             self._judge_history(
                 rows, response, now, chance, margin if tick.skipped_laps else NO_MARGIN
             )
-            self.unusual.account(parts, now)
+            if tick.shown:
+                self._describe_history(rows, response, now)
+                self.unusual.account(parts, now)
         if reading:
             # Without new rows or settings an alert keeps its value, however the window drains.
             reconfigured = self.state.judged_by != self._settings
@@ -170,17 +173,18 @@ class Segment:
     def _judge_history(
         self, rows: Rows, response: Response, now: float, chance: float, margin: Margin
     ) -> None:
-        """Judges when history has grown. The usual band also follows the clock."""
-        hedge, revision = self.estimator.from_sums, self._history.revision
-        start = float(rows.times[0]) if len(rows) else now
-        if revision != self._judged_revision:
-            self._judged_revision = revision
-            self.unusual.judge(response, now, chance, start, margin)
-            if self._shift and self._shift_reads_history and (recent := self.unusual.recent):
-                self._shift.judge_history(recent, response, hedge, now, chance, margin)
-        if (described := (revision, now // (HOUR / 4))) != self._described:
+        if self._history.revision == self._judged_revision:
+            return
+        self._judged_revision, hedge = self._history.revision, self.estimator.from_sums
+        self.unusual.judge(response, now, chance, _start(rows, now), margin)
+        if self._shift and self._shift_reads_history and (recent := self.unusual.recent):
+            self._shift.judge_history(recent, response, hedge, now, chance, margin)
+
+    def _describe_history(self, rows: Rows, response: Response, now: float) -> None:
+        """When it has grown. The usual band also follows the clock."""
+        if (described := (self._history.revision, now // (HOUR / 4))) != self._described:
             self._described = described
-            self.unusual.describe(response, hedge, now, start, rows)
+            self.unusual.describe(response, self.estimator.from_sums, now, _start(rows, now), rows)
 
     @property
     def _shift_reads_history(self) -> bool:
@@ -217,3 +221,7 @@ class Segment:
             response = self._read[1]
         self._history.follow(self._model, response)
         return response
+
+
+def _start(window: Rows, now: float) -> float:
+    return float(window.times[0]) if len(window) else now

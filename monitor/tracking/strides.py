@@ -37,8 +37,8 @@ def stride(tracker: Tracker, all_ticks: Iterable[Ticks], *, charts: bool = False
     known, incident_laps = 0, Counter[str]()
     for ticks in all_ticks:
         known, done = known + len(ticks), 0
-        lot = _Lot(tracker, ticks, shown.copy(), incident_laps)
-        found = lot.play(known // CHART_POINTS + 1 if charts else None)
+        chart_ticks = known // CHART_POINTS + 1 if charts else None
+        found = _Lot(tracker, ticks, shown.copy(), incident_laps, chart_ticks).play()
         for end, together in groupby(sorted(found, key=itemgetter(0)), itemgetter(0)):
             reports = {report.segment: report for _, report in together}
             shown = (shown if end < len(ticks) else {}) | reports
@@ -60,10 +60,16 @@ class _Lot:
     """A stride goes from tick `first` up to, but not including, tick `end`."""
 
     def __init__(
-        self, tracker: Tracker, ticks: Ticks, latest: dict[str, Report], incident_laps: Counter[str]
+        self,
+        tracker: Tracker,
+        ticks: Ticks,
+        latest: dict[str, Report],
+        incident_laps: Counter[str],
+        chart_ticks: int | None,
     ) -> None:
         self._tracker, self._ticks, self._latest = tracker, ticks, latest
         self._incident_laps = incident_laps  # that each segment has yet to play one by one
+        self._chart_ticks = chart_ticks  # between two points
         self._rows = rows_by_segment(ticks)
         self._own_ticks = {name: np.unique(ticks.of(rows)) for name, rows in self._rows.items()}
         self._ends_lap = np.zeros(len(ticks), bool)
@@ -71,10 +77,10 @@ class _Lot:
         self._starts: dict[str, _Start] = {}
         self._found: list[tuple[int, Report]] = []
 
-    def play(self, chart_ticks: int | None) -> list[tuple[int, Report]]:
+    def play(self) -> list[tuple[int, Report]]:
         """Each report that holds, with the end of its stride."""
         waiting: set[str] = set()  # for history to have the rows of their last stop
-        for at, stop in stops(self._tracker, self._ticks, self._rows, chart_ticks):
+        for at, stop in stops(self._tracker, self._ticks, self._rows, self._chart_ticks):
             named = stop.always | {name for name in stop.until_learnt if not self._learnt(name)}
             while named and (first := self._ends[-1]) < at:
                 end = self._next_end(first, at, by_lap=bool(waiting))
@@ -151,10 +157,9 @@ class _Lot:
 
     def _tick(self, name: str, first: int, end: int, ends_round: bool) -> Tick:
         own, laps = self._skipped(name, first, end)
-        now = float(self._ticks.times[end - 1])
-        return Tick(
-            now, ends_round, skipped=bool(len(own) or len(laps)), skipped_laps=bool(len(laps))
-        )
+        now, skipped = float(self._ticks.times[end - 1]), bool(len(own) or len(laps))
+        shown = not skipped or self._chart_ticks is not None
+        return Tick(now, ends_round, skipped, bool(len(laps)), shown)
 
     def _skipped(self, name: str, first: int, end: int) -> tuple[Integers, Integers]:
         """Before a stride's last tick: those that bring the segment rows, and that store them."""
