@@ -10,6 +10,7 @@ import msgspec
 
 from monitor.drift.response import Response
 from monitor.quantify.quantifier import Quantifier
+from monitor.tracking.labels import WaitingKeys
 from monitor.tracking.tracker import Tracker
 
 
@@ -51,4 +52,4 @@ def _never_changes(kind: type) -> bool:
         return kind.__struct_config__.frozen
     if options := getattr(kind, "__dataclass_params__", None):
         return bool(options.frozen)
-    return issubclass(kind, (Quantifier, Response, type(threading.Lock())))
+    return issubclass(kind, (Quantifier, Response, WaitingKeys, type(threading.Lock())))

@@ -31,7 +31,7 @@ class LabelJoin:
         # Horizons that were edited away, each with when. They hold until their rows are gone.
         self.earlier_horizons: list[tuple[float, float]] = []
         self._counted: tuple[Rows, int] = (self.rows, 0)
-        self._keys: tuple[Integers, WaitingKeys] = (self.rows.keys, WaitingKeys())
+        self._keys = (self.rows, WaitingKeys())
 
     @property
     def joined(self) -> int:
@@ -41,8 +41,8 @@ class LabelJoin:
 
     @property
     def keys(self) -> "WaitingKeys":
-        if self._keys[0] is not self.rows.keys:
-            self._keys = (self.rows.keys, WaitingKeys(self.rows.keys))
+        same = self._keys[0].keys is self.rows.keys
+        self._keys = (self.rows, self._keys[1] if same else WaitingKeys(self.rows.keys))
         return self._keys[1]
 
     def answered(self) -> Rows:

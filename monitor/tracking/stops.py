@@ -7,6 +7,8 @@ import numpy as np
 
 from monitor import limits
 from monitor.arrays import Integers, Mask
+from monitor.config.values import DAY
+from monitor.drift.local_time import local
 from monitor.model import Model
 from monitor.tracking.arrival import segments_of
 from monitor.tracking.bursts import bursts
@@ -29,7 +31,8 @@ class Stop:
     """The segments to judge there."""
 
     always: set[str] = field(default_factory=set)
-    until_learnt: set[str] = field(default_factory=set)  # while nothing is known of their usual
+    if_jumpy: set[str] = field(default_factory=set)  # while any burst may turn their shift alert
+    if_refitted: set[str] = field(default_factory=set)  # where a new day may change that
 
 
 def stops(
@@ -54,7 +57,14 @@ def stops(
     for name, runs in bursts(model, ticks, rows):
         stop_at(ticks.of(np.r_[runs.beyond_usual, rows[name][MOST_ROWS::MOST_ROWS]]), {name})
         for stop in after(ticks.of(runs.beyond_chance)):
-            stop.until_learnt.add(name)
+            stop.if_jumpy.add(name)
+    days = local(ticks.times, model.config.timezone) // DAY
+    for name, own in rows.items():
+        own_days = days[own := ticks.of(own)]
+        firsts = own[np.diff(own_days, prepend=days[0]) > 0]
+        # Earlier rows are to be judged by the usual as it was, which has not yet learnt from them.
+        for stop in after(np.r_[days.searchsorted(days[firsts]) - 1, firsts]):
+            stop.if_refitted.add(name)
     odd, gaps = ticks.of(_out_of_time(model, ticks).nonzero()[0]), ticks.after_gap.nonzero()[0]
     stop_at(np.r_[odd - 1, odd, gaps - 1, gaps], {""})
     # The first tick may also have rows of the batch before.

@@ -81,7 +81,8 @@ class _Lot:
         """Each report that holds, with the end of its stride."""
         waiting: set[str] = set()  # for history to have the rows of their last stop
         for at, stop in stops(self._tracker, self._ticks, self._rows, self._chart_ticks):
-            named = stop.always | {name for name in stop.until_learnt if not self._learnt(name)}
+            named = stop.always | {name for name in stop.if_jumpy if self._jumpy(name)}
+            named |= {name for name in stop.if_refitted if self._may_refit(name, at)}
             while named and (first := self._ends[-1]) < at:
                 end = self._next_end(first, at, by_lap=bool(waiting))
                 waiting |= named if end == at else set()
@@ -89,8 +90,14 @@ class _Lot:
                 waiting = set() if self._ends_lap[end - 1] else waiting & self._rows.keys()
         return self._found
 
-    def _learnt(self, name: str) -> bool:
-        return name in self._latest and self._latest[name].unusual is not None
+    def _jumpy(self, name: str) -> bool:
+        """Until the usual is learnt a burst can fire the shift alert, and later it can clear it."""
+        report = self._latest.get(name)
+        return report is None or report.unusual is None or bool(report.shift)
+
+    def _may_refit(self, name: str, end: int) -> bool:
+        rows = self._rows[name].searchsorted(self._ticks.edges[[self._ends[-1], end]])
+        return self._tracker.may_refit(name, int(rows[1] - rows[0]))
 
     def _next_end(self, first: int, stop: int, *, by_lap: bool) -> int:
         ticks, ahead = self._ticks, slice(first, stop)
@@ -100,11 +107,11 @@ class _Lot:
         return first + int(ends.argmax()) + 1 if ends.any() else stop
 
     def _stride(self, first: int, end: int, named: set[str]) -> None:
-        """The whole is judged, with the named segments and those whose round is over."""
+        """It judges the named segments, new ones, and those whose round is over."""
         tracker = self._tracker
         over = self._advance(tracker, first, end)
         self._ends.append(end)
-        names = {"", *over, *(name for name in tracker.segments if name in named)}
+        names = {*over, *(name for name in tracker.segments if name in named)}
         names |= tracker.segments - self._starts.keys()
         firsts = {name: self._starts[name].tick for name in names & self._starts.keys()}
         taken = {

@@ -132,6 +132,13 @@ class Tracker:
         laps = self._histories.will_be_due(rows, times, next_ticks)
         return laps, laps & self._segment("").estimator.round_is_over(times, rows.astype(float))
 
+    def may_refit(self, segment: str, rows: int) -> bool:
+        """Whether a new day may change its usual, once so many more of its rows have come."""
+        needed = (
+            self._segments[segment].unusual.rows_before_refit() if segment in self._segments else 0
+        )
+        return rows + self._histories.waiting_rows >= needed
+
     def narrowed(self, segments: Collection[str]) -> "Tracker":
         """A shallow copy that follows only these segments."""
         narrowed, kept = copy.copy(self), self._segments.keys() & segments

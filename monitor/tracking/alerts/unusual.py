@@ -18,7 +18,7 @@ from monitor.drift.recent import Recent
 from monitor.drift.response import Response
 from monitor.drift.stretches import Stretches
 from monitor.drift.unusual import Incident, judge, seconds_to_catch
-from monitor.drift.usual import BLOCK_ROWS, Step, Usual, fit_usual, missing
+from monitor.drift.usual import BLOCK_ROWS, LEAST_ROWS, Step, Usual, fit_usual, missing
 from monitor.model import Model
 from monitor.quantify.hedge import Shares, around
 from monitor.rows import Rows
@@ -143,6 +143,13 @@ class UnusualAlert:
             state.learnt, state.reason = self.usual is not None, missing(past, timezone)
             state.incident = None
         return self.usual
+
+    def rows_before_refit(self) -> float:
+        """At least so many more must come for a new day to change the usual."""
+        state, buckets = self._state, self._history.buckets
+        if not state.learnt:
+            return LEAST_ROWS - buckets.count()
+        return REFIT_ROWS - buckets.between(state.fitted_until, math.inf).count()
 
     def describe(
         self, response: Response, hedge: Hedge, now: float, start: float, window: Rows
