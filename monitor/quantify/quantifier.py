@@ -311,7 +311,7 @@ class Quantifier:
         memory: StrainMemory,
     ) -> Hedged:
         """The estimate that allows for what was `found` in these rows, and in those before."""
-        prior, shares, drift = self.expected_mix, shifted.shares, None
+        prior, shares, drift, excess = self.expected_mix, shifted.shares, None, 0.0
         mean_score = prior * Likelihood(calibrated, self.score_prior, weights).gain(prior)
         if found.wrong_prior:
             # The predicted classes need no prior, and nothing here bounds their error.
@@ -329,7 +329,9 @@ class Quantifier:
                 calibrated[kept], None if weights is None else weights[kept], shifted.emq
             )
             shares = shares.holding(rest.lower, rest.upper)
-        widened = shares.upper - shares.lower > WIDENED * (shifted.upper - shifted.lower)
+        wide = WIDENED * (shifted.upper - shifted.lower)
+        # An interval that holds nearly every share has no room to show the doubt.
+        widened = np.where(wide < 1, shares.upper - shares.lower > wide, doubt(excess) == 1)
         estimate = shifted.moved(shares, "scores" if widened.any() else "label_shift")
         return Hedged(estimate, mean_score, drift)
 

@@ -137,7 +137,7 @@ class Estimator:
         if self._reading is None:
             return shifted.holding(mean_score, mean_score)
         whole, untaught = self._reading.estimate, self._hedged.estimate
-        if whole.basis == "label_shift":
+        if whole.basis == "label_shift" and not self._hedged.drift:
             return shifted
         if self._found.wrong_prior:
             return whole.shares
@@ -147,6 +147,8 @@ class Estimator:
             # Drift moves fewer rows further, and more rows do not average it out.
             noise = np.maximum(drift.noise, np.square((shifted.upper - shifted.lower) / 2 / Z95))
             shifted = hedge(shifted, mean_score, drift._replace(noise=noise))
+        if whole.basis == "label_shift":
+            return shifted
         # Labels move it as they moved the window, and it is known no better than the window is.
         mix: Floats = shifted.prevalence + whole.prevalence - untaught.prevalence
         if has_reference and whole.basis == "labels":

@@ -129,9 +129,6 @@ class Histories:
     def names(self) -> Collection[str]:
         return self._by_name.keys()
 
-    def get(self, segment: str) -> History | None:
-        return self._by_name.get(segment)
-
     @property
     def waiting_rows(self) -> int:
         return sum(map(len, self._waiting))

@@ -139,14 +139,14 @@ class Segment:
         if reading:
             # Without new rows or settings an alert keeps its value, however the window drains.
             reconfigured = self.state.judged_by != self._settings
-            in_full = reconfigured or tick.ends_round
-            if in_full or self.state.unjudged_rows:
+            if news := bool(reconfigured or self.state.unjudged_rows):
+                self._judge_window(rows, response, now, chance, margin)
+            if news or tick.ends_round:
                 window = (estimator.quantifier, rows, reading, now, chance, margin.size)
-                self._misfit.judge(*window, in_full=in_full)
+                in_full = reconfigured or tick.ends_round
+                self._misfit.judge(*window, in_full=in_full, paging=self.state.paging)
             if tick.ends_round:
                 self._misfit.learn(reading, windows, now)
-            if reconfigured or self.state.unjudged_rows:
-                self._judge_window(rows, response, now, chance, margin)
             self.state.last_estimate = now
             reason = self._shift.waiting(now) if self._shift else None
         return self.reports.build(now, state, reason, rows, reading, audited, rejected_share)

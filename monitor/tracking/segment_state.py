@@ -27,6 +27,10 @@ class SegmentState(msgspec.Struct, omit_defaults=True):
     def alerting(self) -> bool:
         return bool(self.shift.since or self.unusual.incident)
 
+    @property
+    def paging(self) -> bool:
+        return bool(self.unusual.incident if self.unusual.learnt else self.shift.since)
+
     def for_version(self, earlier: "SegmentState | None") -> "SegmentState":
         """What holds for another version with the same classes, given how that one was left.
 

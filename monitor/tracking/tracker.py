@@ -14,7 +14,7 @@ from monitor.batch import Batch
 from monitor.config.model import MONTH
 from monitor.config.values import DAY
 from monitor.drift.entities import Entities
-from monitor.drift.history import FINEST, INSTANT, Buckets
+from monitor.drift.history import FINEST, INSTANT
 from monitor.drift.local_time import local
 from monitor.model import Model
 from monitor.periods import Period
@@ -228,13 +228,6 @@ class Tracker:
         self._remember(now)
         rows, chance = self._window.rows_of(self._codes[segment]), self._chance(segment)
         return self._segment(segment).learnt(self._window.quantifier, rows, now, chance)
-
-    def history(self, now: float, segment: str = "") -> Buckets | None:
-        """The sums of all rows so far, in the model's order of classes."""
-        self.settle(now)
-        self._remember(now)
-        history = self._histories.get(segment)
-        return history.buckets if history else None
 
     def periods(self, period: Period, segment: str) -> list[PeriodReport]:
         """A report for each day, week or month that has rows."""
@@ -491,7 +484,8 @@ class Tracker:
         """Long-silent segments are forgotten, so that stray names do not stay for ever."""
         longest = max(MONTH, self.model.span.seconds)
         for name, kept in self.state.segments.items():
-            last = kept.traffic.last_score or now
+            last = kept.traffic.last_score or self._histories.of(name).learnt_until
+            last = last if last > 0 else now
             # The tick before this one has noted any gap up to its own time.
             if name and running_age(last, min(self.state.time, now), self._gaps) > longest:
                 self.inbox.retire(name)

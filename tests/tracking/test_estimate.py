@@ -202,3 +202,13 @@ def test_on_the_real_streams_it_is_nearer_and_its_interval_holds():
     assert geometric_mean(ratios[:, 0]) < 0.63
     assert geometric_mean(ratios[:, 3]) < 0.3
     assert np.mean([found.coverage for found in ours]) > 0.9
+
+
+def test_an_interval_that_is_too_wide_to_widen_does_not_claim_label_shift(rng):
+    # A weak model and a small window allow nearly any share, whatever has drifted.
+    reference = draw(rng, [0.5, 0.5], 4000, separation=0.2)
+    driver, bases = Driver(model_for(*reference, window="100")), []
+    for _ in range(12):
+        score = rng.uniform(0.1, 0.9, 100)  # far more spread than any class has
+        bases.append(driver.tick(np.c_[1 - score, score]).basis)
+    assert set(bases) == {"scores"}

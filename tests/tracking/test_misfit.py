@@ -69,6 +69,35 @@ def test_a_lasting_misfit_is_news_only_at_first_and_when_much_worse(rng):
     assert window(0.03).misfit
 
 
+def test_a_marginal_misfit_does_not_come_and_go_with_each_tick(rng):
+    driver = Driver(model_for(*fraud(rng, 20_000), window="2000"))
+    # About as many stuck rows as it takes to fire, for 20 windows.
+    ticks = (with_rows(rng, fraud(rng, 100)[0], 0.013, 0.01, 0.01) for _ in range(400))
+    turns = np.flatnonzero(np.diff([bool(driver.tick(scores).misfit) for scores in ticks]))
+    assert len(turns) >= 2
+    assert np.diff(turns).min() >= 10  # half a window
+
+
+@pytest.mark.parametrize(("rows", "lowest", "pages"), [(2500, 0.002, False), (300, 0.9, True)])
+def test_a_misfit_that_is_plain_or_behind_a_page_is_told_at_once(rng, rows, lowest, pages):
+    driver = Driver(model_for(*fraud(rng, 100_000), window="10000"))
+    assert not driver.tick(fraud(rng, 10_000)[0]).misfit
+    report = driver.tick(with_rows(rng, fraud(rng, rows)[0], 1, lowest, 1.05 * lowest))
+    assert (report.misfit, report.shift) == (True, pages)
+
+
+def test_what_is_learnt_does_not_depend_on_how_often_it_ticks(rng):
+    model = model_for(*fraud(rng, 20_000), window="4000")
+    scores = with_rows(rng, fraud(rng, 40_000)[0], 0.1, 0.1, 0.6)
+    found = []
+    for ticks in (20, 200):
+        driver = Driver(model)
+        reports = [driver.tick(part) for part in np.split(scores, ticks)][ticks // 20 - 1 :]
+        found.append([(r.misfit, r.classes["c1"].upper) for r in reports[:: ticks // 20]][5:])
+    assert {misfit for misfit, _ in found[0]} == {True, False}
+    assert np.array(found[0]) == pytest.approx(np.array(found[1]), rel=0.05)
+
+
 def without_reference(prior):
     settings = {"classes": ["ok", "fraud"], "training_prior": prior, "calibration": "none"}
     return fit_model("m", build_config({"models": {"m": settings}}, ROOT, "t").models["m"], None)

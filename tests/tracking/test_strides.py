@@ -1,16 +1,21 @@
 """Strides against every tick, which is what the daemon does."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 
+from monitor.config.model import ModelConfig
 from monitor.events import changes, firing
+from monitor.formats.tables.scores import read_scores
+from monitor.loading import load_model
 from monitor.tracking import replay, strides
 from monitor.tracking.checkpoint import Checkpoint
 from monitor.tracking.tracker import Tracker
 from tests.driver import START, Driver, batch_of, model_for
 from tests.support import draw
+from tests.trials.populations import MORE_STREAMS
 
 HOUR, DAY = 3600, 86400
 
@@ -66,6 +71,63 @@ def test_strides_give_the_events_of_every_tick():
     assert len(steps) < 2 / 3 * len(ticks)
     ends = [each[-1].reports[0].classes["c1"].prevalence for each in (steps, ticks)]
     assert ends[0] == pytest.approx(ends[1], abs=0.002)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_strides_follow_thin_segments_through_new_days_and_a_misfit(seed):
+    rng, model = np.random.default_rng(seed), fraud_model(interval="10m")
+    times = np.sort(14 * DAY * rng.random(7000))
+    segments = rng.choice(["web", "app", "rare"], len(times), p=[0.6, 0.38, 0.02])
+    # A storm that is over within the segment's round, and that the next day's fit could learn.
+    storm = (times > 8.6 * DAY) & (times < 8.95 * DAY) & (segments == "app")
+    scores = rows_with(np.where(storm, 0.7, 0.1), rng)
+    stuck = (abs(times - 10.5 * DAY) < DAY) & (segments == "web")
+    scores[stuck & (rng.random(len(times)) < 0.15)] = 0.7, 0.3
+    whole = batch_of(scores, START + times, segments=segments)
+    batches = [whole[:3000], whole[3000:]]
+
+    events, *_ = played(replay.play, model, batches)
+    own_events, *_ = played(strides.stride, model, batches)
+    titles = {(segment, title.partition(" (")[0]) for _, segment, title in events}
+    assert {("app", "unusual alert fired"), ("web", "misfit alert cleared")} <= titles
+    assert own_events == events
+
+
+def real_stream(name, rows):
+    if not MORE_STREAMS.is_dir():
+        pytest.skip("the data folder streams is absent")
+    loaded = load_model(name, ModelConfig(reference=MORE_STREAMS / name / "reference.csv.gz"))
+    batch = next(read_scores(MORE_STREAMS / name / "pool.csv.gz", loaded.schema))
+    assert len(batch) >= rows
+    return loaded.model, [replace(batch[:rows], segments=None)]
+
+
+@pytest.mark.slow
+def test_strides_give_the_events_of_a_restless_real_stream():
+    model, batches = real_stream("appliances", 3000)
+    events, *_ = played(replay.play, model, batches)
+    assert len(events) > 15
+    assert played(strides.stride, model, batches)[0] == events
+
+
+def test_a_replay_is_not_held_up_by_a_silence_that_the_daemon_would_tick_through():
+    rng, model = np.random.default_rng(3), fraud_model()
+    calm = np.arange(0, 4 * DAY, 2 * HOUR).repeat(64)
+    # Too few rows to end a lap, in one bucket, and then none for an hour.
+    spike = 4 * DAY + 10 + 5 * np.arange(50)
+    times = START + np.r_[calm, spike, 4 * DAY + HOUR]
+    shares = np.where((times > START + 4 * DAY) & (times < times[-1]), 1, 0.1)
+    batch = batch_of(rows_with(shares, rng), times, entities=np.arange(len(times)).astype(str))
+
+    driver, paged = Driver(model), None
+    driver.tracker.learn([batch[: len(calm)]], START + 4 * DAY)
+    for now in START + 4 * DAY + np.arange(10, HOUR, 10):
+        driver.tracker.add(batch[(now - 10 < times) & (times <= now)], now, "file")
+        paged = paged or driver.tracker.tick(now)[0].unusual_since
+    events, *_ = played(strides.stride, model, [batch])
+    (own,) = (time for time, _, title in events if "unusual alert fired" in title)
+    assert own == pytest.approx(paged.timestamp() - START, abs=60)
 
 
 def test_strides_count_rows_and_silences_as_every_tick_does():

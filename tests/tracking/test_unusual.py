@@ -33,6 +33,12 @@ def fitted(mix=MIX, seed=0, separation=2.5, **settings):
     return model_for(*draw(rng, mix, 20_000, prior=mix, separation=separation), **settings)
 
 
+def remembered(tracker, now):
+    """The rows in the whole's history, as it would be stored."""
+    histories = (change.history for change in tracker.snapshot(now) if change.history)
+    return next(each.buckets.count() for each in histories if not each.segment)
+
+
 class Stream:
     """400 rows an hour, of which the last class follows `rhythm`."""
 
@@ -298,14 +304,14 @@ def test_after_a_crash_each_row_is_in_the_history_once():
     changes, inbox = [unpack(pack(each), Change) for each in snapshot + journal], Inbox()
     inbox.restore(changes, state, changes[-1].number)
     (tracker := Tracker(model, inbox)).restore(changes, state, stream.driver.now)
-    assert tracker.history(stream.driver.now).count() == 1207
+    assert remembered(tracker, stream.driver.now) == 1207
 
 
 def test_a_history_file_is_learnt_once_and_touches_nothing_else():
     stream = Stream(rhythm=lambda times: np.where(times > MONDAY + 13.9 * DAY, 10, 1))
     driver = stream.driver.restarted()
     assert driver.tracker.learn([stream.past], driver.now) == 0
-    assert driver.tracker.history(driver.now).count() == len(stream.past)
+    assert remembered(driver.tracker, driver.now) == len(stream.past)
     report = driver.tick()
     assert (report.rows, report.unusual, driver.tracker.status([]).rows) == (0, False, {"http": 0})
 
@@ -327,7 +333,7 @@ def test_a_step_of_the_clock_or_an_outage_erases_nothing_and_pages_nobody(step):
     stream.rhythm = nightly
     reports += stream.run(30, tick=2 * HOUR)
     assert {report.unusual for report in reports} == {False}
-    assert stream.driver.tracker.history(stream.driver.now).count() == 400 * (14 * 24 + 63)
+    assert remembered(stream.driver.tracker, stream.driver.now) == 400 * (14 * 24 + 63)
 
 
 def test_the_shift_alert_sees_further_than_a_short_window():

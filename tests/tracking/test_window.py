@@ -9,7 +9,7 @@ from monitor import limits
 from monitor.config.load import build_config
 from monitor.loading import load_model
 from monitor.rows import Rows
-from tests.driver import Driver
+from tests.driver import Driver, batch_of
 from tests.support import draw, write_table
 
 
@@ -165,6 +165,18 @@ def test_a_long_silent_segment_gives_up_its_place(model, rows):
     driver.tick(seconds=31 * 86400)
     driver.tick(rows(0.1, 200), segments=["new"] * 200)
     assert [(each.segment, each.rows) for each in driver.reports] == [("", 500), ("new", 200)]
+
+
+def test_so_does_one_that_only_a_history_file_named(model, rows):
+    driver = model(window="1000")
+    past = batch_of(rows(0.1, 300), driver.now - 3600, segments=["old"] * 300)
+    driver.tracker.learn([past], driver.now)
+    named = []
+    for _ in range(34):
+        driver.tick(rows(0.1, 100), 86400)
+        named.append("old" in [each.segment for each in driver.reports])
+    assert named[:29] == [True] * 29
+    assert not named[-1]
 
 
 @pytest.mark.parametrize("window", ["1000", "1m"])

@@ -101,13 +101,15 @@ class MisfitAlert:
         margin: float,
         *,
         in_full: bool,
+        paging: bool,
     ) -> None:
-        """Unless `in_full`, as at the end of a round, it fires only on a plain misfit and stays on.
+        """Unless `in_full`, as at the end of a round, it stays on, and needs a plain misfit.
 
-        Otherwise one that is near the threshold would come and go from tick to tick.
+        Otherwise one near the threshold would come and go from tick to tick. While another alert is
+        `paging`, somebody needs to know of any misfit at once.
         """
         state, stuck = self._state, reading.found.stuck
-        bar = 1 if in_full else PLAIN_MISFIT ** (1 - margin / 2)
+        bar = 1 if in_full else (1 if paging else PLAIN_MISFIT) * CLEARING**margin
         if in_full or (stuck and (state.by_stuck or stuck.evidence > bar)):
             state.by_stuck = stuck and self._note("stuck", stuck.share, self._spell(stuck))
         if (test := quantifier.misfit_test) is None:

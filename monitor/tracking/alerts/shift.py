@@ -37,6 +37,7 @@ from monitor.tracking.history import History, moved
 SHIFT_BUDGET = 0.5  # its share of the false-alarm budget, until the unusual alert takes its own
 # In a first cycle nothing can stand in for missing rows, so a silence of this part restarts it.
 FIRST_CYCLE_SILENCE = 1 / 12
+WIDEST = 0.9  # interval that still says something
 
 # The estimate for the rows of one part, without those of a shorter part unless that is -1.
 Measure = Callable[[int, int], Shares]
@@ -195,8 +196,11 @@ class ShiftAlert:
                 figures[part, back] = measured(part, back)
             # Votes magnify drift that is no label shift, so the best estimate must agree with them.
             shares = figures[part, back]
-            if shares.lower[k] <= 0 and shares.upper[k] >= 1:
-                continue  # Any share is possible, as where the scores contradict the prior.
+            # Where nearly any share is possible, the alert does not begin. Without a reference it
+            # also ends, as the scores then contradict the prior that it rested on.
+            stays = name in state.class_since and self._model.quantifier.reference is not None
+            if shares.upper[k] - shares.lower[k] > WIDEST and not stays:
+                continue
             power = CLEARING_TOLERANCE ** (2 * leniency(name in state.class_since, margin.size))
             beyond = test.beyond(
                 shares.prevalence, self._model.config.alert.tolerance**power, np.inf
