@@ -6,7 +6,6 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
-import scipy
 
 from monitor.arrays import Floats
 
@@ -19,16 +18,15 @@ WEIGHTS_KEPT = 1000  # the newest, which show how heavy rows get
 
 @cache
 def _adwin() -> type["ADWIN"]:
-    """river imports scipy.stats for another detector. Left lazy, that takes no time or memory."""
-    if "scipy.stats" not in sys.modules:
-        spec = importlib.util.find_spec("scipy.stats")
-        assert spec
-        assert spec.loader
-        spec.loader = importlib.util.LazyLoader(spec.loader)
-        scipy.stats = sys.modules[spec.name] = stats = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(stats)
-    from river.drift import ADWIN
-
+    """Without river's other detectors and their data sets, which take far longer to import."""
+    package, spec = "river.drift", importlib.util.find_spec("river.drift")
+    assert spec
+    bare = sys.modules.setdefault(package, empty := importlib.util.module_from_spec(spec)) is empty
+    try:
+        from river.drift.adwin import ADWIN
+    finally:
+        if bare:  # so that whoever imports the package later gets all of it
+            del sys.modules[package]
     return ADWIN
 
 

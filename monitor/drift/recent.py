@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from monitor.arrays import Floats, Integers
 from monitor.config.values import DAY, HOUR
@@ -91,5 +91,5 @@ def thresholds(usual: Usual, rows: Floats, rate: float) -> Floats:
     scales = 2 * np.log2(LONGEST_BLOCKS * usual.block_rows / SHORTEST_ROWS)
     tests = 2 * scales * (1 if classes == 2 else classes)
     seconds = np.minimum(rows * (DAY / usual.rows_a_day / TESTS_A_TURN), TEST_SECONDS[1])
-    z: Floats = -ndtri(np.minimum((seconds + TEST_SECONDS[0]) * (rate / tests), 1e-3))
+    z: Floats = -scipy.special.ndtri(np.minimum((seconds + TEST_SECONDS[0]) * (rate / tests), 1e-3))
     return z

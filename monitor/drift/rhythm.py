@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri
+import scipy
 
 from monitor.arrays import Floats, Integers, Mask
 from monitor.drift.local_time import WEEK_HOURS
@@ -135,8 +135,8 @@ def _beyond_chance(means: Floats, expected: Floats, coins: Floats) -> Mask:
     chance = FALSE_RHYTHM / tests
     squares = coins * (means - expected) ** 2 / (expected * (1 - expected))
     sharpest = (coins * binomial_deviance(means, expected)).max(axis=0)
-    together = squares.sum(axis=0) > chdtri(max(cells - 1, 1), chance)
-    found: Mask = together | (sharpest > chdtri(1, chance / cells))
+    together = squares.sum(axis=0) > scipy.special.chdtri(max(cells - 1, 1), chance)
+    found: Mask = together | (sharpest > scipy.special.chdtri(1, chance / cells))
     return found
 
 

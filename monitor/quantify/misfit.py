@@ -7,7 +7,7 @@ cells, by predicted class and confidence, and the best mixture is tested against
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri
+import scipy
 
 from monitor.arrays import Floats, Integers, Mask
 from monitor.quantify.capped import capped
@@ -114,7 +114,7 @@ class MisfitTest:
 
         # Beyond a few times the reference's size, more rows add no power and only slow the fit.
         rows = min(rows, 4 * counts.sum())
-        critical = bar * chdtri(len(counts) - 1, chance)
+        critical = bar * scipy.special.chdtri(len(counts) - 1, chance)
         class_rows = self._class_rows
         profiles = (counts + window[:, None]) / (class_rows + 1)
         mix = mix + 1 / rows

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri
+import scipy
 
 from monitor.arrays import Floats, Integers
 from monitor.drift.history import FINEST
@@ -41,7 +41,7 @@ def bursts(model: Model, ticks: Ticks, rows: dict[str, Integers]) -> Iterator[tu
     scores = scores[:, :1] if len(model.classes) == 2 else scores
     weights = np.ones(len(batch)) if batch.weights is None else batch.weights
     clock = ticks.times.repeat(np.diff(ticks.edges))
-    critical = chdtri(1, CHANCE / scores.shape[1] / len(rows))
+    critical = scipy.special.chdtri(1, CHANCE / scores.shape[1] / len(rows))
     for name, own in rows.items():
         found, times = [], clock[own]
         for firsts, lasts, deviances in _runs(scores[own].astype(float), weights[own]):

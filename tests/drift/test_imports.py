@@ -5,11 +5,11 @@ SCRIPT = """
 import sys
 from monitor.drift.changes import ChangeDetector
 ChangeDetector(2)
-assert "scipy.stats.distributions" not in sys.modules
-from scipy.stats import norm
-assert norm.cdf(0) == 0.5
+assert not {"scipy.stats", "river.datasets"} & {*sys.modules}
+from river.drift import ADWIN, PageHinkley
+assert isinstance(ChangeDetector(2)._detectors[0], ADWIN)
 """
 
 
-def test_the_detector_leaves_scipy_stats_unloaded_and_usable():
+def test_the_detector_leaves_the_rest_of_river_unloaded_and_usable():
     subprocess.run([sys.executable, "-c", SCRIPT], check=True)
