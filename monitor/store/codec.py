@@ -46,7 +46,7 @@ def _to_plain(value: Any) -> Any:
         data = value.tobytes() if small else np.ascontiguousarray(value).data
         return _code(value.dtype), value.shape, data
     plain = _code(value.dtype), value.shape, (value if value.size < 2 else value[:1]).tobytes()
-    if not any(value.strides):
+    if not any(value.strides) and not (value.size and value.flags.writeable):
         if len(_constants) > _MOST_CONSTANTS:
             _constants.clear()
         _constants[id(value)] = msgspec.Raw(msgspec.msgpack.encode(plain)), value
