@@ -65,8 +65,9 @@ def main(arguments: Namespace) -> None:
                 timeline.add(reports, events, after_gap=after_gap, row=row, ticks=taken)
             if arguments.json:
                 print(output.as_json(reports[0]))
-            else:
-                at = f"row {rows:,}" if arguments.every else f"{reports[0].time:%Y-%m-%d %H:%M:%S}"
+            elif events:
+                time = events[0].report.time
+                at = f"row {rows:,}" if arguments.every else f"{time:%Y-%m-%d %H:%M:%S}"
                 pages += [(at, event) for event in events if event.pages]
                 for line in _story(events, at):
                     bar.write(text.printable(line))

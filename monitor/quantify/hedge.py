@@ -21,6 +21,7 @@ CAUTION = 70.0
 SEEN_DRIFT, UNSEEN_DRIFT = 1.3, 1.1
 # The excess strain from which the stream is taken to drift for certain.
 CERTAIN_EXCESS = 1.0
+ROUNDING = 1e-7  # of a share in float32
 SAMPLE_CELLS = 20_000  # scores that a rough mean is taken from
 
 
@@ -47,7 +48,11 @@ class Drift(NamedTuple):
 
 
 def around(mix: Floats, down: Floats, up: Floats) -> Shares:
-    return Shares(mix, np.maximum(mix - down, 0), np.minimum(mix + up, 1))
+    """An end that only rounding keeps from 0 or 1 is put there."""
+    lower, upper = mix - down, mix + up
+    return Shares(
+        mix, np.where(lower > ROUNDING, lower, 0), np.where(upper < 1 - ROUNDING, upper, 1)
+    )
 
 
 def doubt(excess: float) -> float:

@@ -104,7 +104,7 @@ def _part(batch: Batch, first: int, end: int) -> Batch:
 
 
 class Step(NamedTuple):
-    """The reports as they stand after a tick, or after several of which some were skipped."""
+    """Each segment's latest report. Where ticks are skipped, some are from earlier steps."""
 
     reports: list[Report]
     ticks: int

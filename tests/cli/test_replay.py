@@ -56,6 +56,17 @@ def test_people_get_what_would_have_fired(cli, scores_file):
     assert "8 ticks: 0 unusual, 4 with a shift alert, 0 with misfit. Change points: 1." in out
 
 
+def test_a_segments_page_is_dated_by_its_own_tick(cli, scores_file, tmp_path):
+    model = "reference: ref.csv, alert: {segment_baselines: {eu: {ok: 0.8, fraud: 0.2}}}"
+    (tmp_path / "config.yaml").write_text(f"models: {{m: {{{model}}}}}")
+    segments = np.repeat(["eu", "us", "eu", "us"], [300, 1500, 100, 1100])
+    parts = (0.2, 1800), (0.45, 100), (0.2, 1100)
+    scores_file(*parts, timestamp=START + 3 * np.arange(3000), segment=segments)
+    out = cli("replay config.yaml scores.csv")[1]
+    found = re.search(r"(\S+)  Shift alert fired .*Segment 'eu': Shift since (\S+) UTC", out)
+    assert found[1] == found[2]
+
+
 @pytest.mark.parametrize(
     ("columns", "options", "message"),
     [

@@ -279,7 +279,8 @@ class UnusualAlert:
         `usual_traffic` is a weight, not a share.
         """
         buckets, began, leader = self._history.buckets, incident.began, incident.leader
-        during, length = buckets.between(began, math.inf), max(now - began, HOUR)
+        # In `replay`, a segment's history may already reach past now.
+        during, length = buckets.between(began, now + FINEST / 2), max(now - began, HOUR)
         earlier = buckets.between(began - max(WEEK, 4 * length), began)
         # Segments have their own busy hours, so the same hours of earlier days are compared.
         earlier = earlier[(earlier.starts - began) % DAY < length]
