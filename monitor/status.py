@@ -47,7 +47,7 @@ class SourceStatus(msgspec.Struct, frozen=True, kw_only=True):
     error: str | None  # why it is down; never a secret
     failures: int
     lag: float | None  # unread messages; for files, estimated from unread bytes
-    lost: int | None = None  # messages that the server removed unread; None for files
+    lost: int | None = None  # messages that were removed unread
 
 
 class DaemonStatus(msgspec.Struct, frozen=True, kw_only=True):

@@ -88,7 +88,7 @@ LABEL_METRICS = (
 SOURCE_METRICS = (
     ("source_up", "up", "1 while the source can be read."),
     ("source_lag_messages", "lag", "Messages that the source has yet to read."),
-    ("source_lost_messages_total", "lost", "Messages that the server removed unread."),
+    ("source_lost_messages_total", "lost", "Messages that were removed unread."),
     ("source_failures_total", "failures", "Times that reading the source failed."),
 )
 DAEMON_METRICS = (
