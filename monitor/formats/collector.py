@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, reduce
+from functools import cache, reduce
 from operator import iconcat
 from typing import Any
 
@@ -215,9 +215,10 @@ def _numbered(stem: str, rows: range) -> str | list[str]:
     """An id that is empty or too long stays as it is."""
     if not 0 < len(stem) <= limits.ID_LENGTH:
         return stem
-    return [stem + ending for ending in _endings(rows)]
+    known = _first_endings()[rows.start : rows.stop]
+    return [stem + ending for ending in known] + [f"{stem}/{row}" for row in rows[len(known) :]]
 
 
-@lru_cache(16)
-def _endings(rows: range) -> list[str]:
-    return [f"/{row}" for row in rows]
+@cache
+def _first_endings() -> list[str]:
+    return [f"/{row}" for row in range(10_000)]
