@@ -82,9 +82,15 @@ def fill(daemon, model, scores, segments=0):
     assert daemon.post(model, msgspec.json.encode(body))[1]["accepted"] == len(scores)
 
 
-def steady(folder, models, window_rows, seconds, segments=0, per_request=10, connections=64):
-    """Cores, megabytes and scrape times, while requests keep hour-long windows full."""
-    model, names = load.reference(folder, 10), [f"m{index}" for index in range(models)]
+def steady(
+    folder, models, window_rows, seconds, segments=0, per_request=10, connections=64, own=False
+):
+    """Cores, megabytes and scrape times, while requests keep hour-long windows full.
+
+    The models share the memory of one reference, unless each has its `own`.
+    """
+    names = [f"m{index}" for index in range(models)]
+    settings = {name: load.reference(folder, 10, own * seed) for seed, name in enumerate(names, 2)}
     scores = load.rows(10, window_rows)[0]
     bodies = [
         json.dumps(body | ({"segment": f"s{index % segments}"} if segments else {}))
@@ -92,7 +98,7 @@ def steady(folder, models, window_rows, seconds, segments=0, per_request=10, con
     ]
     rate, scrapes, memory = models * window_rows / 3600 / per_request, [], []
     posts = list(islice(zip(cycle(names), cycle(bodies)), int(rate * seconds)))
-    with daemon_in(folder, dict.fromkeys(names, model)) as daemon, ThreadPoolExecutor(1) as pool:
+    with daemon_in(folder, settings) as daemon, ThreadPoolExecutor(1) as pool:
         for name in names:
             for part in np.array_split(scores, -(-window_rows // 100_000)):
                 fill(daemon, name, part, segments)
@@ -118,6 +124,8 @@ def scale(folder, seconds=30):
     for connections in (64, 1):
         result = steady(folder, 100, 72_000, seconds, per_request=1, connections=connections)
         yield f"100 such models, one row a request, connections: {connections}", result
+    result = steady(folder, 100, 72_000, seconds, per_request=1, own=True)
+    yield "The same on 64 connections, each model with its own reference", result
     for segments in (10, 100):
         yield f"One such model, {segments} segments", steady(folder, 1, 72_000, seconds, segments)
     for rows in (45_000, 450_000):

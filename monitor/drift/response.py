@@ -35,10 +35,8 @@ class Response:
 
     def __init__(self, profiles: ClassProfiles) -> None:
         self.profiles, prior = profiles, profiles.prior
-        alone, self._correction = (
-            OneAgainstRest(profiles, prior, prior),
-            Correction(profiles, prior),
-        )
+        alone = OneAgainstRest(profiles, prior, prior)
+        self._correction = Correction(profiles, prior).for_keeping()
         self.floor, self.gain = alone.floor, alone.gain
         self._spread, own = self._correction.spread(prior), alone.spread(prior)
         # How many times noisier a vote is than a score.

@@ -12,11 +12,11 @@ from monitor.arrays import Floats, Integers
 from monitor.quantify.bounded import bounded_step
 from monitor.quantify.capped import capped
 from monitor.quantify.reference import class_shares, even_sample
+from monitor.quantify.scores import BLOCK_CELLS
 
 Method = Literal["auto", "bcts", "none"]
 
 BENDS = np.log([1e-12, 1e-6, 1e-4, 1e-3, 1e-2, 0.05, 0.2, 0.5, 0.8])
-BLOCK_CELLS = 100_000  # calibrated at once, so that the temporaries stay in the cache
 SHAPE_CELLS = 250_000  # scores that the curve's shape is learnt from
 
 # Precisions of the normal priors that carry a small reference.

@@ -7,6 +7,7 @@ unbiased vote `inverse(M) @ posterior` for the mix, and the votes' spread gives 
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -101,6 +102,12 @@ class Correction:
         ridge = ROUNDING / 10 * np.diag(self.confusion.diagonal() + 1e-9)
         self.inverse = np.linalg.inv(self.confusion + ridge)
         self.votes = self._votes(posteriors)
+
+    def for_keeping(self) -> Self:
+        """Without the reference's own votes, which take as much memory as its scores."""
+        _ = self._vote_spreads, self._heaviness
+        del self.votes
+        return self
 
     def solve(self, mean_posterior: Floats) -> Floats:
         """The mix on the simplex that best explains the mean posterior."""

@@ -12,7 +12,7 @@ import scipy
 from monitor.arrays import Floats, Integers, Mask
 from monitor.quantify.capped import capped
 from monitor.quantify.deviance import binomial_deviance, deviance
-from monitor.quantify.scores import spread_sample
+from monitor.quantify.scores import highest, spread_sample
 from monitor.quantify.weights import cautious_rows
 
 CONFIDENCE_BANDS = 6
@@ -43,12 +43,11 @@ _OFF_ROUND = 0.37  # of a step. Any odd part keeps a round score, such as 0.5, o
 
 def predictions(scores: Floats) -> tuple[Integers, Integers]:
     """Each row's predicted class, and the step of its confidence."""
-    predicted = scores.argmax(axis=1)
-    top = scores[np.arange(len(scores)), predicted]
+    predicted, top = highest(scores)
     rest = scores @ np.ones(scores.shape[1], scores.dtype) - top
     odds = np.log(top / np.maximum(rest, 1e-9)).clip(-_MOST_ODDS, _MOST_ODDS)
     step = _STEPS_PER_UNIT * odds + _STEPS / 2 + _OFF_ROUND
-    return predicted.astype(np.uint16), step.astype(np.uint16)
+    return predicted, step.astype(np.uint16)
 
 
 class Unexplained(NamedTuple):
@@ -157,8 +156,8 @@ class MisfitTest:
         scores = spread_sample(scores, wanted)
         weights = None if weights is None else spread_sample(weights, wanted)
         rows = cautious_rows(len(scores), weights)
-        predicted = scores.argmax(axis=1)
-        places = predicted + scores[np.arange(len(scores)), predicted].astype(float) / 2
+        predicted, top = highest(scores)
+        places = predicted + top.astype(float) / 2
         values, counts = np.unique(places, return_counts=True)
         rarest = np.maximum(mix, self._class_rows / self._class_rows.sum()).min()
         smallest = min(SMALLEST_STUCK, SMALLEST_CLASS_MISFIT * rarest)

@@ -2,7 +2,11 @@
 
 import numpy as np
 
-from monitor.arrays import Floats, Mask
+from monitor.arrays import Floats, Integers, Mask
+
+BLOCK_CELLS = 100_000  # worked on at once, so that the temporaries stay in the cache
+# With so few classes and so many rows, numpy is several times quicker by column than by row.
+FEW_CLASSES, MANY_ROWS = 32, 500
 
 
 def sum_tolerance(classes: int) -> float:
@@ -52,6 +56,21 @@ def diagnose(row: Floats) -> tuple[str, str]:
     else:
         cause = "Multi-label scores are no class mix: use softmax, or one model per label"
     return "bad_sum", f"scores sum to {total:.4g}, expected 1. {cause}"
+
+
+def highest(scores: Floats) -> tuple[Integers, Floats]:
+    """Each row's first class with the highest score, as uint16, and that score."""
+    rows, classes = scores.shape
+    if classes > FEW_CLASSES or rows < MANY_ROWS:
+        found = scores.argmax(axis=1)
+        return found.astype(np.uint16), scores[np.arange(rows), found]
+    found, top = np.empty(rows, np.uint16), np.empty(rows, scores.dtype)
+    from_last, step = np.arange(classes, 0, -1, dtype=np.uint8)[:, None], BLOCK_CELLS // classes
+    for block in (slice(first, first + step) for first in range(0, rows, step)):
+        columns = np.ascontiguousarray(scores[block].T)
+        top[block] = columns.max(axis=0)
+        found[block] = classes - ((columns == top[block]) * from_last).max(axis=0)
+    return found, top
 
 
 def spread_sample(scores: Floats, rows: int = 200) -> Floats:

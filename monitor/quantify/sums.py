@@ -67,7 +67,8 @@ class Summer:
             mix = maximise(Likelihood(sample, quantifier.score_prior), mix).prevalence
             mix = mix + 1 / len(sample)
         profiles = quantifier.profiles_for(sample, mix)
-        self._correction = Correction(profiles, profiles.best_anchor(mix, TYPICAL_ROWS))
+        anchor = profiles.best_anchor(mix, TYPICAL_ROWS)
+        self._correction = Correction(profiles, anchor).for_keeping()
 
     def posteriors(self, calibrated: Floats) -> Floats:
         return adjust(calibrated, self.quantifier.score_prior, self.quantifier.expected_mix)
