@@ -103,7 +103,7 @@ def command_rows(population, rng, folder):
         f"cbpe(r.to_numpy(), y, 10_000)(pd.read_csv({str(large)!r}).to_numpy())"
     )
     ours = command(COMMAND, "replay", config, large, "--every", 10_000, "--json")
-    theirs = command(sys.executable, "-c", script, repeats=1)
+    theirs = command(sys.executable, "-c", script)
     yield row("`replay` of a million rows beside NannyML's CBPE, whole processes", ours, theirs)
     theirs = seconds(lambda: peers.cbpe(*reference, 10_000)(scores), 2)
     yield row("The same beside CBPE's fit and estimate alone, on rows in memory", ours, theirs)
@@ -117,17 +117,21 @@ def month_rows(rng, folder):
     shares = 0.05 * (1 + 0.3 * np.sin(2 * np.pi * days))
     shares *= np.select([abs(days - 10) < 1 / 8, abs(days - 22) < 1 / 2], [3, 1.6], 1)
     usual, rare = (draw(rng, mix, MONTH_ROWS, separation=1.8)[0] for mix in ([1, 0], [0, 1]))
-    scores = np.where((rng.random(MONTH_ROWS) < shares)[:, None], rare, usual).round(6)
+    truths = rng.random(MONTH_ROWS) < shares
+    scores = np.where(truths[:, None], rare, usual).round(6)
+    labels = np.where(rng.random(MONTH_ROWS) < 0.05, np.array(classes)[truths * 1], "")
     reference = draw(rng, [0.95, 0.05], 20_000, separation=1.8)
     labelled = write_table(folder / "labelled.csv", classes, *reference)
     for name, columns in {
         "": {},
         ", with `entity_id`": {"entity_id": rng.integers(50_000, size=MONTH_ROWS)},
         ", in five segments": {"segment": rng.choice(list("abcde"), MONTH_ROWS)},
+        ", 5% labelled": {"label": labels},
     }.items():
         times = (START + DAY * days).round(3).tolist()
         path = write_table(folder / "month.csv", classes, scores, timestamp=times, **columns)
-        ours = command(COMMAND, "replay", "--reference", labelled, path, repeats=1)
+        options = ["--label-sampling", "random"] if "label" in columns else []
+        ours = command(COMMAND, "replay", "--reference", labelled, path, *options, repeats=2)
         yield row(f"`replay` of a month, {MONTH_ROWS:,} timed rows{name}", ours)
 
 
