@@ -1,5 +1,7 @@
 """The command. Each subcommand's module loads only when it is run, so `--help` is instant."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -42,6 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     # The products here are too thin to gain from BLAS threads, which spin on the model's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and lists of rows make many objects and no cycles. Nor is any worth finding at exit.
+    gc.set_threshold(50_000, 5, 5)
+    atexit.register(gc.freeze)
     handler = logging.StreamHandler()
     serving = arguments.command == "run"
     layout = "%(asctime)s %(levelname)s %(message)s" if serving else "%(message)s"

@@ -22,9 +22,7 @@ def before_threads() -> None:
 
 
 def after_imports() -> None:
-    # Each row of a batch is briefly a list, and by default every 700 set off a collection.
-    gc.freeze()
-    gc.set_threshold(50_000, 5, 5)
+    gc.freeze()  # so that no collection has to look through the libraries
 
 
 def return_free_memory() -> None:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 DELTA = 1e-6  # ADWIN's confidence, shared among the classes
 WEIGHTS_KEPT = 1000  # the newest, which show how heavy rows get
+# A block has so many rows for each class, so that a row costs the same however many there are.
+ROWS_A_CLASS, LONGEST_BLOCK = 4, 256
 
 
 @cache
@@ -35,7 +37,7 @@ class ChangeDetector:
 
     def __init__(self, classes: int) -> None:
         self._watched = 1 if classes == 2 else classes
-        self._block = min(max(2 * classes, 8), 256)
+        self._block = min(ROWS_A_CLASS * classes, LONGEST_BLOCK)
         self._left_over = np.empty((self._watched, 0), np.float32)
         self._weights: Floats = np.empty(0, np.float32)
         self._rng = np.random.default_rng(0)

@@ -4,6 +4,8 @@ Under pure label shift, the window is a mixture of the reference's classes. Both
 cells, by predicted class and confidence, and the best mixture is tested against the window.
 """
 
+import math
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -113,7 +115,9 @@ class MisfitTest:
 
         # Beyond a few times the reference's size, more rows add no power and only slow the fit.
         rows = min(rows, 4 * counts.sum())
-        critical = bar * scipy.special.chdtri(len(counts) - 1, chance)
+        freedom = len(counts) - 1
+        # A normal's tail is the shorter. Most windows pass by it, and need not load scipy.
+        least = bar * (freedom - NormalDist().inv_cdf(chance) * math.sqrt(2 * freedom))
         class_rows = self._class_rows
         profiles = (counts + window[:, None]) / (class_rows + 1)
         mix = mix + 1 / rows
@@ -124,7 +128,9 @@ class MisfitTest:
             statistic = rows * deviance(window, expected / expected.sum()).sum()
             held = counts > 0
             statistic += deviance(counts[held], (profiles * class_rows)[held]).sum()
-            if statistic < critical:
+            if statistic < least:
+                return None
+            if statistic < (critical := bar * scipy.special.chdtri(freedom, chance)):
                 return None
             if previous - statistic < 1e-3 * (statistic - critical):
                 break

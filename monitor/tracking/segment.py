@@ -124,7 +124,7 @@ class Segment:
         self.state.last_state = state
         reading, windows = None, 0.0
         if state == "ok":
-            reading = estimator.read(rows, due, afresh=tick.ends_round or tick.skipped)
+            reading = estimator.read(rows, due, afresh=tick.ends_round)
         if tick.ends_round:
             windows = estimator.end_round(self._newest, rows if reading else None)
         response = self._response(rows)
