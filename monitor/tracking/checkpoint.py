@@ -10,6 +10,7 @@ import msgspec
 
 from monitor.drift.response import Response
 from monitor.quantify.quantifier import Quantifier
+from monitor.tracking.appender import Appender
 from monitor.tracking.labels import WaitingKeys
 from monitor.tracking.tracker import Tracker
 
@@ -19,7 +20,7 @@ class _Shared:
 
 
 class Checkpoint(pickle.Pickler):
-    """A deep copy that shares whatever never changes. `copy.deepcopy` takes far longer."""
+    """A deep copy that shares what it safely can. `copy.deepcopy` takes far longer."""
 
     def __init__(self, tracker: Tracker) -> None:
         self._pickled, self._shared = io.BytesIO(), list[object]()
@@ -27,7 +28,7 @@ class Checkpoint(pickle.Pickler):
         self.dump(tracker)
 
     def reducer_override(self, thing: Any) -> Any:
-        if not _never_changes(thing.__class__):
+        if not _may_be_shared(thing.__class__):
             return NotImplemented
         self._shared.append(thing)
         return _Shared, (len(self._shared) - 1,)
@@ -47,9 +48,9 @@ class Checkpoint(pickle.Pickler):
 
 
 @cache
-def _never_changes(kind: type) -> bool:
+def _may_be_shared(kind: type) -> bool:
     if issubclass(kind, msgspec.Struct):
         return kind.__struct_config__.frozen
     if options := getattr(kind, "__dataclass_params__", None):
         return bool(options.frozen)
-    return issubclass(kind, (Quantifier, Response, WaitingKeys, type(threading.Lock())))
+    return issubclass(kind, (Appender, Quantifier, Response, WaitingKeys, type(threading.Lock())))

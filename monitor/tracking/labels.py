@@ -14,6 +14,7 @@ from monitor import limits
 from monitor.arrays import Integers, Mask, constant
 from monitor.hashing import FIRST_OF_BATCH, combine, row_sums
 from monitor.rows import NO_TRUTH, Labels, Rows
+from monitor.tracking.appender import Appender
 from monitor.tracking.clock import Gap, running_age, without_gaps
 
 LOT = 0.05  # of the horizon, by which the oldest row may outstay it
@@ -27,7 +28,7 @@ class LabelJoin:
         """`room` multiplies the cap."""
         self._cap, self._horizon = room * limits.waiting_rows(classes), horizon
         self.rows, self.labels = Rows.empty(classes), Labels.empty()
-        self.stride = 1
+        self.stride, self._appender = 1, Appender()
         # Horizons that were edited away, each with when. They hold until their rows are gone.
         self.earlier_horizons: list[tuple[float, float]] = []
         self._counted: tuple[Rows, int] = (self.rows, 0)
@@ -66,7 +67,8 @@ class LabelJoin:
                 self.rows = self.rows.replace(copies=copies)
         parts = [self.rows, *rows]
         self.stride = _stride(sum(map(Rows.count, parts)), self._cap)
-        joined = Rows.join([sample_rows(part, self.stride) for part in parts])
+        joined, *added = (sample_rows(part, self.stride) for part in parts)
+        joined = self._appender.join(joined, Rows.join(added)) if added else joined
         # Only a queue that draws more than the cap holds can leave this many.
         joined = joined[-2 * self._cap :] if len(joined) > 2 * self._cap else joined
         self.rows, loose = _join(joined, Labels.join([self.labels, *labels]))
