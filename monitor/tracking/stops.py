@@ -16,6 +16,7 @@ from monitor.tracking.replay import Ticks
 from monitor.tracking.tracker import Tracker
 
 MOST_ROWS = 5000  # in a stride. Beyond this the rows take the time, and not the ticks
+SMALLER_CHART = 3  # times, for a segment
 
 
 def rows_by_segment(ticks: Ticks) -> dict[str, Integers]:
@@ -31,6 +32,7 @@ class Stop:
     """The segments to judge there."""
 
     always: set[str] = field(default_factory=set)
+    once: set[str] = field(default_factory=set)  # The others are judged at the lap's end too.
     if_jumpy: set[str] = field(default_factory=set)  # while any burst may turn their shift alert
     if_refitted: set[str] = field(default_factory=set)  # where a new day may change that
 
@@ -49,13 +51,15 @@ def stops(
 
     def stop_at(these: Integers, names: set[str]) -> None:
         for stop in after(these):
-            stop.always |= names
+            stop.once |= names
 
     new = [name for name in rows if name not in tracker.segments]
     for name in new[: limits.segments(len(model.classes))]:
         stop_at(ticks.of(rows[name][:1]), {name})
     for name, runs in bursts(model, ticks, rows):
-        stop_at(ticks.of(np.r_[runs.beyond_usual, rows[name][MOST_ROWS::MOST_ROWS]]), {name})
+        stop_at(ticks.of(rows[name][MOST_ROWS::MOST_ROWS]), {name})
+        for stop in after(ticks.of(runs.beyond_usual)):
+            stop.always.add(name)
         for stop in after(ticks.of(runs.beyond_chance)):
             stop.if_jumpy.add(name)
     days = local(ticks.times, model.config.timezone) // DAY
@@ -70,7 +74,8 @@ def stops(
     # The first tick may also have rows of the batch before.
     stop_at(np.array([0, len(ticks) - 1]), everyone)
     if chart_ticks:
-        stop_at(np.r_[gaps - 1, gaps, 0 : len(ticks) : chart_ticks], everyone)
+        stop_at(np.arange(0, len(ticks), chart_ticks), {""})
+        stop_at(np.r_[gaps - 1, gaps, 0 : len(ticks) : SMALLER_CHART * chart_ticks], everyone)
     return sorted(found.items())
 
 

@@ -28,6 +28,7 @@ SHORTER = 3  # times, when a stride is played again
 # When an unusual alert clears depends on the incident's size at its peak, which a stride would
 # miss. So its first laps are all played. After so many, the size hardly changes.
 INCIDENT_LAPS = 200
+MOST_HELD_SCORES = 10_000_000  # about 200 MB
 CHART_POINTS = 150  # in a file, at least
 
 
@@ -83,11 +84,11 @@ class _Lot:
         for at, stop in stops(self._tracker, self._ticks, self._rows, self._chart_ticks):
             named = stop.always | {name for name in stop.if_jumpy if self._jumpy(name)}
             named |= {name for name in stop.if_refitted if self._may_refit(name, at)}
-            while named and (first := self._ends[-1]) < at:
+            while (named or stop.once) and (first := self._ends[-1]) < at:
                 end = self._next_end(first, at, by_lap=bool(waiting))
                 waiting |= named if end == at else set()
-                self._stride(first, end, waiting)
-                waiting = set() if self._ends_lap[end - 1] else waiting & self._rows.keys()
+                self._stride(first, end, waiting | stop.once if end == at else waiting)
+                waiting = set() if self._ends_lap[end - 1] else waiting
         return self._found
 
     def _jumpy(self, name: str) -> bool:
@@ -100,7 +101,10 @@ class _Lot:
         return self._tracker.may_refit(name, int(rows[1] - rows[0]))
 
     def _next_end(self, first: int, stop: int, *, by_lap: bool) -> int:
-        ticks, ahead = self._ticks, slice(first, stop)
+        ticks = self._ticks
+        # Any later, and the stride's first rows could be rejected as too old.
+        latest = ticks.times[first] + self._tracker.model.span.max_age / 2
+        ahead = slice(first, stop := min(stop, int(ticks.times.searchsorted(latest, "right"))))
         rows = ticks.edges[first + 1 : stop + 1] - ticks.edges[first]
         laps, rounds = self._tracker.foresee(rows, ticks.times[ahead], ticks.next_times[ahead])
         self._ends_lap[ahead], ends = laps, laps if by_lap else rounds
@@ -113,6 +117,8 @@ class _Lot:
         self._ends.append(end)
         names = {*over, *(name for name in tracker.segments if name in named)}
         names |= tracker.segments - self._starts.keys()
+        if self._held_scores() > MOST_HELD_SCORES:
+            names |= tracker.segments
         firsts = {name: self._starts[name].tick for name in names & self._starts.keys()}
         taken = {
             name: self._tick(name, firsts.get(name, end - 1), end, name in over) for name in names
@@ -123,6 +129,12 @@ class _Lot:
                 tracker.adopt(name, again)
         start = _Start(end, Checkpoint(tracker.narrowed(names)))
         self._starts |= dict.fromkeys(names, start)
+
+    def _held_scores(self) -> int:
+        """Each checkpoint keeps a window in memory, until its segments are next judged."""
+        model, whole = self._tracker.model, self._latest.get("")
+        rows = min(whole.rows, model.sample_rows) if whole else 0
+        return len({start.tick for start in self._starts.values()}) * rows * len(model.classes)
 
     def _again(self, name: str, start: _Start, end: int, ends_round: bool) -> Tracker:
         """A tracker that has taken one segment from `start` to `end`, in shorter strides."""

@@ -151,6 +151,14 @@ def test_strides_count_rows_and_silences_as_every_tick_does():
     assert around == pytest.approx(times[[1999, 2000]], abs=60)
 
 
+def test_rows_before_a_pause_longer_than_the_window_still_count():
+    rng, model = np.random.default_rng(4), fraud_model(window="2h")
+    times = START + np.cumsum(rng.exponential(3 * HOUR, 200))
+    batches = [batch_of(rows_with(np.full(200, 0.1), rng), times)]
+    *_, status = played(strides.stride, model, batches)
+    assert (status.rows["file"], status.rejected) == (200, {})
+
+
 def test_going_back_leaves_no_trace_of_the_rows_since():
     model = fraud_model(window="500", labels={"sampling": "random"})
 
