@@ -38,6 +38,7 @@ class EstimatorState(msgspec.Struct, omit_defaults=True):
     strain: StrainMemory = StrainMemory()
     unlearnt_rows: int = 0  # those of the present round
     learnt_until: float = 0  # the time of the newest row before it
+    learnt_rows: int = 0  # in the window then
     windows: float = 0  # how often the window had turned over by then
     past: Past | None = None  # kept only where labels may come
     past_until: float = 0  # in `windows`
@@ -98,19 +99,21 @@ class Estimator:
 
     def round_is_over(self, newest: Floats | float, more_rows: Floats | float = 0) -> Mask:
         """Whether it is, once so many more rows have come, up to the time `newest`."""
-        state = self._state
-        seconds = np.abs(newest - state.learnt_until)
-        return self._model.span.half_turned(state.unlearnt_rows + more_rows, seconds)
+        state, model = self._state, self._model
+        rows, seconds = state.unlearnt_rows + more_rows, np.abs(newest - state.learnt_until)
+        # A window that is still filling, or meets a flood, is half new once it has doubled.
+        doubled = rows >= max(state.learnt_rows, model.min_rows)
+        return model.span.half_turned(rows, seconds) | doubled
 
-    def end_round(self, newest: float, rows: Rows | None) -> float:
-        """Keep what the last reading found in `rows`, and give how many windows that was worth."""
+    def end_round(self, newest: float, rows: Rows, *, read: bool) -> float:
+        """Keep what was found in `rows`, if they were `read`. Gives its worth in windows."""
         state, windows = self._state, 0.0
-        if rows:
+        if read:
             windows, state.strain = self._turned(rows), self._strain(rows)
             state.windows += windows
             if state.past and state.windows - state.past_until > STRETCH_WINDOWS:
                 self._extend_past(rows)
-        state.unlearnt_rows, state.learnt_until = 0, newest
+        state.unlearnt_rows, state.learnt_until, state.learnt_rows = 0, newest, rows.count()
         if self._inspected:
             self._inspected = self._inspected._replace(step=0)
         return windows

@@ -126,7 +126,7 @@ class Segment:
         if state == "ok":
             reading = estimator.read(rows, due, afresh=tick.ends_round)
         if tick.ends_round:
-            windows = estimator.end_round(self._newest, rows if reading else None)
+            windows = estimator.end_round(self._newest, rows, read=reading is not None)
         response = self._response(rows)
         # History needs no full window, so a rollout or a thin hour leaves no blind spot.
         if state != "error" and self._model.in_time_order:

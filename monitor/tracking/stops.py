@@ -31,10 +31,11 @@ def rows_by_segment(ticks: Ticks) -> dict[str, Integers]:
 class Stop:
     """The segments to judge there."""
 
+    once: set[str] = field(default_factory=set)
+    # These are judged again once history has their rows.
     always: set[str] = field(default_factory=set)
-    once: set[str] = field(default_factory=set)  # The others are judged at the lap's end too.
     if_jumpy: set[str] = field(default_factory=set)  # while any burst may turn their shift alert
-    if_refitted: set[str] = field(default_factory=set)  # where a new day may change that
+    if_refitted: set[str] = field(default_factory=set)  # where a new day may change their usual
 
 
 def stops(

@@ -86,6 +86,14 @@ def test_a_misfit_that_is_plain_or_behind_a_page_is_told_at_once(rng, rows, lowe
     assert (report.misfit, report.shift) == (True, pages)
 
 
+def test_an_early_misfit_clears_long_before_a_large_window_is_full(rng):
+    driver = Driver(model_for(*fraud(rng, 20_000), window="500000"))
+    assert driver.tick(with_rows(rng, fraud(rng, 200)[0], 0.1, 0.3, 0.3)).misfit
+    for _ in range(40):
+        report = driver.tick(fraud(rng, 1000)[0])
+    assert not report.misfit
+
+
 def test_what_is_learnt_does_not_depend_on_how_often_it_ticks(rng):
     model = model_for(*fraud(rng, 20_000), window="4000")
     scores = with_rows(rng, fraud(rng, 40_000)[0], 0.1, 0.1, 0.6)
