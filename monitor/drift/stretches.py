@@ -79,7 +79,10 @@ def _remove_bursts(terms: Floats, anonymous: Floats, expected: Floats, dispersio
     chance = BURST_Z * np.sqrt(dispersion * expected * (1 - expected) * terms[:, _WEIGHT_SQUARES])
     at, k = (np.abs(excess) > chance).nonzero()
     weight, weight_squares, _, _, signal, products, squares = terms[at, :, k].T
-    way, row_weight = np.sign(excess[at, k]), weight_squares / weight
+    way = np.sign(excess[at, k])
+    # Of the rows that make the excess. In a log that is sampled by score, they may be light.
+    own = np.where(way > 0, [products, signal], [weight_squares - products, weight - signal])
+    row_weight = np.maximum(own[0], 1e-30) / np.maximum(own[1], 1e-30)
 
     # The nearest neighbours may hold the same burst. Two further ones on a side must agree.
     rates = np.zeros((len(terms) + 6, excess.shape[1]))

@@ -472,6 +472,28 @@ def test_a_run_of_light_rows_is_no_wave_but_a_wave_in_such_a_log_is():
     assert [logged(2, 4) for _ in range(4)][-1].unusual
 
 
+@pytest.mark.parametrize(("retries", "paged"), [(30, False), (200, True)])
+def test_a_burst_of_flagged_rows_in_a_sampled_log_counts_as_in_any_other(retries, paged):
+    stream = Stream(mix=np.array([0.997, 0.003]), days=0)
+    driver = stream.driver
+
+    def logged(start, seconds):
+        rows = stream.rows(start, seconds)
+        flagged = rows["scores"][:, 1] > 0.01
+        kept = flagged | (stream.rng.random(len(flagged)) < 0.04)
+        weights = np.where(flagged, 1.0, 25.0)
+        return {name: cells[kept] for name, cells in (rows | {"weights": weights}).items()}
+
+    driver.now = MONDAY + 14 * DAY
+    driver.tracker.learn([batch_of(**logged(MONDAY, 14 * DAY))], driver.now)
+    reports = []
+    for tick in range(24):
+        if tick == 12:
+            driver.add(np.tile([0.02, 0.98], (retries, 1)), weights=np.ones(retries))
+        reports.append(driver.tick(seconds=300, **logged(driver.now, 300)))
+    assert any(report.unusual for report in reports) == paged
+
+
 @pytest.mark.parametrize(("days", "rows"), [(4, 20_000), (14, 6000), (28, 56_000)])
 def test_a_flat_stream_has_no_rhythm(days, rows):
     model, found = fitted(), 0
