@@ -14,6 +14,7 @@ from monitor.arrays import Floats, Mask
 # of a shorter window, the margin is at its largest.
 FULL_MARGIN_ROWS = 500
 LARGEST_MARGIN = 0.9
+BUCKET_MARGIN = 0.7  # where each of history's buckets has been looked at
 FULL_MARGIN_PART = 0.25  # of a longer stretch, which has to be new for that
 
 

@@ -160,6 +160,11 @@ class ShiftAlert:
         z = thresholds(recent.usual, np.vstack([rows, rows[-1]]), rate)
         margins = margin.of(np.vstack([rows[:, :1], math.inf]))  # The level stands still.
         shift = test.judge(parts, z, firing, ways, config.alert.tolerance, margins)
+        if margin.size and (shift.back[~firing] >= 0).any():
+            # An end is remembered even if no event tells of it, so a margin must not bring it.
+            exact = test.judge(parts, z, firing, ways, config.alert.tolerance)
+            back = np.where(exact.ways != 0, exact.back, -1)
+            shift = shift._replace(back=np.where(firing, shift.back, back))
         # History would show a shift for days after its end, so there the end clears the alert.
         if (over := (shift.back >= 0) & (shift.ways != 0)).any():
             state.back_since |= {

@@ -12,11 +12,11 @@ from monitor.config.values import DAY, HOUR
 from monitor.drift.attribution import Part, account_for
 from monitor.drift.history import FINEST, INSTANT, ROWS, Buckets
 from monitor.drift.local_time import day_start
-from monitor.drift.margin import Margin
+from monitor.drift.margin import BUCKET_MARGIN, Margin
 from monitor.drift.odds import expit, logit
 from monitor.drift.recent import Recent
 from monitor.drift.response import Response
-from monitor.drift.stretches import Stretches
+from monitor.drift.stretches import BURST_ROWS, Stretches
 from monitor.drift.unusual import Incident, judge, seconds_to_catch
 from monitor.drift.usual import BLOCK_ROWS, LEAST_ROWS, Step, Usual, fit_usual, missing
 from monitor.model import Model
@@ -99,7 +99,8 @@ class UnusualAlert:
             recent = recent.with_those_since(since)
             if usual is was_usual:  # Then only the ticks within a bucket are left unseen.
                 largest = buckets.between(since, math.inf).totals[:, ROWS].max(initial=0)
-                margin = margin._replace(new_rows=min(int(largest), margin.new_rows))
+                # However few rows are new, they may change which others are taken for a burst.
+                margin = Margin(BUCKET_MARGIN, max(min(int(largest), margin.new_rows), BURST_ROWS))
         while recent is not None:
             before = state.incident
             state.incident = judge(
