@@ -24,7 +24,7 @@ from monitor.loading import load_model
 from tests.support import RunningDaemon, eventually
 
 LIBRARIES = "aiohttp.web, apscheduler.schedulers.background, jinja2, prometheus_client, uvloop"
-LIBRARIES += ", pyarrow.csv, river.drift, scipy.optimize, yaml"
+LIBRARIES += ", pyarrow.csv, river.base, scipy.special, yaml"
 
 
 def timed(work, *arguments):

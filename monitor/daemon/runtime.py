@@ -22,6 +22,7 @@ def before_threads() -> None:
 
 
 def after_imports() -> None:
+    gc.collect()
     gc.freeze()  # so that no collection has to look through the libraries
 
 

@@ -20,6 +20,7 @@ from monitor.daemon.fleet import Fleet
 from monitor.daemon.notices import Notices
 from monitor.daemon.schedule import Schedule
 from monitor.daemon.watch import Watch
+from monitor.drift.changes import load_adwin
 from monitor.errors import ConfigError
 from monitor.export.notify import check_urls
 from monitor.live.model import LiveModel
@@ -107,7 +108,8 @@ class Daemon:
             self._store = store = Store(config.state_dir, loaded)
             self._set_aside = store.set_aside
             schedule.keep_up_every(HOUR, lambda: store.age_unused(HOUR))
-        import_module("river.drift")  # a second's work, which the first tick must not wait for
+        load_adwin()  # These are slow to import, and no tick should wait for that.
+        import_module("scipy.special")
         runtime.after_imports()
         self._notices = Notices(self._store)
         self._fleet = fleet = Fleet(self._store, schedule, self._notices.tell)

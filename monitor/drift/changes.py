@@ -19,7 +19,7 @@ ROWS_A_CLASS, LONGEST_BLOCK = 4, 256
 
 
 @cache
-def _adwin() -> type["ADWIN"]:
+def load_adwin() -> type["ADWIN"]:
     """Without river's other detectors and their data sets, which take far longer to import."""
     package, spec = "river.drift", importlib.util.find_spec("river.drift")
     assert spec
@@ -46,7 +46,7 @@ class ChangeDetector:
     def _restart(self) -> None:
         delta, clock = DELTA / self._watched, max(32 // self._block, 2)
         self._detectors = [
-            _adwin()(delta, clock, min_window_length=2) for _ in range(self._watched)
+            load_adwin()(delta, clock, min_window_length=2) for _ in range(self._watched)
         ]
 
     def _heavy(self, weights: Floats) -> float:
