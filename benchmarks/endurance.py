@@ -20,6 +20,7 @@ import numpy as np
 from benchmarks import load
 from benchmarks.printing import print_table
 from monitor.config.load import load_config
+from monitor.daemon.service import TRIM_SECONDS
 from monitor.loading import load_model
 from tests.support import RunningDaemon, eventually
 
@@ -103,6 +104,7 @@ def steady(
             for part in np.array_split(scores, -(-window_rows // 100_000)):
                 fill(daemon, name, part, segments)
         eventually(lambda: all(daemon.report(name)["rows"] > 0.9 * window_rows for name in names))
+        time.sleep(TRIM_SECONDS)  # Until then it still holds the memory that filling took.
         spent, began = load.cpu_seconds(daemon.process), time.monotonic()
         sending = pool.submit(timed, load.paced, daemon, posts, rate, connections)
         for scrape_at in range(5, seconds, 10):
