@@ -38,6 +38,7 @@ def table_cells(text, heading, column):
     return {word for row in rows for word in re.findall(r"`(\w+)`", row[column + 1])}
 
 
+@pytest.mark.slow
 def test_the_readme_goes_from_a_model_to_a_firing_alert(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     features, labels = make_classification(12_000, weights=[0.9], flip_y=0, random_state=0)

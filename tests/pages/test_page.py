@@ -286,6 +286,7 @@ def test_the_noise_of_the_first_estimates_is_no_move(page, scene, url):
     expect(page.locator("#classes tbody th").first).to_have_text("Q")
 
 
+@pytest.mark.slow
 def test_a_tab_in_the_background_keeps_its_title_current(page, scene, url):
     scene.tick(report())
     page.add_init_script(

@@ -33,6 +33,7 @@ def test_messages_keep_their_time_and_event_headers(start, feed):
     eventually(lambda: runner.statuses()[0].lag == 0)
 
 
+@pytest.mark.slow
 def test_a_tombstone_is_no_message(start, feed, caplog):
     for key in ("m", "other"):
         feed.producer.produce(feed.topic, None, key=key, partition=0)
@@ -53,6 +54,7 @@ def test_a_position_of_format_1_is_read():
     assert (offsets.partitions[0].next, offsets.partitions[0].unread) == (9, False)
 
 
+@pytest.mark.slow
 def test_keys_choose_the_model_and_a_later_model_gets_its_backlog(start, feed, caplog):
     for index, key in enumerate(["a", "b", "c", None]):
         feed.send(bodies([index]), key=key, partition=0)
@@ -70,6 +72,7 @@ def test_keys_choose_the_model_and_a_later_model_gets_its_backlog(start, feed, c
     assert (a.counted, c.counted, a.rebuilds) == (2, 1, 0)
 
 
+@pytest.mark.slow
 def test_a_successor_rebuilds_the_window_and_counts_only_what_is_new(start, feed):
     first, second = FakeIntake(), FakeIntake()
     first.start = time.time() - 3600
