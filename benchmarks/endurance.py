@@ -20,7 +20,6 @@ import numpy as np
 from benchmarks import load
 from benchmarks.printing import print_table
 from monitor.config.load import load_config
-from monitor.daemon.service import TRIM_SECONDS
 from monitor.loading import load_model
 from tests.support import RunningDaemon, eventually
 
@@ -104,14 +103,13 @@ def steady(
             for part in np.array_split(scores, -(-window_rows // 100_000)):
                 fill(daemon, name, part, segments)
         eventually(lambda: all(daemon.report(name)["rows"] > 0.9 * window_rows for name in names))
-        time.sleep(TRIM_SECONDS)  # Until then it still holds the memory that filling took.
         spent, began = load.cpu_seconds(daemon.process), time.monotonic()
         sending = pool.submit(timed, load.paced, daemon, posts, rate, connections)
-        for scrape_at in range(5, seconds, 10):
-            time.sleep(max(began + scrape_at - time.monotonic(), 0))
-            started = time.perf_counter()
-            memory.append(megabytes(daemon))  # which is a scrape
-            scrapes.append(time.perf_counter() - started)
+        for step in range(7, 7 * seconds):  # out of step with the ticks, to catch the peaks
+            time.sleep(max(began + step / 7 - time.monotonic(), 0))
+            memory.append(load.resident_megabytes(daemon.process))
+            if step % 70 == 35:
+                scrapes.append(timed(daemon.request, "/metrics"))
         took = sending.result()
         time.sleep(max(began + seconds - time.monotonic(), 0))
         # By the time that the requests should have taken, so that falling behind is no saving.

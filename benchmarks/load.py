@@ -94,6 +94,11 @@ def cpu_seconds(process):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")  # user and system
 
 
+def resident_megabytes(process):
+    pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGESIZE") / 2**20
+
+
 def process_metric(daemon, name):
     text = daemon.request("/metrics")[1].decode()
     return float(re.search(rf"^process_{name} (\S+)", text, re.MULTILINE)[1])

@@ -34,7 +34,8 @@ log = logging.getLogger(__name__)
 
 UPKEEP_SECONDS = 0.1
 WATCH_SECONDS = 0.5
-TRIM_SECONDS = 10
+# Each tick moves a window to other pages, so what is freed in between grows with this.
+TRIM_SECONDS = 1
 # A reference that is a part of the running one is most likely a copy that is still under way.
 PART_SECONDS = 60
 
