@@ -61,7 +61,7 @@ def choose(
     chances = _capped(wanted, rows)
     # Even steps along the rows in order of score give each range of scores its due.
     order = rng.permutation(len(chances))
-    order = order[places(posteriors, posteriors.argmax(axis=1))[order].argsort(kind="stable")]
+    order = order[places(posteriors)[order].argsort(kind="stable")]
     line = chances[order].cumsum()
     steps = np.arange(round(line[-1])) + rng.uniform(1e-6, 1 - 1e-6)
     chosen = rng.permutation(order[line.searchsorted(steps)])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from monitor.arrays import Floats, Integers, Mask
+from monitor.quantify.scores import highest
 
 LABELS_PER_STRATUM, MOST_STRATA = 6, 500
 # With the rows in order of score, labels do not reach a run without any that holds this share of
@@ -11,9 +12,9 @@ WIDEST_GAP, GAP_CHANCE = 0.25, 1e-4
 GAP_ROWS = 1000  # a sample of this many shows a run that wide
 
 
-def places(posteriors: Floats, predicted: Integers) -> Floats:
+def places(posteriors: Floats) -> Floats:
     """Put rows on one line, by predicted class and confidence."""
-    confidence = posteriors[np.arange(len(predicted)), predicted]
+    predicted, confidence = highest(posteriors)
     # Alternate directions, so that two classes line up as one score from 0 to 1.
     place: Floats = (
         predicted + np.where(predicted % 2, confidence, 1 - confidence).astype(float) / 2

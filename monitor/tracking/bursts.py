@@ -40,7 +40,7 @@ def bursts(model: Model, ticks: Ticks, rows: dict[str, Integers]) -> Iterator[tu
     scores = model.quantifier.calibration.apply(batch.scores)
     scores = scores[:, :1] if len(model.classes) == 2 else scores
     weights = np.ones(len(batch)) if batch.weights is None else batch.weights
-    clock = ticks.times.repeat(np.diff(ticks.edges))
+    clock = ticks.clock()
     critical = scipy.special.chdtri(1, CHANCE / scores.shape[1] / len(rows))
     for name, own in rows.items():
         found, times = [], clock[own]

@@ -77,5 +77,4 @@ def _passed_over(waiting: Waiting, config: LabelsConfig) -> tuple[Integers, int]
 
 
 def _places(rows: Rows, indexes: Integers) -> Floats:
-    scores = rows.scores.take(indexes, axis=0)
-    return places(scores, scores.argmax(axis=1))
+    return places(rows.scores.take(indexes, axis=0))

@@ -125,6 +125,10 @@ class Ticks:
     def __len__(self) -> int:
         return len(self.times)
 
+    def clock(self) -> Floats:
+        """For each of their rows, the time of its tick."""
+        return self.times.repeat(np.diff(self.edges))
+
     def of(self, rows: Integers) -> Integers:
         """The ticks that bring these rows."""
         return self.edges.searchsorted(rows, "right") - 1

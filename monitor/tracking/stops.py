@@ -82,6 +82,6 @@ def stops(
 
 def _out_of_time(model: Model, ticks: Ticks) -> Mask:
     """The rows that a later clock might date or reject otherwise."""
-    clock = ticks.times.repeat(np.diff(ticks.edges))
+    clock = ticks.clock()
     ages = clock - ticks.batch.times[: len(clock)]
     return ~((ages >= 0) & (ages < model.span.max_age / 4))

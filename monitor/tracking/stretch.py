@@ -59,7 +59,7 @@ def audit_stretch(
     posteriors = adjust(scores, prior, class_shares(truths, len(prior)))
     weights, beyond = stretch.copies * stretch.weights, None
     if len(sample.unreached):
-        beyond = in_gaps(places(stretch.scores, stretch.scores.argmax(axis=1)), sample.unreached)
+        beyond = in_gaps(places(stretch.scores), sample.unreached)
     rows = Stretch(posteriors, model.decisions(stretch), stretch.truths, weights, stretch.entities)
     found = audit(rows, labelled, sample.weights, beyond)
     return Audited(began, ended, len(labelled), found, estimate)

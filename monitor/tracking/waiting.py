@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.arrays import Integers, Selection, is_constant
+from monitor.arrays import Integers, Selection, take_rows
 from monitor.config.model import LabelsConfig
 from monitor.rows import NO_TRUTH, Rows
 
@@ -21,13 +21,8 @@ class Waiting(NamedTuple):
         """A label counts only if its row was chosen the way that `config` says."""
         labelled = (rows.truths[members] != NO_TRUTH).nonzero()[0]
         waiting = cls(rows, members, labelled)
-        chances = (
-            rows.chances[:1] if is_constant(rows.chances) else rows.chances[waiting.at(labelled)]
-        )
-        counts = (chances > 0) == (config.sampling == "queue")
-        if counts.all():
-            return waiting
-        return waiting._replace(labelled=labelled[counts] if counts.any() else labelled[:0])
+        drawn = take_rows(rows.chances, waiting.at(labelled)) > 0
+        return waiting._replace(labelled=labelled[drawn == (config.sampling == "queue")])
 
     @property
     def size(self) -> int:

@@ -90,7 +90,7 @@ def _only_labelled(log: Reference, *, by_score: bool) -> Reference:
     weights = log.weights[rows]
     if len(labelled) < len(counted):
         scores, ones = log.scores[counted], np.ones(len(counted))
-        place = places(scores, scores.argmax(axis=1))
+        place = places(scores)
         if len(gaps(place[labelled], place, ones)):
             raise ConfigError(
                 "a quarter of the rows or more have scores that no labelled row comes near, so "
