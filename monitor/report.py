@@ -55,6 +55,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     state: State
     reason: str | None = None
     rows: int
+    weighted_by: str | None = None  # the user's column, if shares are of its total
     rejected_share: float | None = None  # of the rows that came over the window's span
     window_start: datetime | None = None
     last_score: datetime | None = None
@@ -64,6 +65,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     unusual_since: datetime | None = None  # new each time that it fires anew
     unusual_from: datetime | None = None  # from when the change dates
     unusual_reason: str | None = None  # where it comes from, or what is yet to be learnt
+    unusual_segments: tuple[str, ...] = ()  # those that account for most of the move
     shift: bool | None = None
     shift_since: datetime | None = None
     misfit: bool | None = None
@@ -98,4 +100,5 @@ class PeriodReport(Report, frozen=True, kw_only=True):
 
     start: datetime
     end: datetime
+    partial: bool = False  # the stream covers only a part of it
     classes: dict[str, PeriodClass]  # type: ignore[assignment]

@@ -21,10 +21,10 @@ class Part(NamedTuple):
     formerly: float  # before the incident, and before the segment last took a new level
 
 
-def account_for(whole: Part, segments: Mapping[str, Part]) -> str | None:
-    """A sentence without its full stop, or None where the segments say nothing."""
+def account_for(whole: Part, segments: Mapping[str, Part]) -> tuple[str | None, tuple[str, ...]]:
+    """A sentence without its full stop, if the segments say anything, and those that stand out."""
     if not segments or not (move := whole.observed - whole.expected):
-        return None
+        return None, ()
     segments = _as_the_whole_knows_them(whole, segments)
     traffic = {name: part.weight / whole.weight for name, part in segments.items()}
     within = {n: traffic[n] * (p.observed - p.expected) / move for n, p in segments.items()}
@@ -37,7 +37,7 @@ def account_for(whole: Part, segments: Mapping[str, Part]) -> str | None:
         return (
             f'the segments\' shares of traffic moved, rather than the mix within them: "{name}" '
             f"went from {segments[name].usual_traffic:.0%} to {traffic[name]:.0%} of the rows"
-        )
+        ), ()
 
     named: list[str] = []
     further = (name for name in within if within[name] > traffic[name])
@@ -47,12 +47,14 @@ def account_for(whole: Part, segments: Mapping[str, Part]) -> str | None:
     part, rows = (sum(shares[name] for name in named) for shares in (within, traffic))
     others = 1 - rows
     if part < 1 / 2 or others < LEAST_OTHERS or part * others < STANDING_OUT * rows * (1 - part):
-        return "no segment stands out"
+        return "no segment stands out", ()
     names = ", ".join(f'"{name}"' for name in named)
     subject = (
         f"the segment {names} accounts" if len(named) == 1 else f"the segments {names} account"
     )
-    return f"{subject} for {min(part, 1):.0%} of the move, with {rows:.0%} of the rows"
+    return f"{subject} for {min(part, 1):.0%} of the move, with {rows:.0%} of the rows", tuple(
+        named
+    )
 
 
 def _as_the_whole_knows_them(whole: Part, segments: Mapping[str, Part]) -> dict[str, Part]:

@@ -169,6 +169,7 @@ class Days:
             state="ok" if measured else "too_few_rows",
             reason=None if measured else needed,
             rows=rows,
+            weighted_by=model.config.input.sample_weight,
             basis=measured.basis if measured else None,
             audit_labels=labels or None,
             classes=classes,

@@ -50,6 +50,7 @@ class ReportBuilder:
             state=state,
             reason=reason,
             rows=rows.count() if rows else 0,
+            weighted_by=self._model.config.input.sample_weight,
             rejected_share=rejected_share,
             window_start=timed(float(rows.times[0]) if rows else None),
             last_score=timed(kept.traffic.last_score),
@@ -59,6 +60,7 @@ class ReportBuilder:
             unusual_since=timed(incident.since if incident else None),
             unusual_from=timed(incident.began if incident else None),
             unusual_reason=kept.unusual.reason,
+            unusual_segments=kept.unusual.segments if incident else (),
             shift=bool(kept.shift.class_since) if self._baseline else None,
             shift_since=timed(kept.shift.since if self._baseline else None),
             misfit=self._misfit.firing,
@@ -96,7 +98,7 @@ class ReportBuilder:
             self._unusual.firing(),
         )
         usual, usual_lower, usual_upper = map(listed, band or (None, None, None))
-        moves = {name: each.move for name, each in shift.shifted.items()} if reading else {}
+        moves = {name: each.move for name, each in shift.shifted.items()}
         if estimate and not self._model.in_time_order:  # Then no rows are newer than others.
             moves = {name: Move.of(estimate.shares, classes.index(name), 0) for name in moves}
         moves |= self._unusual.moves

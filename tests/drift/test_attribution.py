@@ -29,11 +29,12 @@ def account(**segments):
     ids=["alone", "beside noise", "used to its rise", "used to its fall", "the largest"],
 )
 def test_the_segment_that_moved_is_named(de, us, part):
-    assert account(de=de, us=us) == f'the segment "de" accounts for {part} of the rows'
+    assert account(de=de, us=us) == (f'the segment "de" accounts for {part} of the rows', ("de",))
 
 
 def test_two_that_moved_are_both_named():
-    said = account(a=(0.2, 0.07), b=(0.2, 0.06), c=(0.6, 0.02))
+    said, names = account(a=(0.2, 0.07), b=(0.2, 0.06), c=(0.6, 0.02))
+    assert names == ("a", "b")
     assert said == 'the segments "a", "b" account for 100% of the move, with 40% of the rows'
 
 
@@ -43,4 +44,4 @@ def test_two_that_moved_are_both_named():
     ids=["both", "the only one", "nearly the only one"],
 )
 def test_a_move_of_nearly_all_rows_names_none(segments):
-    assert account(**segments) == "no segment stands out"
+    assert account(**segments) == ("no segment stands out", ())

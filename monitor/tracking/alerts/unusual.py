@@ -51,6 +51,7 @@ class UnusualState(msgspec.Struct, omit_defaults=True):
     fitted_until: float = -math.inf
     learnt: bool = False
     reason: str | None = None
+    segments: tuple[str, ...] = ()  # those that the reason names
 
 
 class ClassUsual(NamedTuple):
@@ -194,7 +195,7 @@ class UnusualAlert:
         if whole := self._part(incident, start, now):
             parts = {name: each._part(incident, start, now) for name, each in segments.items()}
             before = whole.usual_traffic or math.inf
-            state.reason = account_for(
+            state.reason, state.segments = account_for(
                 whole,
                 {
                     n: p._replace(usual_traffic=p.usual_traffic / before)
