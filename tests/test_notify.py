@@ -10,15 +10,18 @@ import socketserver
 import subprocess
 import sys
 import threading
+import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote
 
 import pytest
 import requests
 
 from monitor.errors import ConfigError
-from monitor.export import notify
-from monitor.export.notify import Notice, Notifier, check_urls
+from monitor.export import notify, services
+from monitor.export.notify import Notifier
+from monitor.export.services import Notice, check_urls
 from tests.support import eventually
 
 SLACK = "https://hooks.slack.com/services/T00000000/B00000000/hunter2hunter2"
@@ -26,7 +29,7 @@ TEAMS = (
     "https://prod-1.westeurope.logic.azure.com/workflows/0123abcd/triggers/manual/paths/invoke"
     "?api-version=2016-06-01&sig=hunter2"
 )
-PAGERDUTY = "pagerduty://hunter2@hunter2"
+PAGERDUTY = "pagerduty://hunter2"
 HOSTILE = "<!channel> <at>all</at> @here [pay](http://127.0.0.1/) <b>&"
 
 
@@ -45,7 +48,10 @@ class Webhook(BaseHTTPRequestHandler):
         status = 400 if body["title"] in self.server.refused else self.server.status
         if status == 200:
             self.server.received.append(body)
+        self.server.times.append(time.monotonic())
+        time.sleep(self.server.delay)
         self.send_response(status)
+        self.send_header("Retry-After", self.server.retry_after)
         self.send_header("Location", "/login")
         self.end_headers()
 
@@ -78,6 +84,7 @@ def serve():
     def serve(handler):
         server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler)
         server.received, server.refused, server.status = [], set(), 200
+        server.times, server.delay, server.retry_after = [], 0, "soon"
         server.address = f"127.0.0.1:{server.server_address[1]}"
         server.url = f"json://user:hunter2@{server.address}/hunter2"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -101,7 +108,8 @@ def hosted(monkeypatch):
     posted = []
 
     def answer(_, request, **__):
-        posted.append(json.loads(request.body))
+        form = "urlencoded" in request.headers["Content-Type"]
+        posted.append(dict(parse_qsl(request.body)) if form else json.loads(request.body))
         response = requests.Response()
         response.status_code, response._content = 200, b"ok"
         return response
@@ -271,6 +279,7 @@ def test_mail_is_plain_text_and_reaches_each_recipient_once(start, serve):
     assert (first.get_content_type(), first.get_content().rstrip()) == ("text/plain", HOSTILE)
 
 
+@pytest.mark.slow
 def test_pagerduty_resolves_the_incident_that_was_opened(hosted, start):
     tell(notifier := start(PAGERDUTY), begins("a", 1.0, body="x" * 3000), begins("b"))
     notifier.close()
@@ -285,6 +294,76 @@ def test_pagerduty_resolves_the_incident_that_was_opened(hosted, start):
     ]
     assert hosted[0]["payload"]["severity"] == "critical"
     assert len(hosted[0]["payload"]["summary"]) <= 1024
+    assert hosted[0]["payload"]["summary"].startswith("a began\r\nxxx")
+    assert (hosted[0]["routing_key"], "Apprise" in str(hosted)) == ("hunter2", False)
+
+
+KEY = "0123456789abcdef0123456789abcdef"
+UUID = "01234567-89ab-cdef-0123-456789abcdef"
+
+
+@pytest.mark.parametrize(
+    ("url", "field", "end"),
+    [
+        (f"pagerduty://{KEY}?region=eu", "dedup_key", "resolve"),
+        (f"pagerduty://{KEY}@{KEY}/shop", "dedup_key", "resolve"),
+        (f"splunk://ops@{KEY}", "entity_id", "RECOVERY"),
+        ("pagertree://int_0123456789", "id", "resolve"),
+        (f"amonit://{KEY}@shop", "alias", "resolve"),
+        (f"firehydrant://{KEY}", "idempotency_key", "CLOSED"),
+        (f"goalert://127.0.0.1/{UUID}", "dedup", "close"),
+        (f"ilert://{KEY}", "alertKey", "RESOLVE"),
+        (f"incidentio://{KEY[:26]}/{KEY}", "deduplication_key", "resolved"),
+        (f"opsimate://{KEY}@127.0.0.1", "id", "resolved"),
+        (f"signl4://{KEY}", "X-S4-ExternalID", "resolved"),
+        (f"squadcast://{KEY}", "event_id", "resolve"),
+        (f"teampager://{KEY[:26]}/tpwh_{KEY}", "dedupKey", "resolved"),
+    ],
+)
+def test_an_end_touches_only_its_own_incident(hosted, url, field, end):
+    for notice in (begins("a"), begins("b"), Notice("a", "over", "", "critical", True, 1.0)):
+        assert services.deliver(url, notice, None, bool, print).fault is None
+    first, second, last = hosted
+    assert first[field] == last[field] != second[field]
+    assert [end in event.values() for event in hosted] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        *(f"{scheme}://{KEY}" for scheme in ("opsgenie", "jira", "betterstack", "spike")),
+        f"xmatters://{KEY}@shop/{UUID}",
+    ],
+)
+def test_a_service_where_no_alert_can_end_is_refused(hosted, url):
+    with pytest.raises(ConfigError, match=r"URL 1: .* could never be ended. Reach it through"):
+        check_urls([url])
+
+
+@pytest.mark.slow
+def test_a_slow_answer_gets_no_copy(start, hook):
+    hook.delay, notifier = 5, start(hook.url)
+    tell(notifier, begins("a"), ends("a"))
+    assert (titles(hook), notifier.failures) == (["a began", "a ended"], 0)
+
+
+@pytest.mark.slow
+def test_a_services_pace_is_kept(hosted, start):
+    began = time.monotonic()
+    tell(start(SLACK), *map(begins, "abc"))
+    assert len(hosted) == 3
+    assert time.monotonic() - began > 2  # Slack takes one a second.
+
+
+@pytest.mark.parametrize("as_date", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_retry_after_is_obeyed(start, hook, as_date):
+    hook.status, notifier = 429, start(hook.url)
+    hook.retry_after = formatdate(time.time() + 4, usegmt=True) if as_date else "1"
+    notifier.send(begins("a"))
+    eventually(lambda: notifier.failures)
+    hook.status = 200
+    tell(notifier)
+    assert hook.times[1] - hook.times[0] >= 1
 
 
 def test_one_replica_resolves_the_incident_that_another_opened(hosted, start):
@@ -311,8 +390,16 @@ def test_text_is_no_mention_or_markup_in_teams(hosted, start):
     tell(start(TEAMS), begins("a", title=HOSTILE, body=HOSTILE))
     card = hosted[0]["attachments"][0]["content"]
     (block,) = card["body"]
-    assert block["text"].count(r"\<at\>all\</at\>") == block["text"].count(r"\[pay\]\(") == 2
+    assert block["text"].replace("\u200b", "") == f"{HOSTILE}\n\n{HOSTILE}"
+    assert not any(markup in block["text"] for markup in ("](", "<at", "<b", "@here"))
     assert "entities" not in card["msteams"]
+
+
+def test_teams_gets_figures_without_backslashes(hosted, start):
+    line = "card_fraud is 12.3% (10.0% to 14.1%), since 2027-01-02 03:10 UTC. See runbook.md#a."
+    tell(start(TEAMS), begins("a", title="**b** _c_", body=f"{line}\nNext."))
+    (block,) = hosted[0]["attachments"][0]["content"]["body"]
+    assert block["text"].split("\n\n") == [r"\*\*b\*\* \_c\_", line, "Next."]
 
 
 def test_secrets_come_from_a_file_or_the_environment(start, hook, tmp_path, monkeypatch):
@@ -374,7 +461,8 @@ def test_a_check_may_go_without_the_secrets():
 def test_apprise_is_not_imported_without_urls():
     program = """
 import sys
-from monitor.export.notify import Notifier, check_urls
+from monitor.export.notify import Notifier
+from monitor.export.services import check_urls
 check_urls([])
 Notifier(None, len).set_urls([])
 sys.exit("apprise" in sys.modules)

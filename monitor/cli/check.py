@@ -16,7 +16,7 @@ from monitor.config.load import load_config
 from monitor.config.values import spell_duration
 from monitor.drift.outlook import outlook
 from monitor.export import text
-from monitor.export.notify import check_urls
+from monitor.export.services import check_urls
 from monitor.export.usual import describe_usual
 from monitor.export.verdict import interval, percent
 from monitor.formats.tables.scores import read_scores

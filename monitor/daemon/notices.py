@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 
 from monitor.events import Event, changes
-from monitor.export.notify import Notice, Notifier
+from monitor.export.notify import Notifier
+from monitor.export.services import Notice
 from monitor.export.verdict import verdict
 from monitor.report import Report
 from monitor.store.store import DAEMON, Store, record

@@ -22,7 +22,7 @@ from monitor.daemon.schedule import Schedule
 from monitor.daemon.watch import Watch
 from monitor.drift.changes import load_adwin
 from monitor.errors import ConfigError
-from monitor.export.notify import check_urls
+from monitor.export.services import check_urls
 from monitor.live.model import LiveModel
 from monitor.loading import Loaded, load_model
 from monitor.server.access import Access

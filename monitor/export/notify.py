@@ -1,4 +1,4 @@
-"""Tell Slack, Teams, PagerDuty, mail or a webhook when an alert begins or ends.
+"""Notices wait here for each `notify` URL until it has them, also through a restart.
 
 A URL holds a password or token. It is named by its place in the config, and stored as a hash.
 """
@@ -6,19 +6,14 @@ A URL holds a password or token. It is named by its place in the config, and sto
 import hashlib
 import logging
 import os
-import re
 import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal
-from urllib.parse import quote
 
 import msgspec
 
-from monitor.config.secrets import Secrets
-from monitor.config.sources import REFERENCE
-from monitor.errors import ConfigError
+from monitor.export.services import Notice, Outcome, deliver
 
 log = logging.getLogger(__name__)
 
@@ -28,17 +23,6 @@ PATIENCE = 6  # attempts at one notice before it stops holding up the others
 CLOSE_SECONDS = 5.0
 TITLE_LENGTH, BODY_LENGTH = 250, 4_000
 HASH_ROUNDS = 50_000  # a mail password may be weak, so guessing must be slow
-_NOT_CHAT = ("NotifyEmail", "NotifyJSON", "NotifyPagerDuty")
-_URL_PARTS = re.compile(r"(\w+://(?:\$\{[^}]+\}|[^/?])*@)?([^?]*)(.*)", re.DOTALL)
-
-
-class Notice(msgspec.Struct, frozen=True):
-    key: str  # names the alert, and is the same at its beginning and its end
-    title: str  # plain text, like the body
-    body: str
-    severity: Literal["critical", "warning"]
-    ended: bool = False
-    since: float = 0.0  # when the alert began, or last fired anew
 
 
 class _Delivery(msgspec.Struct, eq=False):
@@ -53,16 +37,6 @@ class _State(msgspec.Struct):
     salt: bytes
     firing: dict[str, Notice] = {}  # by key
     waiting: dict[str, list[_Delivery]] = {}  # by the hash of a URL, oldest first
-
-
-def check_urls(urls: Sequence[str], *, need_secrets: bool = True) -> None:
-    """Sends nothing. Without `need_secrets`, a URL whose secret is not here passes unchecked."""
-    for number, url in enumerate(urls, 1):
-        try:
-            _service(url)
-        except ConfigError as error:
-            if need_secrets or not isinstance(error, _MissingSecretError):
-                raise ConfigError(f"notify, URL {number}: {error}.") from None
 
 
 class Notifier:
@@ -119,7 +93,7 @@ class Notifier:
                     self._senders[name].start()
 
     def send(self, notice: Notice, *, quietly: bool = False) -> None:
-        """Safe to repeat: a known beginning, and an end with no beginning, are ignored.
+        """Safe to repeat: a known beginning, and an end with no beginning, are not sent.
 
         `quietly` only notes it, for an alert that another replica has told of, or will.
         """
@@ -135,7 +109,7 @@ class Notifier:
             elif notice.ended:
                 notice = msgspec.structs.replace(notice, since=firing.pop(notice.key).since)
             elif notice.since == earlier.since:
-                return
+                firing[notice.key], quietly = notice, True
             else:
                 firing[notice.key], replaces = notice, earlier.since
             for queue in () if quietly else self._state.waiting.values():
@@ -185,16 +159,16 @@ class Notifier:
         def stopped() -> bool:
             return self._closing or self._state.waiting.get(name) is not queue
 
-        pause, attempts = 0.0, 0
+        pause, wait, attempts = 0.0, 0.0, 0
         while True:
             with self._changed:
-                self._changed.wait_for(stopped, pause)
+                self._changed.wait_for(stopped, max(pause, wait))
                 self._changed.wait_for(lambda: stopped() or queue)
                 if stopped():
                     return
                 delivery, number = queue[0], self._numbers[name]
                 reached = set(delivery.reached)
-            fault = _deliver(url, delivery, reached, self._state.salt)
+            fault, wait = _deliver(url, delivery, reached, self._state.salt)
             with self._changed:
                 if fault and not pause:
                     log.warning(
@@ -217,101 +191,14 @@ class Notifier:
                 self._note_change()
 
 
-def _deliver(url: str, delivery: _Delivery, reached: set[str], salt: bytes) -> str | None:
-    """One attempt. Returns what went wrong, in words that hold no part of the URL."""
+def _deliver(url: str, delivery: _Delivery, reached: set[str], salt: bytes) -> Outcome:
+    def hashed(key: object) -> str:
+        return hashlib.sha256(salt + repr((key,)).encode()).hexdigest()
 
-    def hashed(*parts: object) -> str:
-        return hashlib.sha256(salt + repr(parts).encode()).hexdigest()
-
-    notice = delivery.notice
-    try:
-        service = _service(url)
-        if type(service).__name__ == "NotifyJSON":
-            service.payload_extras |= {"alert": notice.key, "since": notice.since}
-        if type(service).__name__ != "NotifyPagerDuty":
-            # Apprise asks these so that a retry skips the recipients that have the message.
-            service.is_delivered = lambda key, *_, **__: hashed(key) in reached
-            service.mark_delivered = lambda key, *_, **__: reached.add(hashed(key))
-            return _post(service, notice)
-        # An open incident does not page again, so an alert that fires anew gets a new one.
-        service.action, service.dedup = "map", _incident(notice.key, notice.since)
-        if (fault := _post(service, notice)) or delivery.replaces is None:
-            return fault
-        service.dedup = _incident(notice.key, delivery.replaces)
-        return _post(service, msgspec.structs.replace(notice, ended=True))
-    except ConfigError as error:
-        return str(error)
-    except Exception as error:
-        return f"sending raised {type(error).__name__}"
-
-
-def _incident(key: str, since: float) -> str:
-    """The same on every replica, as one may resolve what another opened."""
-    return hashlib.sha256(repr((key, float(since))).encode()).hexdigest()
-
-
-def _post(service: Any, notice: Notice) -> str | None:
-    from apprise import Apprise, NotifyFormat, OverflowMode
-
-    title, body = notice.title, notice.body or notice.title
-    if service.resolve_format(NotifyFormat.TEXT) == NotifyFormat.MARKDOWN:
-        title, body = "", f"{title}\n\n{body}"  # Apprise escapes a body, but not a title.
-    if type(service).__name__ not in _NOT_CHAT:
-        # Some chats read a bare @channel as a mention. A zero-width space prevents that.
-        title, body = (re.sub(r"(?<!\w)@", "@\u200b", text) for text in (title, body))
-    service.overflow_mode = OverflowMode.TRUNCATE  # One that is too long would be refused for ever.
-    kind = "success" if notice.ended else "failure" if notice.severity == "critical" else "warning"
-    with Apprise(service).notify(body, title, kind, NotifyFormat.TEXT) as result:
-        if result:
-            return None
-        statuses = [each.message for each in result.logs() if each.message.startswith("HTTP ")]
-    return f"it answers {statuses[0]}" if statuses else "it cannot be reached, or it refuses"
-
-
-def _keep_only_status(record: logging.LogRecord) -> bool:
-    if status := re.search(r"error=(\d{3})\b", record.getMessage()):
-        record.msg, record.args = f"HTTP {status[1]}", ()
-    return bool(status)
-
-
-class _MissingSecretError(ConfigError):
-    pass
-
-
-def _service(url: str) -> Any:
-    """Apprise's sender for a URL. Secrets are read anew, so that a rotated one is picked up."""
-    # Both libraries' log lines quote parts of URLs.
-    logging.getLogger("urllib3").setLevel(logging.CRITICAL)
-    logging.getLogger("apprise").addFilter(_keep_only_status)
-    logging.getLogger("apprise").propagate = False
-    from apprise import Apprise, AppriseAsset
-
-    if "${" in REFERENCE.sub("", url):
-        raise ConfigError("it has an unknown ${...}. Write ${env:NAME} or ${file:/path}")
-    secrets, escape = Secrets(), partial(quote, safe="")
-    login, address, options = _URL_PARTS.findall(url)[0]
-    try:
-        login, options = secrets.resolve(login, escape), secrets.resolve(options, escape)
-        address = secrets.resolve(address)
-    except ConfigError as error:
-        raise _MissingSecretError(str(error)) from None
-    except OSError as error:
-        raise _MissingSecretError(f"{error.filename}: {error.strerror}. Check the path") from None
-    asset = AppriseAsset(
-        app_id="prevalence-monitor",
-        app_desc="prevalence-monitor",
-        image_url_mask="",
-        image_url_logo="",
-        http_redirects=False,  # A redirect to a login page would pass for a delivery.
-        service_timeout=0,  # Sockets time out. This limit needs a thread pool that all URLs share.
+    return deliver(
+        url,
+        delivery.notice,
+        delivery.replaces,
+        lambda recipient: hashed(recipient) in reached,
+        lambda recipient: reached.add(hashed(recipient)),
     )
-    try:
-        service = Apprise.instantiate(login + address + options, asset)
-    except Exception:  # Its message may quote the URL.
-        service = None
-    if service is None:
-        raise ConfigError(
-            "Apprise cannot read it. docs/notify.md shows the forms; "
-            "a webhook of your own is written jsons://host/path"
-        )
-    return service
