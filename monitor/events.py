@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import groupby
 from typing import Literal, NamedTuple
 
-from monitor.report import ClassReport, Report
+import msgspec
+
+from monitor.figure import leading
+from monitor.report import Report
 
 Alert = Literal["unusual", "shift", "misfit"]
 Subject = Literal[Alert, "change_point", "estimate"]
 Turn = Literal["began", "renewed", "changed", "ended"]
 
-NAMED = 3  # classes, in a title
 _TITLES: dict[tuple[Subject, Turn], str] = {
     ("unusual", "began"): "unusual alert fired",
     ("unusual", "renewed"): "unusual alert fired anew",
@@ -34,18 +35,15 @@ class Event(NamedTuple):
     subject: Subject
     turn: Turn
     report: Report  # of the tick that found it
-    # The classes whose own alert began, each with "up" or "down", and those whose ended: "back".
-    moves: tuple[tuple[str, str], ...] = ()
     handed_over: bool = False  # the alert only came from another replica, or went to one
 
     @property
     def title(self) -> str:
-        parts = []
-        for way in ("up", "down", "back"):
-            if names := [f'"{name}"' for name, its_way in self.moves if its_way == way]:
-                named = " and ".join(names) if len(names) <= NAMED else f"{len(names)} classes"
-                parts.append(f"{named} {way}")
-        return _TITLES[self.subject, self.turn] + (f" ({', '.join(parts)})" if parts else "")
+        title = _TITLES[self.subject, self.turn]
+        if self.subject not in ("unusual", "shift") or self.turn == "ended":
+            return title
+        moved = leading(self.report, self.subject)
+        return f"{title} ({moved.name} {moved.way})" if moved.way else title
 
     @property
     def since(self) -> datetime | None:
@@ -73,29 +71,25 @@ class Event(NamedTuple):
 def changes(before: Sequence[Report], after: Sequence[Report]) -> list[Event]:
     """Each holds the reports of one tick. `before` may be empty."""
     known = {report.segment: report for report in before}
-    return [event for new in after for event in _changes(known.get(new.segment), new)]
-
-
-def by_segment(events: Sequence[Event]) -> Iterator[tuple[str, Report]]:
-    """One title for all of each report's events."""
-    for _, together in groupby(events, key=lambda event: event.report.segment):
-        own = list(together)
-        title = ", ".join(event.title for event in own)
-        yield title[0].upper() + title[1:], own[0].report
+    events = [event for new in after for event in _changes(known.pop(new.segment, None), new)]
+    # A segment that is no longer tracked takes its alerts with it.
+    for gone in known.values() if after else ():
+        last = msgspec.structs.replace(gone, time=after[0].time)
+        events += [Event(alert, "ended", last) for alert in firing(gone)]
+    return events
 
 
 def _changes(old: Report | None, new: Report) -> Iterator[Event]:
     were, are = firing(old) if old else {}, firing(new)
     for alert in were | are:
-        moves = _moves(alert, old, new)
         if alert not in are:
-            yield Event(alert, "ended", new, moves)
-        elif alert not in were:
-            yield Event(alert, "began", new, moves)
+            yield Event(alert, "ended", new)
+        elif old is None or alert not in were:
+            yield Event(alert, "began", new)
         elif are[alert] != were[alert]:
-            yield Event(alert, "renewed", new, moves)
-        elif moves:
-            yield Event(alert, "changed", new, moves)
+            yield Event(alert, "renewed", new)
+        elif alert != "misfit" and _classes(old, alert) != _classes(new, alert):
+            yield Event(alert, "changed", new)
     # Hundreds of segments come and go, and change with the whole: only their alerts are news.
     if not new.segment:
         if new.state != (old.state if old else "too_few_rows"):
@@ -104,25 +98,8 @@ def _changes(old: Report | None, new: Report) -> Iterator[Event]:
             yield Event("change_point", "began", new)
 
 
-def _moves(alert: Alert, old: Report | None, new: Report) -> tuple[tuple[str, str], ...]:
-    if alert == "misfit":
-        return ()
-
-    def onset(share: ClassReport | None) -> object:
-        """False while the class's alert is off, and new when it begins anew."""
-        if share is None or alert == "unusual":
-            return bool(share and share.unusual)
-        return bool(share.shift) and (share.shift_since or True)
-
-    moves = []
-    for name, share in new.classes.items():
-        before, now = onset(old.classes.get(name) if old else None), onset(share)
-        if now and now != before:
-            normal = share.usual if alert == "unusual" else share.baseline
-            moves.append((name, "up" if (share.latest or 0) > (normal or 0) else "down"))
-        elif before and not now:
-            moves.append((name, "back"))
-    return tuple(moves)
+def _classes(report: Report, alert: Alert) -> set[str]:
+    return {name for name, share in report.classes.items() if getattr(share, alert)}
 
 
 def firing(report: Report) -> dict[Alert, datetime | None]:

@@ -54,6 +54,7 @@ class DaemonStatus(msgspec.Struct, frozen=True, kw_only=True):
     models: tuple[ModelStatus, ...]
     sources: tuple[SourceStatus, ...]
     misaddressed: dict[str, int]  # posts, by the name of a model that is not configured
+    last_misaddressed: dict[str, datetime]
     store_healthy: bool | None  # None while no state is kept
     damaged_stores: int  # files set aside in the state folder
     notifications_pending: int | None  # None without `notify`

@@ -63,7 +63,7 @@ def test_fraud_from_a_notebook_to_a_page(tmp_path):
         exec(service.replace("http://127.0.0.1:19464", daemon.url), names)
         eventually(lambda: names["reporter"].sent)
         report = daemon.report_when("fraud", lambda report: report["unusual"])
-        assert b"has risen to" in daemon.request("/")[1]
+        assert b"fraud peaked at" in daemon.request("/")[1]
     assert report["classes"]["fraud"]["prevalence"] == pytest.approx(0.15, abs=0.03)
 
 

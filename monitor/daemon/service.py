@@ -199,6 +199,7 @@ class Daemon:
             models=tuple(model.status() for model in models),
             sources=self._fleet.source_statuses() if self._fleet else (),
             misaddressed=dict(self._routes.misaddressed.posts),
+            last_misaddressed=dict(self._routes.misaddressed.latest),
             store_healthy=self._store.healthy and intact if self._store else None,
             damaged_stores=self._set_aside,
             notifications_pending=notifier.pending if notifier else None,

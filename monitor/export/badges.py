@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from monitor.export.panel import Panel
 from monitor.export.timeline import Timeline
-from monitor.export.verdict import many_rejected
+from monitor.export.verdict import doubt, many_rejected, strays
+from monitor.figure import leading
 from monitor.report import Report
 from monitor.status import DaemonStatus, ModelStatus
 
@@ -19,8 +20,14 @@ BADGES = {
     "source_down": "Source down",
     "stale": "Stale",
     "too_few_rows": "Too few rows",
+    "watching": "Watching",
+    "in_doubt": "In doubt",
     "no_baseline": "No baseline",
     "ok": "No alert",
+    # Of the past.
+    "outage": "Outage",
+    "changed": "Changed",
+    "steady": "No clear change",
 }
 REJECTED_IN_A_ROW = 10
 
@@ -37,8 +44,16 @@ def badges(report: Report, model: ModelStatus | None = None, down: bool = False)
         "rejecting": many_rejected(report) or bool(whole and is_rejecting(whole)),
         "source_down": down,
     }
-    calm = "no_baseline" if report.shift is None and report.unusual is None else "ok"
-    return [badge for badge in BADGES if found.get(badge)] or [calm]
+    return [badge for badge in BADGES if found.get(badge)] or [_without_alert(report)]
+
+
+def _without_alert(report: Report) -> str:
+    """Green means that we know."""
+    if strays(report) or report.reason:
+        return "watching"
+    if doubt(report):
+        return "in_doubt"
+    return "no_baseline" if report.shift is None and report.unusual is None else "ok"
 
 
 def is_rejecting(model: ModelStatus) -> bool:
@@ -46,7 +61,8 @@ def is_rejecting(model: ModelStatus) -> bool:
 
 
 def alerting(reports: Iterable[Report]) -> list[Report]:
-    found = (report for report in reports if report.alerting)
+    """Worst first. A misfit counts only where there is an estimate for it to spoil."""
+    found = (r for r in reports if r.unusual or r.shift or (r.misfit and r.state == "ok"))
     return sorted(found, key=lambda report: (not report.unusual, not report.shift))
 
 
@@ -60,12 +76,13 @@ def worst_models(status: DaemonStatus) -> list[ModelStatus]:
     return sorted(status.models, key=lambda m: (order.index(model_badges(status, m)[0]), m.name))
 
 
-def worst_segments(model: ModelStatus, timeline: Timeline) -> list[Panel]:
-    """Alerts, then earlier alerts, then moves. A quiet segment is no trouble, so it comes last."""
+def worst_segments(model: ModelStatus, timeline: Timeline, *, live: bool) -> list[Panel]:
+    """Alerts, then in a report earlier alerts, then moves. A quiet segment comes last."""
 
-    def rank(panel: Panel) -> tuple[bool, bool, bool, float, bool]:
+    def rank(panel: Panel) -> tuple[bool, bool, bool, float, float]:
         report = panel.report
-        alerts = (not report.unusual, not report.alerting, not panel.cleared)
-        return *alerts, -panel.movement, report.state != "ok"
+        alerts = (bool(report.unusual), report.alerting, not live and bool(panel.cleared))
+        return *alerts, panel.movement, leading(report).surprise if report.state == "ok" else -1
 
-    return sorted((Panel(report, timeline) for report in model.reports[1:]), key=rank)
+    panels = (Panel(report, timeline) for report in model.reports[1:])
+    return sorted(panels, key=rank, reverse=True)

@@ -8,29 +8,44 @@ import numpy as np
 
 from monitor.arrays import Floats, Mask
 from monitor.export.timeline import Past
-from monitor.export.trace import SHARES, Points
-from monitor.export.verdict import baseline_of
-from monitor.report import ClassReport
+from monitor.export.trace import Points
+from monitor.export.verdict import Clock, RowClock
+from monitor.figure import Figure
+from monitor.report import PeriodReport
 
 Chart = dict[str, Any]
 WIDEST_ODDS = 10  # the ends of an interval bar, as an odds ratio either way
+SERIES = ("prevalence", "lower", "upper", "baseline", "usual_lower", "usual_upper")
 
 
-def history_chart(past: Past, name: str) -> Chart:
+def history_chart(past: Past, name: str, clock: Clock) -> Chart:
     points, column = past.points, past.classes.index(name)
-    times = points["end"]
+    if isinstance(clock, RowClock):
+        points = points.copy()
+        for edge in ("start", "end"):
+            points[edge] = list(map(clock.row, points[edge]))
     return {
         "kind": "history",
-        "has_usual": bool(np.isfinite(points["usual_lower"][:, column]).any()),
-        "times": times.round(3).tolist(),
-        **{field: _numbers(points[field][:, column]) for field in SHARES},
+        "by_row": isinstance(clock, RowClock),
+        "times": points["end"].round(3).tolist(),
+        **{field: _numbers(points[field][:, column]) for field in SERIES},
         "shift": _spans(points, points["class_shift"][:, column]),
         "unusual": _spans(points, points["class_unusual"][:, column]),
-        "rejecting": _spans(points, points["rejecting"]),
-        "misfit": _spans(points, points["misfit"]),
-        "gap": _spans(points, points["gap"]),
-        "changes": times[points["change"]].round(3).tolist(),
+        **{flag: _spans(points, points[flag]) for flag in ("rejecting", "misfit", "gap")},
     }
+
+
+def periods_chart(reports: Sequence[PeriodReport], name: str) -> Chart:
+    """Each period is a level step, and one that is missing breaks the line."""
+    times, values = [], []
+    for report, following in zip(reports, [*reports[1:], reports[-1]], strict=True):
+        times += [report.start.timestamp(), report.end.timestamp() - 1]
+        values += [[getattr(report.classes[name], field) for field in SERIES]] * 2
+        if following.start > report.end:
+            times.append(report.end.timestamp())
+            values.append([None] * len(SERIES))
+    series = zip(SERIES, map(_numbers, np.array(values, float).T), strict=True)
+    return {"kind": "history", "times": times, **dict(series)}
 
 
 def convergence_chart(
@@ -45,12 +60,12 @@ def convergence_chart(
     return {"kind": "convergence", "names": names, "lines": lines}
 
 
-def bar_position(share: ClassReport, value: float) -> str:
-    """Where `value` lies on a bar whose middle is the class's baseline.
+def bar_position(figure: Figure, value: float) -> str:
+    """Where `value` lies on a bar whose middle is the class's normal share.
 
     The scale is of odds ratios, as the alert's tolerance is, so rare and common classes compare.
     """
-    offset = (_log_odds(value) - _log_odds(baseline_of(share))) / math.log(WIDEST_ODDS)
+    offset = (_log_odds(value) - _log_odds(figure.normal)) / math.log(WIDEST_ODDS)
     return f"{50 + 47 * min(max(offset, -1), 1):.1f}%"
 
 

@@ -2,8 +2,8 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -11,23 +11,16 @@ from urllib.parse import urlencode
 
 import jinja2
 
-from monitor.export import badges
+from monitor.export import badges, verdict
 from monitor.export.charts import bar_position
 from monitor.export.panel import REPORT_CHARTS, REPORT_SEGMENTS, Panel
-from monitor.export.periods import PeriodsPanel, direction, points
+from monitor.export.periods import IN_DOUBT, PeriodsPanel, direction, points
 from monitor.export.timeline import Timeline
-from monitor.export.verdict import (
-    MANY_REJECTED,
-    agreement,
-    at_threshold,
-    clock,
-    grounds,
-    percent,
-    verdict,
-)
+from monitor.export.verdict import Clock, RowClock, percent
+from monitor.figure import figure
 from monitor.status import DaemonStatus, ModelStatus
-from monitor.tracking.stretch import MIN_LABELS
 
+BANNER_TIME = timedelta(minutes=30)  # as for the rule PrevalenceRequestsMisaddressed
 STYLES = ("vendor/uplot/uPlot.min.css", "style.css")
 REPORT_SCRIPTS = ("vendor/uplot/LICENSE", "vendor/uplot/uPlot.iife.min.js", "charts.js")
 LIVE_SCRIPTS = (*REPORT_SCRIPTS, "vendor/idiomorph/idiomorph.min.js", "live.js")
@@ -39,7 +32,7 @@ class Origin(NamedTuple):
     scores: str
     reference: str | None
     made: datetime
-    rows_per_tick: int | None = None  # where the clock is made up
+    clock: Clock = Clock()  # A report is read on another day, so each time has its date.
 
 
 def render_report(
@@ -57,8 +50,8 @@ def render_report(
         periods=periods,
         model=status,
         panel=Panel(status.reports[0], timeline, convergence, most_charts=REPORT_CHARTS),
-        segments=badges.worst_segments(status, timeline),
-        now=None,  # A report is read on another day, so each time has its date.
+        segments=badges.worst_segments(status, timeline, live=False),
+        clock=origin.clock,
         live=False,
     )
 
@@ -70,9 +63,13 @@ def render_page(
     *,
     notice: str | None,
     whole: bool,
+    choices: Mapping[str, str],
     periods: PeriodsPanel | None = None,
 ) -> str:
-    """The list of models, or the one that is `shown`. Unless `whole`, only what changes."""
+    """The list of models, or the one that is `shown`. Unless `whole`, only what changes.
+
+    `choices` are the reader's, which every link keeps.
+    """
     name = shown and shown.report.model
     model = next((model for model in status.models if model.name == name), None)
     return _render(
@@ -81,9 +78,9 @@ def render_page(
         status=status,
         model=model,
         panel=shown,
-        segments=badges.worst_segments(model, shown.timeline)
-        if model and shown and not shown.report.segment
-        else [],
+        segments=badges.worst_segments(model, shown.timeline, live=True) if model and shown else [],
+        choices=choices,
+        clock=Clock(now),
         notice=notice,
         periods=periods,
         now=now,
@@ -123,7 +120,8 @@ def _bundle(names: tuple[str, ...]) -> str:
     return "\n".join(f"/* {text} */" if name.endswith("LICENSE") else text for name, text in texts)
 
 
-def _link(**query: str | None) -> str:
+def _link(kept: Mapping[str, str] | None = None, **changed: str) -> str:
+    query = {**(kept or {}), **changed}
     return "?" + urlencode({key: value for key, value in query.items() if value})
 
 
@@ -141,21 +139,19 @@ def _templates() -> jinja2.Environment:
     templates.filters.update(
         percent=lambda share: "\N{EN DASH}" if share is None else percent(share),
         number="{:,.0f}".format,
-        clock=clock,
-        verdict=verdict,
-        grounds=grounds,
-        at_threshold=at_threshold,
         points=points,
         direction=direction,
-        agreement=agreement,
         alerting=badges.alerting,
         is_rejecting=badges.is_rejecting,
         worst_models=badges.worst_models,
     )
+    templates.tests["by_row"] = lambda clock: isinstance(clock, RowClock)
     templates.globals.update(
         BADGES=badges.BADGES,
-        MANY_REJECTED=MANY_REJECTED,
-        MIN_LABELS=MIN_LABELS,
+        BANNER_TIME=BANNER_TIME,
+        IN_DOUBT=IN_DOUBT,
+        words=verdict,
+        figure=figure,
         REPORT_SEGMENTS=REPORT_SEGMENTS,
         badges_of=badges.badges,
         model_badges=badges.model_badges,

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 
 import numpy as np
 
 from monitor.export.charts import Chart, convergence_chart, history_chart
 from monitor.export.timeline import Entry, Past, Timeline
-from monitor.export.verdict import leading_classes, surprise
+from monitor.export.verdict import Clock
+from monitor.figure import figure, leading
 from monitor.report import Report
 
 SPANS = {
@@ -25,8 +25,7 @@ USUAL_TICKS = 500  # a chart opens on the shortest span that holds this many
 FEW_CLASSES = 4  # so few are all charted, and keep their order
 # A report cannot fetch more on a click, so it holds more than the page does, within a size.
 REPORT_CHARTS, REPORT_SEGMENTS = 12, 20
-LIVE_EVENTS, REPORT_EVENTS = 100, 5000
-OTHER_EVENTS = 30  # change points and pauses, in a report
+LIVE_EVENTS, REPORT_EVENTS = 100, 2000
 ALERTS = ("unusual", "shift", "misfit")
 
 
@@ -59,7 +58,7 @@ class Panel:
         if self.span in self.spans:
             return self.span
         report, points = self.report, self._whole_past.points
-        onset = report.unusual_from or report.unusual_since or report.shift_since
+        onset = leading(report).start
         for name in self.spans[:-1]:
             start = points["end"][-1] - SPANS[name]
             shows_onset = onset is None or start < onset.timestamp()
@@ -75,13 +74,12 @@ class Panel:
 
     @cached_property
     def ranked(self) -> list[str]:
-        """The classes: those that the verdict names, then alerts, then the largest real moves."""
+        """The classes: the one that the verdict names, then alerts, then the largest real moves."""
         report, classes = self.report, self.report.classes
-        leading = leading_classes(report)
-        if len(classes) == 2:
-            return sorted(classes, key=lambda name: name not in leading)
+        top = leading(report)
         if len(classes) <= FEW_CLASSES:
-            return list(classes)
+            first = top.name if top.firing or len(classes) == 2 else None
+            return sorted(classes, key=lambda name: name != first)
         names, points = self.past
         moves: dict[str, float] = {}
         fired: set[str] = set()
@@ -94,12 +92,11 @@ class Panel:
             moves = dict(zip(names, (points["ticks"] @ np.fmax(beyond, 0)).tolist(), strict=True))
             alerted = (points["class_shift"] | points["class_unusual"]).any(axis=0)
             fired = {names[index] for index in np.flatnonzero(alerted)}
-        first = leading if (report.shift or report.unusual) and report.state == "ok" else []
 
         def rank(name: str) -> tuple[bool, bool, bool, float, float]:
-            share = classes[name]
-            firing = bool(share.shift or share.unusual)
-            return name in first, firing, name in fired, moves.get(name, 0), surprise(share)
+            own = figure(report, name)
+            named = top.firing and name == top.name
+            return named, own.firing, name in fired, moves.get(name, 0), own.surprise
 
         return sorted(classes, key=rank, reverse=True)
 
@@ -110,14 +107,11 @@ class Panel:
         chosen = [self.chosen] if self.chosen in self.report.classes else []
         return list(dict.fromkeys([*chosen, *self.ranked]))[:most]
 
-    @cached_property
-    def charts(self) -> dict[str, Chart]:
+    def charts(self, clock: Clock) -> dict[str, Chart]:
         names, points = self.past
-        if len(points) < 2 or points["end"][-1] == points["start"][0]:
+        if np.isnan(points["prevalence"]).all() and np.isnan(points["usual_lower"]).all():
             return {}
-        if np.isnan(points["prevalence"]).all():
-            return {}
-        return {name: history_chart(self.past, name) for name in self.charted if name in names}
+        return {n: history_chart(self.past, n, clock) for n in self.charted if n in names}
 
     @cached_property
     def convergence(self) -> Chart | None:
@@ -133,26 +127,44 @@ class Panel:
             alert for alert in ALERTS if points[alert].any() and not getattr(self.report, alert)
         ]
 
-    def events(self, live: bool) -> tuple[list[Entry], int, bool]:
-        """Those to list, newest first; how many there were; and whether every alert is listed."""
+    def events(self, live: bool) -> tuple[list[tuple[Entry, list[str]]], int]:
+        """The latest, each with the segments that shared it, and how many are left out."""
         entries, total = self.timeline.events()
-        complete = total == len(entries)
         if self.report.segment:
             entries = [entry for entry in entries if entry.segment == self.report.segment]
             total = len(entries)
-        if live:
-            return entries[:LIVE_EVENTS], total, False
-        others = count()
-        entries = [entry for entry in entries if entry.alert or next(others) < OTHER_EVENTS]
-        return entries[:REPORT_EVENTS], total, complete and len(entries) <= REPORT_EVENTS
+        entries = entries[:REPORT_EVENTS]
+        wholes = [(entry, list[str]()) for entry in entries if not entry.segment]
+        lines = wholes.copy()
+        for entry in (entry for entry in reversed(entries) if entry.segment):
+            shared = next((names for whole, names in wholes if _shares(entry, whole)), None)
+            if shared is None:
+                lines.append((entry, []))
+            elif entry.segment not in shared:
+                shared.append(entry.segment)
+        lines.sort(key=lambda line: (not line[0].end, line[0].start), reverse=True)
+        shown = lines[:LIVE_EVENTS] if live else lines
+        return shown, total - len(entries) + len(lines) - len(shown)
 
     @cached_property
     def movement(self) -> float:
-        """How far the latest interval of any class is from what its past intervals mostly held."""
-        points = self._whole_past.points
+        """How far any class's interval is from its usual band, or from where it used to be."""
+        names, points = self._whole_past
         points = points[~np.isnan(points["prevalence"]).any(axis=1)]
-        if len(points) < 2 or self.report.state != "ok":
+        if not len(points) or self.report.state != "ok" or set(names) != set(self.report.classes):
             return 0.0
-        lower, upper = np.median([points["lower"], points["upper"]], axis=1)
-        apart = np.maximum(points["lower"][-1] - upper, lower - points["upper"][-1])
-        return max(float(apart.max()), 0.0)
+        shares = [self.report.classes[name] for name in names]
+        lower, upper, *band = np.array(
+            [(own.lower, own.upper, own.usual_lower, own.usual_upper) for own in shares], float
+        ).T
+        past = np.array([points["lower"], points["upper"]])
+        # A move that lasts becomes the median, so the earliest point counts too.
+        normals = [band] if np.isfinite(band).all() else [np.median(past, axis=1), past[:, 0]]
+        return max(0.0, *(float(np.fmax(lower - b, a - upper).max()) for a, b in normals))
+
+
+def _shares(part: Entry, whole: Entry) -> bool:
+    """Whether a segment's alert is one incident with the whole's."""
+    later = whole.end and (not part.end or whole.end < part.start)
+    apart = later or (part.end and part.end < whole.start)
+    return not apart and (part.subject, part.move) == (whole.subject, whole.move)

@@ -2,21 +2,21 @@
 
 import csv
 import io
+import math
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from itertools import groupby, pairwise, product
-from operator import attrgetter
-from typing import Any
+from itertools import pairwise
+from statistics import NormalDist
+from typing import Any, NamedTuple
 
-import msgspec
-
-from monitor.export.panel import REPORT_SEGMENTS, Panel
-from monitor.export.text import table
-from monitor.export.timeline import Timeline
-from monitor.export.verdict import interval, percent
+from monitor.export.charts import Chart, periods_chart
+from monitor.export.panel import REPORT_CHARTS
+from monitor.export.text import printable, table
+from monitor.export.verdict import amount, called, doubt, interval, percent, trust, why_none
+from monitor.figure import leading, surprise, watched
 from monitor.names import as_cell
 from monitor.periods import Period
 from monitor.report import PeriodClass, PeriodReport
@@ -26,9 +26,9 @@ CLASS_COLUMNS = (
     *("prevalence", "lower", "upper", "change", "change_lower", "change_upper"),
     *("audited", "audited_lower", "audited_upper", "predicted", "training_prior", "baseline"),
 )
-IN_DOUBT = "In doubt: more than the class mix has changed. Go by the interval, or add labels."
+IN_DOUBT = "In doubt: the truth may lie outside the interval. Labels would tell."
 LIVE_PERIODS, REPORT_PERIODS = 60, 200
-_segment = attrgetter("segment")
+REPORT_LINES = 4000  # in the tables of classes, and again in those of segments
 
 
 def columns(reports: Sequence[PeriodReport]) -> dict[str, list[Any]]:
@@ -78,41 +78,40 @@ def direction(share: PeriodClass) -> str:
     )
 
 
-def describe(reports: Sequence[PeriodReport], classes: Sequence[str]) -> list[str]:
-    header = ("from", "segment", "class", "rows", "labels", "estimate", "95% interval")
-    rows = [
-        [
-            *(f"{report.start:%Y-%m-%d}", report.segment, name),
-            *(f"{report.rows:,}", f"{report.audit_labels:,}" if report.audit_labels else ""),
-            "too few rows"
-            if share.prevalence is None
-            else percent(share.prevalence) + "*" * (report.basis == "scores"),
-            *(interval(share.lower, share.upper), points(share.change)),
-            ""
-            if share.change is None
-            else f"{points(share.change_lower)} to {points(share.change_upper)}",
-            direction(share),
-        ]
-        for _, together in groupby(sorted(reports, key=_segment), key=_segment)
-        for name, report in product(classes, together)
-        for share in [report.classes[name]]
-    ]
-    doubts = ["", f"* {IN_DOUBT}"] if any(each.basis == "scores" for each in reports) else []
-    return [*table((*header, "change, points", "95% interval", ""), rows), *doubts]
+class Change(NamedTuple):
+    """One class in two periods of one segment."""
+
+    name: str
+    before: PeriodReport
+    after: PeriodReport
+
+    @property
+    def shares(self) -> tuple[float, float]:
+        before, after = (each.classes[self.name].prevalence for each in (self.before, self.after))
+        return before or 0, after or 0
+
+    @property
+    def size(self) -> float:
+        return surprise(*reversed(self.shares))
+
+    def is_clear(self, tried: int) -> bool:
+        """Whether chance would seldom give it, in any of so many comparisons."""
+        old, new = self.before.classes[self.name], self.after.classes[self.name]
+        before, after = self.shares
+        if self.before.end == self.after.start and new.change is not None:
+            margin = ((new.change_upper or 0) - (new.change_lower or 0)) / 2
+        else:
+            margin = math.hypot(*((own.upper or 0) - (own.lower or 0) for own in (old, new))) / 2
+        return abs(after - before) > margin / 1.96 * NormalDist().inv_cdf(1 - 0.025 / tried)
 
 
 @dataclass
 class PeriodsPanel:
-    """The periods on a page. Without a `link` to the CSV, the page holds that too."""
+    """Periods, oldest first. Without a `link` to the CSV, the page holds that too."""
 
     period: Period
     reports: Sequence[PeriodReport]
     link: str | None = None
-    in_doubt = IN_DOUBT
-
-    @property
-    def zone(self) -> str:
-        return str(self.reports[0].start.tzinfo)
 
     @property
     def download(self) -> str:
@@ -120,21 +119,124 @@ class PeriodsPanel:
 
     @cached_property
     def by_segment(self) -> dict[str, list[PeriodReport]]:
-        """The whole and the first few segments, each with its newest periods first."""
         found: dict[str, list[PeriodReport]] = {}
-        for report in sorted(self.reports, key=_segment):
+        for report in sorted(self.reports, key=lambda report: report.segment):
             found.setdefault(report.segment, []).append(report)
-        shown = LIVE_PERIODS if self.link else REPORT_PERIODS
-        return {name: found[name][::-1][:shown] for name in list(found)[: 1 + REPORT_SEGMENTS]}
+        return found
 
     @cached_property
-    def panel(self) -> Panel:
-        """For a chart of the whole."""
-        timeline, whole = (
-            Timeline(endless=True),
-            [report for report in self.reports if not report.segment],
+    def names(self) -> list[str]:
+        """The other of two classes is the same figures upside down."""
+        first = self.reports[0]
+        return [watched(first)] if len(first.classes) == 2 else list(first.classes)
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        """The largest clear one of each class and segment: the whole's first, then by size."""
+        found = []
+        for segment, reports in self.by_segment.items():
+            known = [report for report in reports if report.state == "ok"]
+            tried = len(known) * len(self.names) * (len(self.by_segment) if segment else 1)
+            for name in self.names if known[1:] else ():
+                steps = (Change(name, *pair) for pair in pairwise(known))
+                best = sorted((c for c in steps if c.is_clear(tried)), key=lambda c: c.size)
+                # A slow change has no one step. A quarter of the size is about half as far.
+                low, *_, high = sorted(known, key=lambda each: each.classes[name].prevalence or 0)
+                slow = Change(name, *sorted((low, high), key=lambda each: each.start))
+                sudden = best and best[-1].size > slow.size / 4
+                found += [slow] if slow.is_clear(tried * len(known)) and not sudden else best[-1:]
+        return sorted(found, key=lambda change: (bool(change.after.segment), -change.size))
+
+    def ranked(self, segment: str) -> list[str]:
+        moved = [change.name for change in self.changes if change.after.segment == segment]
+        return list(dict.fromkeys([*moved, *self.names]))
+
+    @cached_property
+    def segments(self) -> list[str]:
+        moved = (change.after.segment for change in self.changes)
+        return [segment for segment in dict.fromkeys([*moved, *self.by_segment]) if segment]
+
+    @cached_property
+    def subject(self) -> PeriodReport:
+        """The period that the headline is about."""
+        whole = self.by_segment[""]
+        latest = next((each for each in reversed(whole) if each.state == "ok"), whole[-1])
+        return self.changes[0].after if self.changes else latest
+
+    def headline(self) -> list[str]:
+        """What changed most and in which period, and whether to believe it."""
+        report, change = self.subject, self.changes[0] if self.changes else None
+        name = change.name if change else leading(report).name
+        own = report.classes[name]
+        if own.prevalence is None:
+            return [f"No estimate: {why_none(report)}."]
+        share = f"{amount(report, own.prevalence, own.lower, own.upper)} {self._when(report)}"
+        if change is None:
+            calm = f"No {self.period.unit} differs clearly from the one before. "
+            several = sum(each.state == "ok" for each in self.by_segment[""]) > 1
+            return [f"{calm if several else ''}{called(name)} was {share}.", trust(report)]
+        before, after = change.shares
+        since = "" if change.before.end == report.start else f" {self._when(change.before)}"
+        place = f"In {report.segment}, " if report.segment else ""
+        moved = f"{'rose' if after > before else 'fell'} from {percent(before)}{since}"
+        return [f"{place}{called(name)} {moved} to {share}.", trust(report)]
+
+    def _when(self, report: PeriodReport) -> str:
+        day = report.start.date()
+        return {"day": f"on {day}", "month": f"in {day:%B %Y}"}.get(
+            str(self.period), f"in the {self.period} from {day}"
         )
-        for before, report in pairwise([whole[0], *whole]):
-            point = msgspec.structs.replace(report, time=report.start)
-            timeline.add([point], after_gap=before.end < report.start)
-        return Panel(whole[-1], timeline)
+
+    @property
+    def badge(self) -> str:
+        if self.subject.state != "ok":
+            return "too_few_rows"
+        if self.changes:
+            return "changed"
+        return "in_doubt" if any(map(doubt, self.by_segment[""])) else "steady"
+
+    @cached_property
+    def doubted(self) -> set[tuple[str, datetime]]:
+        return {(each.segment, each.start) for each in self.reports if doubt(each)}
+
+    def in_doubt(self, report: PeriodReport) -> bool:
+        return (report.segment, report.start) in self.doubted
+
+    def latest(self, segment: str) -> list[PeriodReport]:
+        return self.by_segment[segment][::-1][: LIVE_PERIODS if self.link else REPORT_PERIODS]
+
+    @property
+    def most_tables(self) -> int:
+        return REPORT_LINES // len(self.latest(min(self.by_segment)))
+
+    def charts(self) -> dict[str, Chart]:
+        whole = self.by_segment[""]
+        names = self.ranked("")[:REPORT_CHARTS] if self.subject.state == "ok" else []
+        return {name: periods_chart(whole, name) for name in names}
+
+    def describe(self) -> list[str]:
+        """For a terminal."""
+        unit = self.reports[0].weighted_by
+        heading = f"share of {unit}" if unit else "share"
+        header = ("from", "segment", "class", "rows", "labels", heading, "95% interval")
+        rows = [
+            [
+                *(f"{report.start:%Y-%m-%d}{' (part)' * report.partial}", segment, name),
+                *(f"{report.rows:,}", f"{report.audit_labels:,}" if report.audit_labels else ""),
+                "too few rows"
+                if share.prevalence is None
+                else percent(share.prevalence) + "*" * self.in_doubt(report),
+                *(interval(share.lower, share.upper), points(share.change)),
+                ""
+                if share.change is None
+                else f"{points(share.change_lower)} to {points(share.change_upper)}",
+                direction(share),
+            ]
+            for segment in ("", *self.segments)
+            for name in self.ranked(segment)
+            for report in self.by_segment[segment]
+            for share in [report.classes[name]]
+        ]
+        lines = table((*header, "change, points", "95% interval", ""), rows)
+        note = ["", f"* {IN_DOUBT}"] if self.doubted else []
+        return [*map(printable, self.headline()), "", *lines, *note]

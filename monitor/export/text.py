@@ -3,8 +3,20 @@
 from collections.abc import Sequence
 
 from monitor.errors import ScoreError
-from monitor.export.verdict import agreement, at_threshold, grounds, interval, percent, verdict
-from monitor.report import ClassReport, Report
+from monitor.export.badges import BADGES, alerting, badges
+from monitor.export.services import Notice
+from monitor.export.verdict import (
+    Clock,
+    at_threshold,
+    interval,
+    listed,
+    message,
+    percent,
+    sentence,
+    verdict,
+)
+from monitor.figure import figure
+from monitor.report import Report
 from monitor.status import ModelStatus
 
 
@@ -25,46 +37,30 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     return ["   ".join(row).rstrip() for row in zip(*padded, strict=True)]
 
 
-def describe(report: Report) -> list[str]:
-    sentences = [
-        verdict(report),
-        *grounds(report),
-        *filter(None, [at_threshold(report), agreement(report)]),
+def describe(report: Report, clock: Clock | None = None) -> list[str]:
+    """The message. Of two classes it says all, and more get a table."""
+    _, *rest = message(report, clock)
+    lines = [headline(report, clock), *map(printable, filter(None, [*rest, at_threshold(report)]))]
+    figures = [figure(report, name) for name in report.classes]
+    if report.state != "ok" or len(figures) == 2:
+        return lines
+    figures.sort(key=lambda each: (each.firing, each.surprise), reverse=True)
+    share = f"share of {report.weighted_by}" if report.weighted_by else "share"
+    rows = [
+        [own.name, percent(own.share or 0), interval(own.lower, own.upper), percent(own.normal)]
+        for own in figures
     ]
-    lines = list(map(printable, sentences))
-    if report.state == "ok" or report.audit_labels:
-        header = ("class", "estimate", "95% interval", "predicted", "baseline", "usual")
-        header_of_audit = ("audited", "95% interval", "alert")
-        rows = [_class_row(name, share) for name, share in report.classes.items()]
-        lines += ["", *table(header + header_of_audit, rows), ""]
-    facts = [count(report.rows, "row")]
-    if report.expected_accuracy is not None:
-        facts.append(f"expected accuracy {percent(report.expected_accuracy)}")
-    if report.accuracy is not None:
-        facts.append(f"accuracy {percent(report.accuracy)} on {report.audit_labels:,} labels")
-    return [*lines, f"{', '.join(facts)}."]
+    return [*lines, "", *table(("class", share, "95% interval", figures[0].against), rows)]
 
 
-def _class_row(name: str, share: ClassReport) -> list[str]:
-    def shown(value: float | None) -> str:
-        return "" if value is None else percent(value)
-
-    return [
-        *(name, shown(share.prevalence), interval(share.lower, share.upper)),
-        *(shown(share.predicted), shown(share.baseline)),
-        interval(share.usual_lower, share.usual_upper),
-        *(shown(share.audited), interval(share.audited_lower, share.audited_upper)),
-        ", ".join(["unusual"] * bool(share.unusual) + ["shift"] * bool(share.shift)),
-    ]
-
-
-def summary(status: ModelStatus) -> list[str]:
-    """The whole in full, and each segment in a sentence."""
+def summary(status: ModelStatus, clock: Clock | None = None) -> list[str]:
+    """The whole in full, and each segment in a line, alerts first."""
     whole, *segments = status.reports
-    lines = describe(whole)
-    if segments:
-        lines += ["", *(printable(headline(report)) for report in segments)]
-    return lines
+    shown = [each for each in segments if each.state == "ok" or alerting([each])]
+    lines = [headline(each, clock) for each in sorted(shown, key=lambda each: not each.alerting)]
+    if rest := [each.segment for each in segments if each not in shown]:
+        lines.append(printable(f"No estimate in {count(len(rest), 'segment')}: {listed(rest)}."))
+    return [*describe(whole, clock), *[""] * bool(lines), *lines]
 
 
 def require_rows(status: ModelStatus, origin: object) -> None:
@@ -88,5 +84,15 @@ def rejections(status: ModelStatus) -> list[str]:
     return list(map(printable, lines))
 
 
-def headline(report: Report) -> str:
-    return f"Segment {report.segment!r}: {verdict(report)}" if report.segment else verdict(report)
+def told(model: str, notice: Notice) -> str:
+    """A notice in one line."""
+    title = notice.title.removeprefix(model).lstrip(":, ")
+    return printable(f"{sentence(title)} {notice.body.splitlines()[0]}")
+
+
+def headline(report: Report, clock: Clock | None = None) -> str:
+    """One line: the segment, the badges and the verdict."""
+    place = f"Segment {report.segment}. " if report.segment else ""
+    marks = [BADGES[badge].lower() for badge in badges(report) if badge != report.state]
+    state = f"{', '.join(marks).capitalize()}: " if marks else ""
+    return printable(place + state + verdict(report, clock))

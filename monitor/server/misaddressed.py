@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import Counter
+from datetime import UTC, datetime
 
 from monitor import limits
 
@@ -16,11 +17,14 @@ LOG_SECONDS = 60
 class Misaddressed:
     def __init__(self) -> None:
         self.posts: Counter[str] = Counter()
+        self.latest: dict[str, datetime] = {}
         self._next_log = 0.0
 
     def note(self, name: str) -> None:
         name = name[: limits.NAME_LENGTH].encode(errors="replace").decode()
-        self.posts[name if name in self.posts or len(self.posts) < NAMES else OTHERS] += 1
+        counted = name if name in self.posts or len(self.posts) < NAMES else OTHERS
+        self.posts[counted] += 1
+        self.latest[counted] = datetime.now(UTC)
         if time.monotonic() > self._next_log:
             self._next_log = time.monotonic() + LOG_SECONDS
             log.warning(

@@ -16,6 +16,7 @@ from monitor.periods import Period
 from monitor.report import Report
 from monitor.status import DaemonStatus
 
+CHOICES = ("model", "segment", "class", "span", "by")
 STARTING = "The daemon is starting. This page follows as soon as it is ready."
 
 
@@ -55,6 +56,7 @@ def page_route(
             notice=notice,
             periods=periods,
             whole=whole,
+            choices={key: query.get(key, "") for key in CHOICES} | {"model": model or ""},
         )
         return web.Response(
             text=text,

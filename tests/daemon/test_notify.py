@@ -51,7 +51,7 @@ def test_each_beginning_and_end_is_told_once_through_failures_and_restarts(tmp_p
         daemon.start()
         assert told(1) == ["failure"]
         assert hook.notices[0]["title"].startswith("m: shift alert fired")
-        assert '"fraud" has risen to' in hook.notices[0]["message"]
+        assert hook.notices[0]["message"].startswith("fraud is ")
         next_report(daemon, "m")
         daemon.kill()
         daemon.start()

@@ -143,7 +143,7 @@ def test_a_slow_copy_of_the_same_reference_changes_nothing(tmp_path, held_open):
             grown.write("fraud,0.25,0.75\n" * 3)
         report = daemon.report_when("m", lambda r: fraud(r)["baseline"] > fraud(before)["baseline"])
         assert (report["rows"], report["audit_labels"]) == (2000, 1000)
-    assert "Shift since" not in daemon.log.read_text()
+    assert "Shift: " not in daemon.log.read_text()
 
 
 def test_a_reference_that_is_still_open_for_writing_is_not_loaded(tmp_path):

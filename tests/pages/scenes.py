@@ -11,7 +11,7 @@ from aiohttp import web
 
 from monitor.events import changes
 from monitor.export.timeline import Timeline
-from monitor.report import ClassReport, Report
+from monitor.report import ClassReport, PeriodClass, PeriodReport, Report
 from monitor.server.page import page_route
 from monitor.status import DaemonStatus, ModelStatus
 
@@ -25,21 +25,22 @@ def at(tick):
     return START + timedelta(seconds=10 * tick)
 
 
-def report(
-    mix=USUAL, baseline=USUAL, *, tick=0, firing=(), recent=None, share=None, own=None, **fields
-):
+def report(mix=USUAL, baseline=USUAL, *, tick=0, firing=(), share=None, own=None, **fields):
     """Intervals reach a tenth of the way to 0 or 1. A `mix` of None is no estimate.
 
     `share` has fields for every class, and `own` those for some, by name.
     """
     classes = {}
     for name, usual in baseline.items():
-        known = {"baseline": usual, "shift": name in firing, "recent": (recent or {}).get(name)}
+        known = {"baseline": usual, "shift": name in firing}
         if mix:
             value = mix[name]
             margin = min(value, 1 - value) / 10
             known |= {"prevalence": value, "lower": value - margin, "upper": value + margin}
             known |= {"emq": value, "predicted": 0.6 * value + 0.4 * usual}
+            if name in firing:
+                known |= {"recent": value, "recent_start": fields.get("shift_since")}
+                known |= {"recent_lower": known["lower"], "recent_upper": known["upper"]}
         classes[name] = ClassReport(
             training_prior=usual, **known | (share or {}) | (own or {}).get(name, {})
         )
@@ -54,6 +55,23 @@ def report(
         "misfit": False,
     }
     return Report(classes=classes, **defaults | fields)
+
+
+def weeks(*mixes, segment="", margin=0.01, **fields):
+    """A period for each mix, from Monday 2027-01-04."""
+    made, monday = [], datetime(2027, 1, 4, tzinfo=UTC)
+    for number, mix in enumerate(mixes):
+        classes = {}
+        for name, value in mix.items():
+            own = {"prevalence": value, "lower": value - margin, "upper": value + margin}
+            if number:
+                own["change"] = step = value - mixes[number - 1][name]
+                own |= {"change_lower": step - margin, "change_upper": step + margin}
+            classes[name] = PeriodClass(training_prior=1 / len(mix), **own)
+        start, end = monday + timedelta(weeks=number), monday + timedelta(weeks=number + 1)
+        known = {"model": "payments", "segment": segment, "state": "ok", "rows": 2029, **fields}
+        made.append(PeriodReport(start=start, end=end, time=end, classes=classes, **known))
+    return made
 
 
 def model_status(*reports, **fields):
@@ -85,10 +103,12 @@ class Scene:
 
     def __init__(self):
         self.models, self.histories, self.asked = {}, {}, []
+        self.periods = []
         self.ready = True
         self.health = {
             "sources": (),
             "misaddressed": {},
+            "last_misaddressed": {},
             "notifications_pending": None,
             "notification_failures": None,
             "store_healthy": True,
@@ -111,7 +131,7 @@ class Scene:
                 name=name,
                 timeline=timeline,
                 convergence=partial(self.convergence, name),
-                periods=lambda *_: [],
+                periods=lambda _, segment: [r for r in self.periods if r.segment == segment],
             )
             for name, timeline in self.histories.items()
         }
@@ -128,6 +148,8 @@ def path(report):
 
 def plotted(page, section):
     """The series that the chart library holds for a section's first chart."""
+    if section == "#convergence":
+        page.locator("#details > details").evaluate("details => details.open = true")
     chart = page.locator(f"{section} share-chart:has(canvas)").first
     return chart.evaluate("chart => chart.plot.data")
 

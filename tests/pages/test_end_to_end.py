@@ -30,7 +30,7 @@ def reference(tmp_path, rng):
 
 def expect_the_rise(page):
     verdict = page.locator(".verdict")
-    expect(verdict).to_contain_text(re.compile(r'"<b>fraud</b>" has risen to \S+ \(likely'))
+    expect(verdict).to_contain_text(re.compile(r"<b>fraud</b> is (2[89]|3[012])\S+ \("))
     estimate, *_, baseline = map(float, re.findall(r"([\d.]+)%", verdict.inner_text()))
     assert (estimate, baseline) == pytest.approx((30, 10), abs=2.5)
     path = plotted(page, "#convergence")[1]
@@ -51,6 +51,8 @@ def test_the_page_follows_a_daemon_that_wants_a_password(page, tmp_path, rng, re
         expect(page.locator("#segments a")).to_have_text("<i>eu</i>")
         expect(page.locator("#input")).to_contain_text("5,000 rows accepted, 1 rejected: 1 bad_sum")
         assert token not in page.content()
+        page.locator("#segments a").click()
+        expect(page.locator("#summary h2")).to_contain_text("segment <i>eu</i>")
         page.close()
 
 
@@ -71,14 +73,15 @@ def test_the_report_of_replay(page, tmp_path, rng, reference):
     config.write_text(
         yaml.safe_dump({"models": {"m": {"reference": reference.name, "window": 4000}}})
     )
-    run_command("replay", config, scores, "--every", 1000, "--report", report).check_returncode()
+    done = run_command("replay", config, scores, "--every", 1000, "--report", report)
     page.goto(report.as_uri())
     expect_the_rise(page)
     estimates = plotted(page, "#history")[-1]
     assert (estimates[5], estimates[-1]) == pytest.approx((0.1, 0.3), abs=0.025)
-    expect(page.locator("#events")).to_contain_text(
-        re.compile("Shift alert fired.*row 7,000", re.S)
-    )
+    assert plotted(page, "#history")[0] == list(range(1000, 12_001, 1000))
+    start = re.search(r"Shift since row ([\d,]+):", page.inner_text("#events"))[1]
+    assert 5000 <= int(start.replace(",", "")) <= 7000
+    assert not re.search("UTC|2000-", page.text_content("main") + done.stdout)
 
 
 def test_a_restart_with_the_page_open_keeps_it_all(page, errors, tmp_path, rng, reference):
@@ -90,7 +93,7 @@ def test_a_restart_with_the_page_open_keeps_it_all(page, errors, tmp_path, rng, 
         page.goto(daemon.url)
         expect_the_rise(page)
         events, first = (
-            page.locator("#events h3").all_inner_texts(),
+            page.locator(".event:has(.shift) b").all_inner_texts(),
             plotted(page, "#history")[0][0],
         )
         daemon.stop()
@@ -99,15 +102,15 @@ def test_a_restart_with_the_page_open_keeps_it_all(page, errors, tmp_path, rng, 
         daemon.start()
         expect(page.get_by_role("alert")).to_be_hidden()
         expect_the_rise(page)
-        assert page.locator("#events h3").all_inner_texts() == events
-        expect(page.locator("#input")).to_contain_text("Rows rejected as bad_sum")
+        assert page.locator(".event:has(.shift) b").all_inner_texts() == events
+        expect(page.locator("#rejected")).to_contain_text("Rows rejected as bad_sum")
         times, *_, estimates = plotted(page, "#history")
         assert (times[0], estimates[-1] is not None) == (first, True)
         assert any(
             share is None and at > stopped - 1 for at, share in zip(times, estimates, strict=True)
         )
         page.close()
-    assert daemon.log.read_text().count("Shift since") == 1
+    assert daemon.log.read_text().count("Shift: ") == 1
     errors[:] = [error for error in errors if "net::ERR_" not in error]
 
 
@@ -124,8 +127,7 @@ def test_a_report_has_the_audit_the_segments_and_the_files_counts(page, tmp_path
     }
     page.goto(report.as_uri())
     expect(page.locator("#accuracy")).to_contain_text("Audit of 750 labels: accuracy")
-    expect(page.locator("#accuracy .audit")).to_be_visible()
-    expect(page.locator(".verdict")).to_contain_text("75.0% of the rows were rejected")
+    expect(page.locator(".trust")).to_contain_text("75.0% of the rows were rejected")
 
     config = tmp_path / "config.yaml"
     model = {"reference": reference.name, "window": 200, "labels": {"sampling": "random"}}
@@ -133,4 +135,18 @@ def test_a_report_has_the_audit_the_segments_and_the_files_counts(page, tmp_path
     run_command("replay", config, scores, "--every", 50, "--report", report).check_returncode()
     page.goto(report.as_uri())
     expect(page.locator("#summary")).to_contain_text("75.0% of the file's rows were rejected")
-    expect(page.locator("#accuracy")).to_contain_text("The file has 750 labels")
+    expect(page.locator("#accuracy")).to_contain_text("Labels: 750 received")
+
+
+@pytest.mark.parametrize("command", ["estimate", "estimate --by 1w", "replay"])
+def test_a_weight_column_is_named_with_each_figure(page, tmp_path, rng, reference, command):
+    rows, times = draw(rng, RAISED, 3000, prior=PRIOR)[0], 1.7e9 + 600 * np.arange(3000)
+    cells = {"views": rng.integers(1, 9, 3000), "timestamp": times, "segment": ["eu"] * 3000}
+    scores, report = write_table(tmp_path / "s.csv", CLASSES, rows, **cells), tmp_path / "out.html"
+    options = ["--reference", reference, scores, "--weight-column", "views", "--report", report]
+    assert "% of views (" in run_command(*command.split(), *options).stdout
+    page.goto(report.as_uri())
+    figures = ".verdict, figcaption, :is(.classes, .periods) thead, .event:has(.shift)"
+    texts = page.locator(f"{figures}, #segments .item > p:first-of-type").all_text_contents()
+    assert len(texts) >= 3
+    assert all("of views" in text for text in texts)

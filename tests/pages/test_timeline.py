@@ -1,5 +1,6 @@
 import tracemalloc
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -76,11 +77,8 @@ def test_every_segment_keeps_its_alerts_until_it_is_gone():
     for _ in range(100):
         history.add([*calm, report(segment="last")])
     assert history.past("last").points["shift"].sum() == 1
-    assert [(event.segment, event.title) for event in history.events()[0]] == [
-        ("last", 'Shift alert cleared ("ok" and "fraud" back)'),
-        ("last", 'Shift alert fired ("fraud" up, "ok" down)'),
-        ("", "Estimates began"),
-    ]
+    ((segment, subject, text),) = [(e.segment, e.subject, e.text) for e in history.events()[0]]
+    assert (segment, subject, text[:20]) == ("last", "shift", "fraud peaked at 6.1%")
     history.add(calm)
     assert len(history.past("last").points) == 0
 
@@ -102,3 +100,34 @@ def test_times_stay_in_order_when_the_clock_steps_back():
     for tick in (5, 6, 2, 7):
         history.add([report(tick=tick)])
     assert (np.diff(history.past().points["end"]) >= 0).all()
+
+
+def spans(history):
+    return [(entry.subject, entry.start, entry.end) for entry in reversed(history.events()[0])]
+
+
+def test_an_alert_is_one_entry_through_a_restart_which_is_an_outage():
+    history, firing = Recording(), {"firing": USUAL, "shift_since": at(1)}
+    history.add([report({"ok": 0.8, "fraud": 0.2}, tick=3, **firing)])
+    history = Recording(*history.dump())
+    history.add([report(RAISED, tick=90, **firing)])
+    history.add([report(tick=95)])
+    history = Recording(*history.dump())
+    history.add([report(tick=96)])
+    assert spans(history) == [("shift", at(1), at(95)), ("outage", at(3), at(90))]
+    assert "peaked at 20.0%" in history.events()[0][-1].text
+
+
+def test_the_wait_for_the_first_estimate_is_no_outage():
+    history = Recording()
+    history.add([report(None, state="too_few_rows")])
+    history.add([report(tick=1)])
+    assert spans(history) == []
+
+
+def test_the_events_of_state_format_2_are_kept():
+    old = (at(0), "eu", "Shift alert fired", 'Shift: "fraud" has risen.', True, None)
+    history = Recording(None, msgspec.msgpack.encode((7, [old])))
+    (entry,), total = Recording(*history.dump()).events()
+    assert (entry.start, entry.segment, total) == (at(0), "eu", 7)
+    assert entry.text == 'Shift alert fired. Shift: "fraud" has risen.'

@@ -5,128 +5,144 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.export.verdict import agreement, percent, verdict
+from monitor.events import changes
+from monitor.export.badges import badges
+from monitor.export.text import describe
+from monitor.export.verdict import message, percent, trust, verdict
 from tests.pages.scenes import RAISED, USUAL, at, report
+from tests.support import ROOT
 
 FIRING = {"tick": 60, "firing": USUAL, "shift_since": at(30)}
 SPIKE = {"recent": 0.3, "recent_lower": 0.25, "recent_upper": 0.36, "recent_start": at(24)}
 BAND = {"usual": 0.02, "usual_lower": 0.01, "usual_upper": 0.04}
+UNUSUAL = {"unusual": True, "unusual_since": at(50), "own": {"fraud": BAND | {"unusual": True}}}
+AUDIT = {"audited": 0.02, "audited_lower": 0.01, "audited_upper": 0.03, "audit_estimate": 0.02}
 LETTERS = dict.fromkeys(string.ascii_uppercase, 1 / 26)
+OUTSIDE = "labels back this figure, so the truth may lie outside the interval."
 
 
 @pytest.mark.parametrize(
     ("made", "sentence"),
     [
+        (report(), "fraud is 2.0% (1.8% to 2.2%), against a baseline of 2.0%."),
         (
-            report(),
-            'No shift alert: "fraud" is at 2.0% (likely 1.8% to 2.2%) against a baseline of 2.0%.',
+            report(own={"fraud": BAND}, unusual=False),
+            "fraud is 2.0% (1.8% to 2.2%), usually 2.0%.",
         ),
         (
-            report(RAISED, **FIRING),
-            'Shift since 03:05:00 UTC: "fraud" has risen to 6.1% (likely 5.5% to 6.7%), '
-            "against a baseline of 2.0%.",
+            report(RAISED, unusual_segments=("eu",), **UNUSUAL, **FIRING),
+            "fraud is 6.1% (5.5% to 6.7%), usually 2.0%, since 03:05 UTC, mostly in eu.",
         ),
         (
             report(USUAL, RAISED, **FIRING | {"tick": 9000}),
-            'Shift since 2027-01-02 03:05 UTC: "fraud" has fallen to 2.0% (likely 1.8% to 2.2%), '
-            "against a baseline of 6.1%.",
+            "fraud is 2.0% (1.8% to 2.2%), against a baseline of 6.1%, since 2027-01-02 03:05 UTC.",
         ),
         (
             report(own={"fraud": SPIKE}, **FIRING),
-            'Shift since 03:05:00 UTC: "fraud" has risen to 30.0% (likely 25.0% to 36.0%) in the '
-            "rows since 03:04:00 UTC, and is at 2.0% (likely 1.8% to 2.2%) over the window, "
-            "against a baseline of 2.0%.",
+            "fraud is 30.0% (25.0% to 36.0%), against a baseline of 2.0%, since 03:04 UTC.",
         ),
         (
-            report(own={"fraud": SPIKE | {"recent_end": at(42)}}, **FIRING),
-            'Shift since 03:05:00 UTC: "fraud" rose to 30.0% (likely 25.0% to 36.0%) in the rows '
-            "from 03:04:00 UTC to 03:07:00 UTC, and is at 2.0% (likely 1.8% to 2.2%) over the "
-            "window, against a baseline of 2.0%, but that is over: the newest rows are back to "
-            "normal.",
+            report(None, own={"fraud": SPIKE | {"recent_end": at(42)}}, **FIRING),
+            "fraud was 30.0% (25.0% to 36.0%), against a baseline of 2.0%, "
+            "from 03:04 to 03:07 UTC.",
+        ),
+        (report(None, reason="no scores for 20m"), "No estimate: no scores for 20m."),
+        (
+            report(RAISED, shift=None, share={"baseline": None}, weighted_by="views"),
+            "fraud is 6.1% of views (5.5% to 6.7%), against 2.0% in training.",
         ),
         (
-            report(
-                RAISED,
-                own={"fraud": BAND | {"unusual": True}},
-                unusual=True,
-                unusual_since=at(50),
-                unusual_reason='the segment "eu" accounts for it',
-                **FIRING,
-            ),
-            'Unusual since 03:08:20 UTC: "fraud" has risen to 6.1% (likely 5.5% to 6.7%), where '
-            '1.0% to 4.0% is usual; the segment "eu" accounts for it; the shift alert from '
-            "03:05:00 UTC is on too.",
-        ),
-        (
-            report(own={"fraud": BAND}, unusual=False),
-            'Nothing unusual: "fraud" is at 2.0% (likely 1.8% to 2.2%), '
-            "where 1.0% to 4.0% is usual.",
-        ),
-        (
-            report(rejected_share=0.5),
-            '50.0% of the rows were rejected, so "fraud" could be anywhere from 0.9% to 51.1%; '
-            'among the rest, no shift alert: "fraud" is at 2.0% (likely 1.8% to 2.2%) against a '
-            "baseline of 2.0%.",
-        ),
-        (
-            report(
-                RAISED, misfit=True, misfit_reason="labels disagree", window_start=None, **FIRING
-            ),
-            'The estimate is in doubt: labels disagree; shift: "fraud" has risen to '
-            "6.1% (likely 5.5% to 6.7%), against a baseline of 2.0%.",
-        ),
-        (
-            report(None, reason="no scores for 20m", **FIRING),
-            'No estimate: no scores for 20m; the shift alert on "fraud" from 03:05:00 UTC '
-            "is still on.",
-        ),
-        (
-            report(None, misfit=True, misfit_reason="labels disagree", state="too_few_rows"),
-            "No estimate: too few rows; the last estimate was in doubt: labels disagree.",
-        ),
-        (
-            report(RAISED, shift=None, share={"baseline": None, "shift": None}),
-            'No baseline, so no shift alert: "fraud" is at 6.1% (likely 5.5% to 6.7%) '
-            "against a training prior of 2.0%.",
+            report(*[{"0": 0.7, "1": 0.3}] * 2),
+            "class 1 is 30.0% (27.0% to 33.0%), against a baseline of 30.0%.",
         ),
     ],
 )
-def test_wording(made, sentence):
+def test_one_class_one_figure_what_is_normal_and_one_start(made, sentence):
     assert verdict(made) == sentence
-
-
-def test_a_change_point_is_news_only_while_it_is_in_the_window():
-    assert "the scores changed at 03:00:10 UTC" in verdict(report(tick=9, last_change=at(1)))
-    assert "changed" not in verdict(report(tick=900, last_change=at(1)))
-
-
-def test_a_move_is_not_claimed_where_its_interval_holds_the_baseline():
-    made = report(RAISED, own={"fraud": {"lower": 0.01}}, **FIRING)
-    assert '"fraud" may have risen to 6.1% (likely 1.0% to 6.7%)' in verdict(made)
-
-
-def test_an_unfinished_fit_is_admitted():
-    assert "EM did not converge" in verdict(report(em_converged=False))
+    assert len(sentence.split()) <= 20
 
 
 @pytest.mark.parametrize(
-    ("moved", "names"), [({"Q": 0.4}, ["Q"]), ({"B": 0.25, "Q": 0.3}, ["Q", "B"])]
+    ("fields", "badge", "line"),
+    [
+        ({"basis": "label_shift"}, "ok", "No labels back this figure, but the scores give no"),
+        ({"basis": "scores"}, "in_doubt", f"More than the mix has changed. No {OUTSIDE}"),
+        ({"basis": "labels", "audit_labels": 12}, "in_doubt", f"Few {OUTSIDE}"),
+        ({"basis": "labels", "audit_labels": 412, "share": AUDIT}, "ok", "412 labels back this"),
+        (
+            {"basis": "scores", "audit_labels": 99, "share": AUDIT | {"audited_upper": 0.99}},
+            "in_doubt",
+            f"Few {OUTSIDE}",
+        ),
+        (
+            {"audit_labels": 412, "share": AUDIT | {"audit_estimate": 0.1}},
+            "in_doubt",
+            "The labels disagree with the scores, and say 2.0% (1.0% to 3.0%).",
+        ),
+        ({"misfit": True}, "misfit", OUTSIDE),
+        ({"em_converged": False}, "in_doubt", "did not settle"),
+        ({"share": {"lower": 0, "upper": 1}}, "in_doubt", "only a guess"),
+        ({"rejected_share": 0.5}, "rejecting", "so it could be anywhere from 0.9% to 51.1%."),
+    ],
 )
-def test_classes_that_are_only_dragged_along_go_unnamed(moved, names):
+def test_green_means_that_we_know(fields, badge, line):
+    made = report(**fields)
+    assert badges(made) == [badge]
+    assert line in trust(made)
+
+
+def test_a_figure_far_outside_the_usual_is_not_green():
+    made = report(RAISED, own={"fraud": BAND}, unusual=False)
+    assert badges(made) == ["watching"]
+    assert message(made)[-1] == "It is outside the usual, but not yet enough to alert."
+    assert badges(report(RAISED, own={"fraud": BAND | {"lower": 0.01}}, unusual=False)) == ["ok"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "advice", "entry"),
+    [
+        (UNUSUAL | FIRING, "Look for a deploy", "Unusual"),
+        (FIRING, "Find the cause", "Shift"),
+        ({"misfit": True, "misfit_reason": "5% are stuck"}, "5% are stuck. Look for a", "Misfit"),
+        (UNUSUAL | FIRING | {"misfit": True}, "Look for a new model version", "Misfit"),
+    ],
+)
+def test_an_alert_says_what_to_do_and_where_to_read_on(fields, advice, entry):
+    _, _, todo = message(report(RAISED, **fields))
+    assert todo.startswith(advice)
+    assert todo.endswith(f"docs/runbook.md#prevalence{entry.lower()}")
+    assert f"## Prevalence{entry}\n" in (ROOT / "docs/runbook.md").read_text()
+
+
+def test_a_terminal_shows_one_share_for_a_class():
+    text = "\n".join(describe(report(own={"fraud": SPIKE}, expected_accuracy=0.9, **FIRING)))
+    assert re.findall(r"[\d.]+%", text) == ["30.0%", "25.0%", "36.0%", "2.0%"]
+
+
+@pytest.mark.parametrize(("recent", "way"), [(0.3, "up"), (0.001, "down")])
+def test_a_shift_before_the_first_estimate_has_its_true_direction(recent, way):
+    own = {"fraud": SPIKE | {"recent": recent}, "ok": {"recent": 1 - recent}}
+    made = report(None, state="too_few_rows", own=own, **FIRING)
+    assert [event.title for event in changes((), [made])] == [f"shift alert fired (fraud {way})"]
+    assert trust(made) == "There is no newer estimate: too few rows."
+
+
+@pytest.mark.parametrize("moved", [{"Q": 0.4}, {"B": 0.25, "Q": 0.3}])
+def test_only_the_class_that_moved_most_is_named(moved):
     rest = (1 - sum(moved.values())) / (26 - len(moved))
     made = report(dict.fromkeys(LETTERS, rest) | moved, LETTERS, firing=LETTERS)
-    assert re.findall('"(.)"', verdict(made)) == names
+    assert re.findall(r"\b[A-Z]\b", " ".join(message(made))) == ["Q"]
 
 
 @pytest.mark.parametrize(("first", "named"), [(0.02, "a"), (0.499, "b"), (0.98, "b")])
 def test_of_two_classes_the_rare_or_the_second_is_named(first, named):
     mix = {"a": first, "b": 1 - first}
-    assert re.findall('"(.)"', verdict(report(mix, mix))) == [named]
+    assert verdict(report(mix, mix)).startswith(f"{named} is")
 
 
 def test_a_rare_class_that_multiplies_outranks_a_common_one_that_slips():
     baseline, mix = {"a": 0.5, "b": 0.499, "c": 0.001}, {"a": 0.47, "b": 0.51, "c": 0.02}
-    assert re.findall('"(.)"', verdict(report(mix, baseline, firing=mix))) == ["c"]
+    assert verdict(report(mix, baseline, firing=mix)).startswith("c is")
 
 
 @given(st.floats(1e-6, 1 - 2e-6))
@@ -139,8 +155,3 @@ def test_a_share_keeps_its_distance_from_both_ends(share):
 def test_only_the_ends_read_as_none_or_all():
     shares = (0, 1e-12, 1 - 1e-12, 1)
     assert list(map(percent, shares)) == ["0%", "<0.0001%", ">99.9999%", "100%"]
-
-
-def test_labels_that_allow_anything_are_not_said_to_agree():
-    audit = {"audited": 0.5, "audited_lower": 0.01, "audited_upper": 0.99, "audit_estimate": 0.2}
-    assert "miss too many scores" in agreement(report(share=audit, audit_labels=99))

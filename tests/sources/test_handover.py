@@ -192,7 +192,7 @@ def test_the_next_daemon_ends_the_alert_that_the_first_began(tmp_path, feed):
         assert taken["shift_since"] == began["shift_since"]
         assert taken["classes"]["b"]["emq"] == pytest.approx(began["classes"]["b"]["emq"], abs=1e-4)
         assert second.report("m", "eu")["rows"] == 2000
-        assert b"hift alert fired" in second.request("/?model=m")[1]
+        assert b"peaked at" in second.request("/?model=m")[1]
         second.kill()
         second.start()
         for _ in range(3):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from monitor.config.load import build_config
-from monitor.export.verdict import verdict
+from monitor.export.verdict import advice
 from monitor.loading import load_model
 from tests.driver import START, Driver, batch_of, model_for
 from tests.support import ROOT, draw, write_table
@@ -211,7 +211,7 @@ def test_a_backlog_is_no_change_point(model, rows):
 def test_the_wait_for_a_first_cycle_is_no_all_clear(model, rows):
     driver = model(alert={"cycle": "1d"})
     first, *_, last = [driver.tick(rows(0.6, 500), 3600) for _ in range(25)]
-    assert verdict(first).startswith("The shift alert is waiting for a whole cycle of 1d")
+    assert advice(first).startswith("The shift alert is waiting for a whole cycle of 1d")
     assert (first.shift, last.shift, last.reason) == (False, True, None)
 
 

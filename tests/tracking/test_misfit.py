@@ -3,7 +3,7 @@ import pytest
 
 from monitor import Quantifier
 from monitor.config.load import build_config
-from monitor.export.verdict import grounds
+from monitor.export.verdict import trust
 from monitor.model import fit_model
 from tests.driver import Driver, model_for
 from tests.support import ROOT, draw
@@ -121,7 +121,7 @@ def test_scores_that_contradict_the_stated_prior_get_a_doubt(rng, stated, true):
     assert share.lower < 0.02 < share.upper
     assert "training_prior" in report.misfit_reason
     assert report.shift is False
-    assert grounds(report)[0] == "The scores allow any mix, so the estimate is only a guess."
+    assert trust(report) == "The scores allow any mix, so this is only a guess."
 
 
 @pytest.mark.parametrize("separation", [0.7, 1.5, 3])

@@ -37,7 +37,7 @@ function drawMarks(plot, spec) {
   const pixel = uPlot.pxRatio;
   const x = (time) => plot.valToPos(time, "x", true);
   // However brief an alert was, it gets a visible width inside the plot.
-  const boxes = (spans, inset = 0) => {
+  const boxes = (spans = [], inset = 0) => {
     const path = new Path2D();
     for (const [start, end] of spans) {
       const left = Math.min(Math.max(x(start), bbox.left), bbox.left + bbox.width - 3 * pixel);
@@ -53,10 +53,6 @@ function drawMarks(plot, spec) {
   ctx.fill(boxes(spec.unusual));
   ctx.fillStyle = colour("gap-tint")();
   ctx.fill(boxes(spec.gap, 10 * pixel)); // an alert that stays on shows above it
-  ctx.fillStyle = colour("text")();
-  for (const left of spec.changes.map(x)) {
-    ctx.fill(new Path2D(`M${left} ${bbox.top} l${-4 * pixel} ${-7 * pixel} h${8 * pixel} z`));
-  }
   ctx.clip(boxes(spec.misfit));
   ctx.beginPath();
   for (let left = bbox.left - bbox.height; left < bbox.left + bbox.width; left += 7 * pixel) {
@@ -80,22 +76,24 @@ const NOTES = {
 const KINDS = {
   history: {
     data: (spec) =>
-      ["times", "usual_upper", "usual_lower", "upper", "lower", "predicted", "baseline", "prevalence"].map(
+      ["times", "usual_upper", "usual_lower", "upper", "lower", "baseline", "prevalence"].map(
         (name) => spec[name],
       ),
     options: (chart) => ({
       tzDate: (time) => uPlot.tzDate(new Date(time * 1000), "Etc/UTC"),
-      scales: { y: shareScale },
-      axes: [axis({ values: TIME_TICKS, space: chart.clientWidth < 420 ? 46 : 80, size: 44 }), shareAxis],
+      scales: { x: { time: !chart.spec.by_row }, y: shareScale },
+      axes: [
+        axis(chart.spec.by_row ? { space: 80 } : { values: TIME_TICKS, space: chart.clientWidth < 420 ? 46 : 80, size: 44 }),
+        shareAxis,
+      ],
       series: [
         {},
         line("usual", 1),
         line("usual", 1),
         line("band", 0),
         line("band", 0),
-        line("predicted", 1.25),
         line("text", 1.25, { dash: [6, 5] }),
-        line("line-0", 2),
+        line("line-0", 2, { points: { show: (plot, at) => plot.data[at].filter(Number.isFinite).length < 2 } }),
       ],
       bands: [
         { series: [1, 2], fill: colour("usual-band") },
@@ -104,10 +102,12 @@ const KINDS = {
       hooks: { drawAxes: [(plot) => drawMarks(plot, chart.spec)] },
     }),
     describe(spec, at) {
-      const time = new Date(spec.times[at] * 1000).toISOString().slice(0, 19).replace("T", " ");
+      const time = spec.by_row
+        ? `Row ${spec.times[at].toLocaleString("en")}`
+        : new Date(spec.times[at] * 1000).toISOString().slice(0, 19).replace("T", " ");
       if (spec.prevalence[at] == null) return `${time}: no estimate`;
       const range = `${percent(spec.lower[at])} to ${percent(spec.upper[at])}`;
-      const during = (spans) => spans.some(([start, end]) => start <= spec.times[at] && (spec.times[at] < end || end === spec.times.at(-1)));
+      const during = (spans = []) => spans.some(([start, end]) => start <= spec.times[at] && (spec.times[at] < end || end === spec.times.at(-1)));
       const notes = Object.entries(NOTES).filter(([mark]) => during(spec[mark]));
       return [`${time}: ${percent(spec.prevalence[at])} (${range})`, ...notes.map(([, text]) => text)].join(", ");
     },
@@ -159,7 +159,7 @@ class ShareChart extends HTMLElement {
   // uPlot draws in a later microtask, and a printed page may be laid out before that.
   drawNow() {
     this.draw();
-    this.plot?.batch(() => this.plot.redraw());
+    this.plot?.batch(() => this.plot.setData(this.plot.data));
   }
 
   draw() {
@@ -196,10 +196,10 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
   for (const chart of charts()) chart.plot?.redraw();
 });
 
-// Paper cannot be unfolded.
+// Paper cannot be unfolded. Only the workings are left to the reader's choice.
 let folded = [];
 addEventListener("beforeprint", () => {
-  folded = [...document.querySelectorAll("details:not([open])")];
+  folded = [...document.querySelectorAll(":not(#details) > details:not([open])")];
   for (const details of folded) details.open = true;
   document.documentElement.classList.add("paper");
   for (const chart of charts()) chart.drawNow();

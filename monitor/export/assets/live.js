@@ -8,6 +8,7 @@ const HOLD_SELECTION_MS = 15000;
 const banner = document.getElementById("lost");
 const live = () => document.getElementById("live");
 let next;
+let clicked; // the id of a link that is to stay where it is on the screen
 let selectedAt = 0;
 document.addEventListener("selectionchange", () => (selectedAt = Date.now()));
 
@@ -53,14 +54,20 @@ async function fetchPage() {
 
 async function update() {
   const started = performance.now();
+  const asked = location.search;
   const { page, status } = await fetchPage().catch(() => ({}));
+  if (asked !== location.search) return; // A choice was made meanwhile, and has its own update.
   // A large model, or a busy daemon, is asked less often.
   const pause = page ? Math.max(PAUSE_MS, 5 * (performance.now() - started)) : PAUSE_MS;
   // A tab that nobody sees asks only for the sake of its title.
   clearTimeout(next);
   next = setTimeout(update, document.hidden ? HIDDEN_PAUSE_MS : Math.min(pause, TIMEOUT_MS));
 
+  const place = () => document.getElementById(clicked)?.getBoundingClientRect().top;
+  const before = place();
   if (page) morph(page);
+  if (clicked) scrollBy(0, place() - before || 0);
+  clicked = null;
   banner.hidden = Boolean(page);
   const cause = status ? `The daemon's address answers with HTTP ${status}` : "No answer from the daemon";
   const warning = `${cause}. What you see is from ${live().dataset.time}. Still trying.`;
@@ -68,6 +75,16 @@ async function update() {
   document.title = page ? live().dataset.title : "No answer · prevalence-monitor";
 }
 
+// A span, a period, a class or a segment is chosen in place.
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a.choice");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.pushState(null, "", link.search);
+  clicked = link.id;
+  update();
+});
+addEventListener("popstate", update);
 document.addEventListener("visibilitychange", () => document.hidden || update());
 
 document.title = live().dataset.title;
