@@ -78,7 +78,7 @@ def test_check_and_replay_tell_of_the_rhythm_and_the_pages(tmp_path, model, now)
         low, high = re.search(r"\n *fraud .*\(\w+ (\d\d):00\).*\(\w+ (\d\d):00\) +\d", out).groups()
         assert (abs(int(low) - 12) <= 2, abs(int(high) - 12) >= 10) == (True, True)
     assert f"History: {HOURS * HOURLY_ROWS:,} rows." in checked
-    assert re.search(r'had \d pages?:\n.*\n.*unusual alert fired \("fraud" up', replayed)
+    assert re.search(r"had \d pages?:\n.*\n.*unusual alert fired \(fraud up", replayed)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,6 @@ from monitor.config.values import Duration
 from monitor.errors import ScoreError
 from monitor.export import periods, text
 from monitor.export.timeline import Timeline
-from monitor.export.verdict import leading_classes
 from monitor.formats.tables.scores import read_scores
 from monitor.loading import Loaded, load_model
 from monitor.periods import Period
@@ -52,18 +51,14 @@ def _by_period(arguments: Namespace, loaded: Loaded, period: Period) -> None:
     if not reports:
         raise ScoreError(f"{path} has no rows. Name a file of scores.")
     output.tell_rejections(status)
+    panel = periods.PeriodsPanel(period, reports)
     if arguments.report:
         tracker, status = whole_file(loaded, path)
-        panel = periods.PeriodsPanel(period, reports)
         output.write_report(arguments, tracker, status, _at_once(status), panel)
     if arguments.json:
         output.show(map(output.as_json, reports))
     else:
-        # The other of two classes is the same figures upside down.
-        classes = loaded.model.classes
-        output.show(
-            periods.describe(reports, classes if classes[2:] else leading_classes(reports[0]))
-        )
+        output.show(panel.describe())
 
 
 def _at_once(status: ModelStatus) -> Timeline:

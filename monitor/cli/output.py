@@ -11,6 +11,7 @@ from monitor.errors import ConfigError
 from monitor.export import text
 from monitor.export.periods import PeriodsPanel
 from monitor.export.timeline import Timeline
+from monitor.export.verdict import Clock
 from monitor.report import Report
 from monitor.status import ModelStatus
 from monitor.tracking.tracker import Tracker
@@ -48,14 +49,14 @@ def write_report(
     status: ModelStatus,
     timeline: Timeline,
     periods: PeriodsPanel | None = None,
+    clock: Clock | None = None,
 ) -> None:
     if arguments.report:
         from monitor.export.html import Origin, render_report
 
-        reference, every = tracker.model.config.reference, getattr(arguments, "every", None)
-        origin = Origin(
-            arguments.scores.name, reference.name if reference else None, datetime.now(UTC), every
-        )
+        reference = tracker.model.config.reference
+        names = arguments.scores.name, reference.name if reference else None
+        origin = Origin(*names, datetime.now(UTC), clock or Clock())
         page = render_report(origin, status, timeline, tracker.convergence(""), periods)
         try:
             arguments.report.write_text(page, encoding="utf-8")

@@ -11,13 +11,15 @@ from tqdm import tqdm
 from monitor.batch import Batch
 from monitor.cli import output
 from monitor.cli.options import offline_models
+from monitor.daemon.notices import Incidents
 from monitor.errors import ConfigError, ScoreError
-from monitor.events import Event, by_segment, changes
+from monitor.events import Event, changes
 from monitor.events import firing as firing_alerts
 from monitor.export import text
 from monitor.export.periods import PeriodsPanel
 from monitor.export.timeline import Timeline
 from monitor.export.usual import describe_pages, describe_usual
+from monitor.export.verdict import RowClock
 from monitor.formats.tables.scores import count_rows, read_scores
 from monitor.loading import load_model
 from monitor.periods import Period
@@ -53,6 +55,7 @@ def main(arguments: Namespace) -> None:
         steps = strides.stride(tracker, all_ticks, charts=bool(arguments.report))
     before: Sequence[Report] = ()
     ticks, firing, pages = 0, Counter[str](), list[tuple[str, Event]]()
+    incidents, clock = Incidents(), None
     total = count_rows(path) if sys.stderr.isatty() else None
     with tqdm(
         total=total, unit=" rows", unit_scale=True, delay=1, disable=None, leave=False
@@ -60,17 +63,21 @@ def main(arguments: Namespace) -> None:
         for reports, taken, rows, after_gap in steps:
             bar.update(rows - bar.n)
             events = changes(before, reports)
+            if arguments.every:
+                pace = arguments.every / config.interval
+                clock = RowClock(start=replay.UNTIMED_START, rows_per_second=pace, rows=rows)
             if arguments.report:
-                row = rows if arguments.every else None
-                timeline.add(reports, events, after_gap=after_gap, row=row, ticks=taken)
+                timeline.add(reports, events, after_gap=after_gap, ticks=taken)
             if arguments.json:
                 print(output.as_json(reports[0]))
             elif events:
                 time = events[0].report.time
                 at = f"row {rows:,}" if arguments.every else f"{time:%Y-%m-%d %H:%M:%S}"
-                pages += [(at, event) for event in events if event.pages]
-                for line in _story(events, at):
-                    bar.write(text.printable(line))
+                for event, notice in incidents.update(events, clock):
+                    pages += [(at, event)] if event.pages else []
+                    bar.write(f"{at}  {text.told(name, notice)}")
+                if any(each.subject == "estimate" and each.turn == "ended" for each in events):
+                    bar.write(f"{at}  {text.headline(reports[0], clock)}")
             before, ticks = reports, ticks + taken
             firing.update(dict.fromkeys(firing_alerts(reports[0]), taken))
 
@@ -81,14 +88,14 @@ def main(arguments: Namespace) -> None:
     output.tell_rejections(status)
     if arguments.report:
         periods = _periods(tracker, before) if with_periods else None
-        output.write_report(arguments, tracker, status, timeline, periods)
+        output.write_report(arguments, tracker, status, timeline, periods, clock)
     if not arguments.json:
         totals = (
             f"{ticks:,} ticks: {firing['unusual']:,} unusual, {firing['shift']:,} with a shift "
             f"alert, {firing['misfit']:,} with misfit. "
             f"Change points: {before[0].change_points:,}."
         )
-        output.show(["", totals, "", "At the end:", *text.summary(status), ""])
+        output.show(["", totals, "", "At the end:", *text.summary(status, clock), ""])
         if not arguments.every:
             learnt = tracker.learnt(before[0].time.timestamp())
             output.show([*describe_usual(learnt, config.timezone), ""])
@@ -110,8 +117,3 @@ def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
         while (batch := coming.popleft().result()) is not None:
             coming.append(reader.submit(next, batches, None))
             yield batch
-
-
-def _story(events: Sequence[Event], at: str) -> list[str]:
-    """A line for each segment that has news."""
-    return [f"{at}  {title}. {text.headline(report)}" for title, report in by_segment(events)]

@@ -17,14 +17,13 @@ def test_every_row_counts_whatever_its_time_or_place(cli, scores_file, tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"ref.csv", "scores.csv", "config.yaml"}
 
 
-def test_people_get_a_verdict_a_table_and_the_rejections(cli, scores_file):
+def test_people_get_the_message_and_the_rejections(cli, scores_file):
     path = scores_file((0.6, 2000))
     path.write_text(path.read_text() + "40,60\n")
     status, out, err = cli(ESTIMATE)
     assert status == 0
-    assert out.startswith('Shift: "fraud" has risen to')
-    (row,) = (line.split() for line in out.splitlines() if line.startswith("fraud"))
-    assert float(row[1].rstrip("%")) == pytest.approx(60, abs=3)
+    assert out.startswith("Shift: fraud is ")
+    assert float(out.split()[3].rstrip("%")) == pytest.approx(60, abs=3)
     assert "line 2002" in err
     assert "percentages" in err
 

@@ -51,7 +51,7 @@ def test_one_wrong_timestamp_costs_only_its_row(cli, scores_file, row, slip):
 def test_people_get_what_would_have_fired(cli, scores_file):
     scores_file((0.2, 2000), (0.6, 2000))
     out = cli("replay config.yaml scores.csv --every 500")[1]
-    assert "\nrow 2,500  Shift alert fired" in out
+    assert "row 2,500  Shift alert fired (fraud up). fraud is " in out
     assert re.search(r"You would have had 1 page:\n.*\nrow 2,500 +shift alert fired", out)
     assert "8 ticks: 0 unusual, 4 with a shift alert, 0 with misfit. Change points: 1." in out
 
@@ -63,7 +63,7 @@ def test_a_segments_page_is_dated_by_its_own_tick(cli, scores_file, tmp_path):
     parts = (0.2, 1800), (0.45, 100), (0.2, 1100)
     scores_file(*parts, timestamp=START + 3 * np.arange(3000), segment=segments)
     out = cli("replay config.yaml scores.csv")[1]
-    found = re.search(r"(\S+)  Shift alert fired .*Segment 'eu': Shift since (\S+) UTC", out)
+    found = re.search(r"(\S+)  Segment eu: shift alert fired.*had 1 page.* (\S+) +eu ", out, re.S)
     assert found[1] == found[2]
 
 
