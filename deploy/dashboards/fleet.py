@@ -5,7 +5,7 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 
 from deploy.dashboards import parts
 from deploy.dashboards.parts import Column, chosen, figure, graph, style, variable
-from deploy.dashboards.verdict import VERDICTS, verdict
+from deploy.dashboards.verdict import VERDICTS, expected_accuracy, verdict
 
 JOB = chosen("job")
 WHOLE = f'{JOB}, segment=""'
@@ -30,7 +30,7 @@ def build() -> Dashboard:
     models = parts.listing(
         "Models and segments, worst first",
         "The class is the most unusual one, or else the one furthest from its baseline. In doubt "
-        "means that more than the class mix has changed. A model's name opens its dashboard.",
+        "means that the truth may lie outside the interval. A model's name opens its dashboard.",
         [
             "model",
             "segment",
@@ -41,7 +41,7 @@ def build() -> Dashboard:
             column("Usual from", of_top_class("model:prevalence_usual_lower_ratio:mean")),
             column("Usual to", of_top_class("model:prevalence_usual_upper_ratio:mean")),
             column("Baseline", of_top_class("model:prevalence_baseline_ratio:max")),
-            column("Expected accuracy", f"model:prevalence_expected_accuracy_ratio:mean{{{JOB}}}"),
+            column("Expected accuracy", expected_accuracy(JOB)),
             column("Rows", f"model:prevalence_window_rows:sum{{{JOB}}}", "short"),
             column("Last score", f"1000 * {newest}", "dateTimeFromNow"),
             "job",
@@ -64,7 +64,7 @@ def build() -> Dashboard:
             "Unusual", "Models with an unusual alert, also in a segment.", models_with("unusual")
         ),
         count("Shifted", "Models with a shift alert, also in a segment.", models_with("shift")),
-        count("In doubt", "Models with a misfit alert, also in a segment.", models_with("misfit")),
+        count("Misfit", "Models with a misfit alert, also in a segment.", models_with("misfit")),
         count(
             "Still learning",
             "Models whose usual is not learnt yet. Until it is, their shift alert pages.",

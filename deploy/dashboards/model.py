@@ -6,7 +6,7 @@ from grafana_foundation_sdk.models.dashboard import VariableSort
 from deploy.dashboards import parts
 from deploy.dashboards.health import health
 from deploy.dashboards.parts import SHARE, Column, Panels, chosen, figure, graph, line, variable
-from deploy.dashboards.verdict import VERDICTS, verdict
+from deploy.dashboards.verdict import VERDICTS, expected_accuracy, verdict
 
 MODEL = chosen("job", "model")
 REPORT = chosen("job", "model", "segment")
@@ -48,7 +48,8 @@ def headline() -> Panels:
     return [
         figure(
             "Verdict",
-            "In doubt means that more than the class mix has changed, so the estimate may be off.",
+            "In doubt: the truth may lie outside the interval. Watching: it is far outside the "
+            "usual, but not yet enough to alert.",
             "none",
             verdict(REPORT),
         ).mappings(parts.words(VERDICTS)),
@@ -79,9 +80,9 @@ def headline() -> Panels:
         ).mappings(parts.words(dict(enumerate((text, "text") for text in BASES.values())))),
         figure(
             "Expected accuracy",
-            "At the current mix, without labels. It tells whether a shift matters.",
+            "At the current mix, without labels. It is left out while the estimate is in doubt.",
             SHARE,
-            mean("expected_accuracy"),
+            expected_accuracy(REPORT),
         ),
         figure(
             "Rows in the window",
@@ -174,7 +175,7 @@ def trust() -> Panels:
             "Accuracy",
             "Expected comes from the scores at the current mix, and realised from late labels.",
             SHARE,
-            {"Expected": mean("expected_accuracy"), "Realised": mean("accuracy")},
+            {"Expected": expected_accuracy(REPORT), "Realised": mean("accuracy")},
         ).axis_soft_min(0.8),
         graph(
             "Precision and recall of $class",

@@ -141,6 +141,20 @@ groups:
       - record: model:prevalence_recent_upper_ratio:mean
         expr: sum without (instance, pod) (prevalence_recent_upper_ratio * instance:prevalence_recent_ratio:share)
 
+      - record: model:prevalence_recent_start_timestamp_seconds:min
+        expr: |
+          min without (instance, pod) (prevalence_recent_start_timestamp_seconds
+            and ignoring (class) instance:prevalence_verdict:current)
+
+      # More than the mix has changed: just now, or with few labels or none to back the estimate.
+      - record: model:prevalence_audit_labels:sum
+        expr: sum without (instance, pod) (prevalence_audit_labels)
+      - record: model:prevalence_in_doubt:group
+        expr: |
+          group without (instance, pod, prevalence_basis) (model:prevalence_misfit_alert:max == 1
+            or prevalence_basis{prevalence_basis!="label_shift"} == 1
+              unless ignoring (instance, pod, prevalence_basis) model:prevalence_audit_labels:sum >= 50)
+
       # Likewise, only some may have learnt the usual.
       - record: instance:prevalence_usual_ratio:share
         expr: |
@@ -186,10 +200,9 @@ groups:
       - record: model:prevalence_class:rank
         expr: 1e7 + model:prevalence_unusual_departure:rank or model:prevalence_departure:rank
 
-      # One alert for a model or segment, however many classes moved. In the templates, $own
-      # selects the alert's own series; %q keeps any name a plain string. The newest rows come
-      # first, since a sudden move fires while the whole window still looks normal. Of two classes
-      # one is shown, as the other mirrors it. A new `since` makes a new alert, which pages again.
+      # One alert for a model or segment, however many classes moved, in the words of the status
+      # page. In the templates, $own selects the alert's own series; %q keeps any name a plain
+      # string. A new `since` makes a new alert, which pages again.
       - alert: PrevalenceUnusual
         expr: model:prevalence_unusual_since_timestamp_seconds:max + 0  # drops the name from $labels
         labels:
@@ -197,53 +210,42 @@ groups:
           since: '{{ (toTime $value).Format "2006-01-02T15:04:05Z" }}'
         annotations:
           summary: |-
+            {{- define "share" }}
+              {{- range printf "100 * %g" .Value | query }}
+                {{- if lt .Value 1.0 }}{{ printf "%.2g" .Value }}
+                {{- else if gt .Value 99.0 }}{{ printf "%.4g" .Value }}
+                {{- else }}{{ printf "%.1f" .Value }}{{ end }}%
+              {{- end }}
+            {{- end }}
             {{- $own := printf "segment=%q" $labels.segment }}
             {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end -}}
-            Unusual class mix in {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}
+            {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}:
             {{- range printf "topk(1, model:prevalence_unusual_departure:rank{%s})" $own | query }}
-              {{- $class := printf "{%s,class=%q}" $own .Labels.class }}: {{ .Labels.class }}
-              {{- range print "model:prevalence_unusual_departure_ratio:mean" $class | query }} {{ if gt .Value 0.0 }}rose{{ else }}fell{{ end }}{{ end }}
-              {{- if print "model:prevalence_recent_ratio:mean" $class | query }}
-                {{- range print "model:prevalence_recent_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}{{ end }}
-                {{- range print "model:prevalence_recent_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
-                {{- range print "model:prevalence_recent_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
-              {{- else }}
-                {{- range print "model:prevalence_estimate_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}{{ end }}
-                {{- range print "model:prevalence_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
-                {{- range print "model:prevalence_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
+              {{- $class := printf "{%s,class=%q}" $own .Labels.class }}
+              {{- if not (match "^\\pL" .Labels.class) }} class{{ end }} {{ .Labels.class }}
+              {{- $figure := "(model:prevalence_recent_%sratio:mean%s or model:prevalence_%s_ratio:mean%[2]s)" }}
+              {{- range printf $figure "" $class "estimate" | query }} is {{ template "share" . }}{{ else }} has no estimate{{ end }}
+              {{- range printf $figure "lower_" $class "lower" | query }} ({{ template "share" . }}{{ end }}
+              {{- range printf $figure "upper_" $class "upper" | query }} to {{ template "share" . }}){{ end }}
+              {{- range print "model:prevalence_usual_ratio:mean" $class | query }}, usually {{ template "share" . }}{{ end }}
+              {{- range printf "min(model:prevalence_recent_start_timestamp_seconds:min%s) or min(model:prevalence_unusual_from_timestamp_seconds:min{%s})" $class $own | query -}}
+                , since {{ (toTime .Value).Format "2006-01-02 15:04" }} UTC
               {{- end }}
-              {{- range print "model:prevalence_usual_ratio:mean" $class | query }}, and is usually {{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_usual_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_usual_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
-              {{- if not (print "model:prevalence_estimate_ratio:mean" $class | query) }} (no current estimate){{ end }}
-            {{- end }}
+            {{- end }}.
           description: |-
             {{- $own := printf "segment=%q" $labels.segment }}
-            {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end }}
-            {{- $shown := 3 }}
-            {{- if printf "count(model:prevalence_unusual_alert:max{%s}) == 2" $own | query }}{{ $shown = 1 }}{{ end -}}
-            Unusual since {{ (toTime $value).Format "2006-01-02 15:04" }} UTC.
-            {{- range printf "model:prevalence_unusual_from_timestamp_seconds:min{%s}" $own | query }} The change dates from {{ (toTime .Value).Format "2006-01-02 15:04" }} UTC.{{ end }}
-            {{- range printf "count(model:prevalence_unusual_departure:rank{%s}) > 3" $own | query }} Of {{ .Value }} classes, these moved most:{{ end }}
-            {{- range printf "sort_desc(topk(%d, model:prevalence_unusual_departure:rank{%s}))" $shown $own | query }}
-              {{- $class := printf "{%s,class=%q}" $own .Labels.class }}
-            - {{ .Labels.class }}
-              {{- range print "model:prevalence_usual_ratio:mean" $class | query }}: usual for this time {{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_usual_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_usual_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
-              {{- range print "model:prevalence_recent_ratio:mean" $class | query }}, newest rows {{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_recent_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_recent_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
-              {{- range print "model:prevalence_estimate_ratio:mean" $class | query }}, whole-window estimate {{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
-            {{- end }}
+            {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end -}}
             {{ if not (printf "model:prevalence_estimate_ratio:mean{%s}" $own | query) -}}
-            There is no current estimate. The alert keeps its last value until there is one.
-            {{- else if printf "model:prevalence_misfit_alert:max{%s} == 1" $own | query -}}
-            Doubt these figures: the misfit alert says that more than the class mix has changed.
+            There is no newer estimate.
+            {{- else if printf "model:prevalence_in_doubt:group{%s}" $own | query -}}
+            More than the mix has changed, so the truth may lie outside the interval.
             {{- else -}}
-            The misfit alert is not firing.
+            {{ range printf "model:prevalence_audit_labels:sum{%s}" $own | query }}{{ printf "%.0f" .Value }}{{ else }}No{{ end }} labels back this figure.
+            {{- end }}
+            {{ if printf "model:prevalence_misfit_alert:max{%s} == 1" $own | query -}}
+            Look for a new model version or a broken feature.
+            {{- else -}}
+            Look for a deploy, a campaign or an attack at that time.
             {{- end }}
           runbook_url: docs/runbook.md#prevalenceunusual
 
@@ -256,48 +258,42 @@ groups:
           severity: critical
         annotations: &shift
           summary: |-
+            {{- define "share" }}
+              {{- range printf "100 * %g" .Value | query }}
+                {{- if lt .Value 1.0 }}{{ printf "%.2g" .Value }}
+                {{- else if gt .Value 99.0 }}{{ printf "%.4g" .Value }}
+                {{- else }}{{ printf "%.1f" .Value }}{{ end }}%
+              {{- end }}
+            {{- end }}
             {{- $own := printf "segment=%q" $labels.segment }}
             {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end -}}
-            Class mix shifted in {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}
+            {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}:
             {{- range printf "topk(1, model:prevalence_departure:rank{%s} and model:prevalence_shift_alert:max{%[1]s} == 1)" $own | query }}
-              {{- $class := printf "{%s,class=%q}" $own .Labels.class }}: {{ .Labels.class }}
-              {{- range print "model:prevalence_baseline_ratio:max" $class | query }} moved from its baseline of {{ .Value | humanizePercentage }}{{ end }}
-              {{- if print "model:prevalence_recent_ratio:mean" $class | query }}
-                {{- range print "model:prevalence_recent_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}{{ end }}
-                {{- range print "model:prevalence_recent_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
-                {{- range print "model:prevalence_recent_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
-              {{- else }}
-                {{- range print "model:prevalence_estimate_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}{{ end }}
-                {{- range print "model:prevalence_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
-                {{- range print "model:prevalence_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
+              {{- $class := printf "{%s,class=%q}" $own .Labels.class }}
+              {{- if not (match "^\\pL" .Labels.class) }} class{{ end }} {{ .Labels.class }}
+              {{- $figure := "(model:prevalence_recent_%sratio:mean%s or model:prevalence_%s_ratio:mean%[2]s)" }}
+              {{- range printf $figure "" $class "estimate" | query }} is {{ template "share" . }}{{ else }} has no estimate{{ end }}
+              {{- range printf $figure "lower_" $class "lower" | query }} ({{ template "share" . }}{{ end }}
+              {{- range printf $figure "upper_" $class "upper" | query }} to {{ template "share" . }}){{ end }}
+              {{- range print "model:prevalence_baseline_ratio:max" $class | query }}, against a baseline of {{ template "share" . }}{{ end }}
+              {{- range printf "min(model:prevalence_recent_start_timestamp_seconds:min%s) or min(model:prevalence_shift_since_timestamp_seconds:min{%s})" $class $own | query -}}
+                , since {{ (toTime .Value).Format "2006-01-02 15:04" }} UTC
               {{- end }}
-              {{- if not (print "model:prevalence_estimate_ratio:mean" $class | query) }} (no current estimate){{ end }}
-            {{- end }}
+            {{- end }}.
           description: |-
             {{- $own := printf "segment=%q" $labels.segment }}
-            {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end }}
-            {{- $shown := 3 }}
-            {{- if printf "count(model:prevalence_shift_alert:max{%s}) == 2" $own | query }}{{ $shown = 1 }}{{ end -}}
-            The mix has been away from its baseline
-            {{- range printf "model:prevalence_shift_since_timestamp_seconds:min{%s}" $own | query }} since {{ (toTime .Value).Format "2006-01-02 15:04" }} UTC{{ end }}.
-            {{- if gt $value 3.0 }} Of {{ $value }} classes, these moved most:{{ end }}
-            {{- range printf "sort_desc(topk(%d, model:prevalence_departure:rank{%s} and model:prevalence_shift_alert:max{%[2]s} == 1))" $shown $own | query }}
-              {{- $class := printf "{%s,class=%q}" $own .Labels.class }}
-            - {{ .Labels.class }}
-              {{- range print "model:prevalence_baseline_ratio:max" $class | query }}: baseline {{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_recent_ratio:mean" $class | query }}, newest rows {{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_recent_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_recent_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
-              {{- range print "model:prevalence_estimate_ratio:mean" $class | query }}, whole-window estimate {{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_lower_ratio:mean" $class | query }} ({{ .Value | humanizePercentage }}{{ end }}
-              {{- range print "model:prevalence_upper_ratio:mean" $class | query }} to {{ .Value | humanizePercentage }}){{ end }}
-            {{- end }}
+            {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end -}}
             {{ if not (printf "model:prevalence_estimate_ratio:mean{%s}" $own | query) -}}
-            There is no current estimate. The alert keeps its last value until there is one.
-            {{- else if printf "model:prevalence_misfit_alert:max{%s} == 1" $own | query -}}
-            Doubt these figures: the misfit alert says that more than the class mix has changed.
+            There is no newer estimate.
+            {{- else if printf "model:prevalence_in_doubt:group{%s}" $own | query -}}
+            More than the mix has changed, so the truth may lie outside the interval.
             {{- else -}}
-            The misfit alert is not firing.
+            {{ range printf "model:prevalence_audit_labels:sum{%s}" $own | query }}{{ printf "%.0f" .Value }}{{ else }}No{{ end }} labels back this figure.
+            {{- end }}
+            {{ if printf "model:prevalence_misfit_alert:max{%s} == 1" $own | query -}}
+            Look for a new model version or a broken feature.
+            {{- else -}}
+            Find the cause, then retrain or accept the new mix.
             {{- end }}
           runbook_url: docs/runbook.md#prevalenceshift
       - alert: PrevalenceShift
@@ -318,10 +314,8 @@ groups:
           summary: >-
             New or worse misfit in {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}
           description: >-
-            More than the class mix has changed: the scores are no mixture of the reference's
-            classes, or late labels contradict the estimate. The status page says which.
-            Look for a new model version or a broken feature. This alert resolves after an hour,
-            even if the misfit lasts.
+            More than the mix has changed, so the truth may lie outside the interval.
+            Look for a new model version or a broken feature.
           runbook_url: docs/runbook.md#prevalencemisfit
 
       - alert: PrevalenceChangePoint

@@ -171,8 +171,9 @@ def doubt(report: Report) -> str | None:
         if not lower <= own.audit_estimate <= upper:
             by_labels = amount(report, own.audited, lower, upper)
             return f"The labels disagree with the scores, and say {by_labels}. Trust the labels."
-    if _backed(report):
-        return None
+    if _backed(report):  # Labels come late, so a new misfit may be newer than they are.
+        changed = "More than the mix has changed, so the truth may lie outside the interval."
+        return changed if report.misfit else None
     outside = f"{_few(report)} back this figure, so the truth may lie outside the interval."
     if report.misfit or report.basis == "scores":
         return f"More than the mix has changed. {outside}"

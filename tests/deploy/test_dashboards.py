@@ -249,8 +249,8 @@ def test_the_fleet_gives_each_model_and_segment_its_verdict(monitoring):
     }
     assert verdicts == {
         (MODEL, "All"): "Shifted, in doubt",
-        (MODEL, SEGMENT): "In doubt",
-        (MODEL, "eu"): "In doubt",
+        (MODEL, SEGMENT): "Misfit",
+        (MODEL, "eu"): "Misfit",
         (ScriptedDaemon.MODEL, "All"): "Unusual",
         ("shop-v2", "All"): "Learning, at baseline",
         ("shop-v2", "eu"): "Learning, no baseline",

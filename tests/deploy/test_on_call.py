@@ -2,11 +2,13 @@
 
 import re
 import time
-from datetime import UTC, datetime
 
+import msgspec
 import numpy as np
 import pytest
 
+from monitor.export.verdict import Clock, advice, verdict
+from monitor.report import Report
 from tests.deploy.servers import Monitoring, ScriptedDaemon, output
 from tests.support import RunningDaemon, dataset, draw, eventually, write_table
 
@@ -59,15 +61,11 @@ def test_a_shift_in_cifar10_pages_once_with_the_right_figures_and_resolves(tmp_p
 
         report = daemon.report("cifar")
         cat, text = report["classes"]["cat"], alert["annotations"]
-        assert text["summary"].startswith("Class mix shifted in cifar: cat moved from ")
-        recent = [cat[name] for name in ("recent", "recent_lower", "recent_upper")]
-        figures = [0.1, *recent, estimate, cat["lower"], cat["upper"]]
-        assert percentages(text["summary"]) == pytest.approx([0.1, *recent], abs=1e-3)
-        headline, first, *_ = text["description"].splitlines()
-        since = datetime.fromisoformat(report["shift_since"]).astimezone(UTC)
-        assert f"since {since:%Y-%m-%d %H:%M} UTC" in headline
-        assert first.startswith("- cat: baseline")
-        assert percentages(first) == pytest.approx(figures, abs=1e-3)
+        assert cat["prevalence"] == pytest.approx(estimate)
+        # The rules and the daemon say the same.
+        made = msgspec.convert(report, Report)
+        assert text["summary"] == f"cifar: {verdict(made, Clock())}"
+        assert text["description"].splitlines()[1] == advice(made)
 
         send(cats=0.1)
         eventually(lambda: monitoring.notified("PrevalenceShift", "resolved"))
@@ -118,9 +116,9 @@ def test_a_real_daemon_that_knows_the_usual_pages_on_a_wave(tmp_path):
         paged = monitoring.query('ALERTS{severity="critical"}')
     assert {each["metric"]["alertname"] for each in paged} == {"PrevalenceUnusual"}
     summary = alert["annotations"]["summary"]
-    assert summary.startswith("Unusual class mix in payments: fraud rose to ")
-    recent, lower, upper, normal, normal_lower, normal_upper = percentages(summary)
-    assert normal_lower < usual[1] < normal_upper < lower < recent < upper
+    assert summary.startswith("payments: fraud is ")
+    recent, lower, upper, normal = percentages(summary)
+    assert normal < lower < recent < upper
     assert (recent, normal) == (pytest.approx(0.45, abs=0.1), pytest.approx(usual[1], abs=0.01))
 
 

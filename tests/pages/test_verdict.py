@@ -80,6 +80,7 @@ def test_one_class_one_figure_what_is_normal_and_one_start(made, sentence):
             "The labels disagree with the scores, and say 2.0% (1.0% to 3.0%).",
         ),
         ({"misfit": True}, "misfit", OUTSIDE),
+        ({"misfit": True, "audit_labels": 412, "share": AUDIT}, "misfit", "may lie outside"),
         ({"em_converged": False}, "in_doubt", "did not settle"),
         ({"share": {"lower": 0, "upper": 1}}, "in_doubt", "only a guess"),
         ({"rejected_share": 0.5}, "rejecting", "so it could be anywhere from 0.9% to 51.1%."),

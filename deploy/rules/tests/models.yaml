@@ -16,10 +16,8 @@ tests:
             exp_annotations: &misfit
               summary: New or worse misfit in m
               description: >-
-                More than the class mix has changed: the scores are no mixture of the reference's
-                classes, or late labels contradict the estimate. The status page says which. Look
-                for a new model version or a broken feature. This alert resolves after an hour,
-                even if the misfit lasts.
+                More than the mix has changed, so the truth may lie outside the interval.
+                Look for a new model version or a broken feature.
               runbook_url: docs/runbook.md#prevalencemisfit
       - {alertname: PrevalenceMisfit, eval_time: 71m, exp_alerts: []}
       - {alertname: PrevalenceMisfit, eval_time: 170m, exp_alerts: []}

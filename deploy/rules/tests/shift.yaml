@@ -1,12 +1,15 @@
 rule_files: [../models.yaml]
 
 tests:
-  - name: of many classes that moved, the text leads with the cause and names three
+  - name: of many classes that moved, the text names the cause alone
     interval: 1m
     input_series:
       - {series: 'prevalence_window_rows{model="shop"}', values: 5000x5}
       - {series: 'prevalence_state{model="shop", prevalence_state="ok"}', values: 1x5}
       - {series: 'prevalence_shift_since_timestamp_seconds{model="shop"}', values: _ _ 120.5x1 stale}
+      - {series: 'prevalence_recent_start_timestamp_seconds{model="shop", class="shoes"}', values: _ _ 60x1 stale}
+      - {series: 'prevalence_basis{model="shop", prevalence_basis="labels"}', values: 1x5}
+      - {series: 'prevalence_audit_labels{model="shop"}', values: 412x5}
       - {series: 'prevalence_shift_alert{model="shop", class="bags"}', values: 0 0 1 1 0}
       - {series: 'prevalence_shift_alert{model="shop", class="coats"}', values: 0 0 1 1 0}
       - {series: 'prevalence_shift_alert{model="shop", class="hats"}', values: 0 0 1 1 0}
@@ -35,13 +38,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, model: shop}
             exp_annotations:
-              summary: "Class mix shifted in shop: shoes moved from its baseline of 10% to 55% (50% to 60%)"
+              summary: 'shop: shoes is 55.0% (50.0% to 60.0%), against a baseline of 10.0%, since 1970-01-01 00:01 UTC.'
               description: |-
-                The mix has been away from its baseline since 1970-01-01 00:02 UTC. Of 4 classes, these moved most:
-                - shoes: baseline 10%, newest rows 55% (50% to 60%), whole-window estimate 11% (10% to 12%)
-                - coats: baseline 40%, newest rows 20% (16% to 24%)
-                - hats: baseline 30%, newest rows 15% (11% to 19%)
-                The misfit alert is not firing.
+                412 labels back this figure.
+                Find the cause, then retrain or accept the new mix.
               runbook_url: &runbook docs/runbook.md#prevalenceshift
       - {alertname: PrevalenceShift, eval_time: 4m, exp_alerts: []}
 
@@ -53,6 +53,7 @@ tests:
       - {series: 'prevalence_shift_alert{model="m", class="a\\.*\"{{ 1 }}%s"}', values: 1x1}
       - {series: 'prevalence_estimate_ratio{model="m", class="a\\.*\"{{ 1 }}%s"}', values: 0.2x1}
       - {series: 'prevalence_baseline_ratio{model="m", class="a\\.*\"{{ 1 }}%s"}', values: 0.1x1}
+      - {series: 'prevalence_basis{model="m", prevalence_basis="scores"}', values: 1x1}
       - {series: 'prevalence_window_rows{model="m", segment="<b>\"|%d"}', values: 300x1}
       - {series: 'prevalence_state{model="m", segment="<b>\"|%d", prevalence_state="ok"}', values: 1x1}
       - {series: 'prevalence_misfit_alert{model="m", segment="<b>\"|%d"}', values: 1x1}
@@ -65,19 +66,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, model: m}
             exp_annotations:
-              summary: 'Class mix shifted in m: a\.*"{{ 1 }}%s moved from its baseline of 10% to 20%'
+              summary: 'm: a\.*"{{ 1 }}%s is 20.0%, against a baseline of 10.0%.'
               description: |-
-                The mix has been away from its baseline.
-                - a\.*"{{ 1 }}%s: baseline 10%, whole-window estimate 20%
-                The misfit alert is not firing.
+                More than the mix has changed, so the truth may lie outside the interval.
+                Find the cause, then retrain or accept the new mix.
               runbook_url: *runbook
           - exp_labels: {severity: critical, model: m, segment: '<b>"|%d'}
             exp_annotations:
-              summary: 'Class mix shifted in m, segment <b>"|%d: a\.*"{{ 1 }}%s moved from its baseline of 50% to 70%'
+              summary: 'm, segment <b>"|%d: a\.*"{{ 1 }}%s is 70.0%, against a baseline of 50.0%.'
               description: |-
-                The mix has been away from its baseline.
-                - a\.*"{{ 1 }}%s: baseline 50%, whole-window estimate 70%
-                Doubt these figures: the misfit alert says that more than the class mix has changed.
+                More than the mix has changed, so the truth may lie outside the interval.
+                Look for a new model version or a broken feature.
               runbook_url: *runbook
 
   - name: it keeps firing while the daemon restarts and while no rows come, beside an idle replica
@@ -97,11 +96,10 @@ tests:
         exp_alerts: &held
           - exp_labels: {severity: critical, model: m}
             exp_annotations:
-              summary: "Class mix shifted in m: fraud moved from its baseline of 2% (no current estimate)"
+              summary: 'm: fraud has no estimate, against a baseline of 2.0%.'
               description: |-
-                The mix has been away from its baseline.
-                - fraud: baseline 2%
-                There is no current estimate. The alert keeps its last value until there is one.
+                There is no newer estimate.
+                Find the cause, then retrain or accept the new mix.
               runbook_url: *runbook
       - {alertname: PrevalenceShift, eval_time: 1h, exp_alerts: *held}
 
@@ -149,11 +147,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, model: m}
             exp_annotations: &two
-              summary: "Class mix shifted in m: fraud moved from its baseline of 2% to 6% (5% to 7%)"
+              summary: 'm: fraud is 6.0% (5.0% to 7.0%), against a baseline of 2.0%.'
               description: |-
-                The mix has been away from its baseline.
-                - fraud: baseline 2%, whole-window estimate 6% (5% to 7%)
-                The misfit alert is not firing.
+                No labels back this figure.
+                Find the cause, then retrain or accept the new mix.
               runbook_url: *runbook
       - alertname: PrevalenceShift
         eval_time: 2m

@@ -29,26 +29,24 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, model: m, since: "1970-01-01T00:02:00Z"}
             exp_annotations:
-              summary: "Unusual class mix in m: fraud rose to 8% (6% to 10%), and is usually 2% (1.5% to 3%)"
+              summary: 'm: fraud is 8.0% (6.0% to 10.0%), usually 2.0%, since 1970-01-01 00:01 UTC.'
               description: |-
-                Unusual since 1970-01-01 00:02 UTC. The change dates from 1970-01-01 00:01 UTC.
-                - fraud: usual for this time 2% (1.5% to 3%), newest rows 8% (6% to 10%), whole-window estimate 3% (2.5% to 3.5%)
-                The misfit alert is not firing.
+                No labels back this figure.
+                Look for a deploy, a campaign or an attack at that time.
               runbook_url: &runbook docs/runbook.md#prevalenceunusual
       - alertname: PrevalenceUnusual
         eval_time: 4m
         exp_alerts:
           - exp_labels: {severity: critical, model: m, since: "1970-01-01T00:04:00Z"}
             exp_annotations:
-              summary: "Unusual class mix in m: fraud fell to 0.5% (0.2% to 0.9%), and is usually 2% (1.5% to 3%)"
+              summary: 'm: fraud is 0.5% (0.2% to 0.9%), usually 2.0%, since 1970-01-01 00:03 UTC.'
               description: |-
-                Unusual since 1970-01-01 00:04 UTC. The change dates from 1970-01-01 00:03 UTC.
-                - fraud: usual for this time 2% (1.5% to 3%), newest rows 0.5% (0.2% to 0.9%), whole-window estimate 3% (2.5% to 3.5%)
-                The misfit alert is not firing.
+                No labels back this figure.
+                Look for a deploy, a campaign or an attack at that time.
               runbook_url: *runbook
       - {alertname: PrevalenceUnusual, eval_time: 5m, exp_alerts: []}
 
-  - name: a segment without a baseline has it, with three of its classes, and names stay text
+  - name: a segment without a baseline has it, and names stay text
     interval: 1m
     input_series:
       - {series: 'prevalence_window_rows{model="shop", segment="<b>\"|%d"}', values: 900x1}
@@ -73,13 +71,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, model: shop, segment: '<b>"|%d', since: "1970-01-01T00:00:00Z"}
             exp_annotations:
-              summary: 'Unusual class mix in shop, segment <b>"|%d: {{ 1 }}"%s rose to 55%, and is usually 10%'
+              summary: 'shop, segment <b>"|%d: class {{ 1 }}"%s is 55.0%, usually 10.0%.'
               description: |-
-                Unusual since 1970-01-01 00:00 UTC. Of 4 classes, these moved most:
-                - {{ 1 }}"%s: usual for this time 10%, whole-window estimate 55%
-                - coats: usual for this time 40%, whole-window estimate 20%
-                - hats: usual for this time 30%, whole-window estimate 15%
-                Doubt these figures: the misfit alert says that more than the class mix has changed.
+                More than the mix has changed, so the truth may lie outside the interval.
+                Look for a new model version or a broken feature.
               runbook_url: *runbook
 
   - name: it stays the same alert while the daemon restarts and while no rows come
@@ -95,11 +90,10 @@ tests:
         exp_alerts: &held
           - exp_labels: {severity: critical, model: m, since: "1970-01-01T00:00:00Z"}
             exp_annotations:
-              summary: "Unusual class mix in m: fraud (no current estimate)"
+              summary: 'm: fraud has no estimate.'
               description: |-
-                Unusual since 1970-01-01 00:00 UTC.
-                - fraud
-                There is no current estimate. The alert keeps its last value until there is one.
+                There is no newer estimate.
+                Look for a deploy, a campaign or an attack at that time.
               runbook_url: *runbook
       - {alertname: PrevalenceUnusual, eval_time: 1h, exp_alerts: *held}
 
