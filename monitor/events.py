@@ -24,6 +24,7 @@ _TITLES: dict[tuple[Subject, Turn], str] = {
     ("shift", "ended"): "shift alert cleared",
     ("misfit", "began"): "misfit alert fired",
     ("misfit", "renewed"): "misfit grew much worse",
+    ("misfit", "changed"): "misfit alert goes on",
     ("misfit", "ended"): "misfit alert cleared",
     ("change_point", "began"): "change point",
     ("estimate", "began"): "estimates began",
@@ -88,7 +89,7 @@ def _changes(old: Report | None, new: Report) -> Iterator[Event]:
             yield Event(alert, "began", new)
         elif are[alert] != were[alert]:
             yield Event(alert, "renewed", new)
-        elif alert != "misfit" and _classes(old, alert) != _classes(new, alert):
+        elif _classes(old, alert) != _classes(new, alert) or is_silent(old) != is_silent(new):
             yield Event(alert, "changed", new)
     # Hundreds of segments come and go, and change with the whole: only their alerts are news.
     if not new.segment:
@@ -99,7 +100,12 @@ def _changes(old: Report | None, new: Report) -> Iterator[Event]:
 
 
 def _classes(report: Report, alert: Alert) -> set[str]:
-    return {name for name, share in report.classes.items() if getattr(share, alert)}
+    return {name for name, share in report.classes.items() if getattr(share, alert, False)}
+
+
+def is_silent(report: Report) -> bool:
+    """A segment whose scores have stopped. Its alerts cannot clear."""
+    return bool(report.segment) and report.state == "stale"
 
 
 def firing(report: Report) -> dict[Alert, datetime | None]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from monitor.events import Event, changes, firing
+from monitor.events import Event, changes, firing, is_silent
 from monitor.export.notify import Notifier
 from monitor.export.services import Notice
 from monitor.export.text import printable
@@ -37,15 +37,18 @@ class Incidents:
     ) -> Iterator[tuple[Event, Notice]]:
         """The beginnings and ends that one tick's events call for."""
         news: dict[str, list[Event]] = {}
-        ends: dict[str, list[Event]] = {}
+        ends: dict[str, Event] = {}
         # Ends, then the oldest alert first, so that every replica gives an incident the same key.
         for event in sorted((each for each in events if each.is_alert), key=_order):
             key, segment, since = _key(event), event.report.segment, _since(event)
             akin = [each for each in self.open.values() if _akin(each.key, event)]
-            if event.turn == "ended":
-                for notice in (each for each in akin if segment in each.firing):
+            # A silent segment would keep the notice of others open for ever.
+            silent = event.turn == "changed" and is_silent(event.report)
+            if silent or event.turn == "ended":
+                left = (each for each in akin if not (silent and each.key == key))
+                for notice in (each for each in left if segment in each.firing):
                     self._keep(notice, {s: at for s, at in notice.firing.items() if s != segment})
-                    ends.setdefault(notice.key, []).append(event)
+                    ends.setdefault(notice.key, event._replace(turn="ended"))
             elif any(each.firing.get(segment) == since for each in akin):
                 continue
             elif host := next((each for each in akin if _tells_of(each, event)), None):
@@ -57,9 +60,9 @@ class Incidents:
         for key, together in news.items():
             event, self.open[key] = _beginning(self.open[key], together, clock)
             yield event, self.open[key]
-        for key, together in ends.items():
+        for key, event in ends.items():
             if not self.open[key].firing:
-                yield together[0], _end(self.open.pop(key), together[0], clock)
+                yield event, _end(self.open.pop(key), event, clock)
 
     def _keep(self, notice: Notice, segments: dict[str, float]) -> None:
         self.open[notice.key] = replace(notice, firing=segments)
@@ -96,7 +99,7 @@ class Notices:
                 else:
                     title = f"Ended: {notice.title}"
                     self.notifier.send(Notice(notice.key, title, "", notice.severity, ended=True))
-        self.tell(events)
+        self.tell([e._replace(turn="changed") if is_silent(e.report) else e for e in events])
         self.notifier.set_urls(urls)
 
     def _save(self, state: bytes) -> None:
@@ -173,8 +176,8 @@ def _end(notice: Notice, event: Event, clock: Clock | None) -> Notice:
     report, name = event.report, notice.move[0] if notice.move else ""
     own = figure(report, name, event.subject) if name in report.classes else None
     place = notice.title.rsplit(f": {event.subject} ", 1)[0]
-    gone = event.subject in firing(report)  # with its segment, or to another replica
-    line = "It is no longer tracked here." if gone else verdict(report, clock, own)
+    gone = event.subject in firing(report)  # silent, dropped, or with another replica
+    line = "No more scores arrive here." if gone else verdict(report, clock, own)
     body = printable(_placed(report, line))
     return replace(notice, title=f"{place}: {event.title}", body=body, ended=True)
 

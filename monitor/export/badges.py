@@ -40,7 +40,7 @@ def badges(report: Report, model: ModelStatus | None = None, down: bool = False)
         "unusual": report.unusual,
         "shift": report.shift,
         "misfit": report.misfit,
-        "segment_alert": bool(whole and alerting(whole.reports[1:])),
+        "segment_alert": bool(whole and not report.unusual and alerting(whole.reports[1:])),
         "rejecting": many_rejected(report) or bool(whole and is_rejecting(whole)),
         "source_down": down,
     }

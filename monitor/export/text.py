@@ -6,6 +6,7 @@ from monitor.errors import ScoreError
 from monitor.export.badges import BADGES, alerting, badges
 from monitor.export.services import Notice
 from monitor.export.verdict import (
+    NO_ESTIMATE,
     Clock,
     at_threshold,
     interval,
@@ -93,6 +94,6 @@ def told(model: str, notice: Notice) -> str:
 def headline(report: Report, clock: Clock | None = None) -> str:
     """One line: the segment, the badges and the verdict."""
     place = f"Segment {report.segment}. " if report.segment else ""
-    marks = [BADGES[badge].lower() for badge in badges(report) if badge != report.state]
+    marks = [BADGES[badge].lower() for badge in badges(report) if badge not in NO_ESTIMATE]
     state = f"{', '.join(marks).capitalize()}: " if marks else ""
     return printable(place + state + verdict(report, clock))

@@ -96,7 +96,21 @@ def test_another_replica_gives_the_incident_the_same_name():
 
 def test_a_segment_that_is_dropped_ends_its_notice():
     _, ended = told(tick(1, {"s39": 1}), tick(2, {})[:-1])
-    assert (ended.ended, ended.body) == (True, "In s39: It is no longer tracked here.")
+    assert (ended.ended, ended.body) == (True, "In s39: No more scores arrive here.")
+
+
+def test_a_silent_segment_holds_up_no_end_and_is_told_of_if_it_returns():
+    def silent(reports):
+        return [msgspec.structs.replace(r, state="stale") if r.shift else r for r in reports]
+
+    own = tick(5, {"s00": 1})
+    notices = told(tick(1, {"": 1, "s00": 1}), own, silent(own), own, silent(own), own, tick(9, {}))
+    assert [notice.title for notice in notices] == [
+        "payments: shift alert fired (fraud up)",
+        "payments: shift alert cleared",
+        "payments, segment s00: shift alert goes on (fraud up)",
+        "payments, segment s00: shift alert cleared",
+    ]
 
 
 def test_notices_of_state_format_2_are_not_repeated_and_each_gets_its_end():

@@ -71,7 +71,7 @@ class ScriptedDaemon(ExitStack):
 
     def collect(self):
         since = self.unusual_since
-        whole = {"window_rows": 900}
+        whole = {"window_rows": 900, "expected_accuracy_ratio": 0.97}
         fraud = {"unusual_alert": bool(since), "shift_alert": 1, "baseline_ratio": 0.01}
         fraud |= {"usual_ratio": 0.02, "usual_lower_ratio": 0.015, "usual_upper_ratio": 0.03}
         fraud |= {"estimate_ratio": 0.03, "lower_ratio": 0.025, "upper_ratio": 0.035}

@@ -83,7 +83,7 @@ const KINDS = {
       tzDate: (time) => uPlot.tzDate(new Date(time * 1000), "Etc/UTC"),
       scales: { x: { time: !chart.spec.by_row }, y: shareScale },
       axes: [
-        axis(chart.spec.by_row ? { space: 80 } : { values: TIME_TICKS, space: chart.clientWidth < 420 ? 46 : 80, size: 44 }),
+        axis(chart.spec.by_row ? { space: 80 } : { values: TIME_TICKS, space: chart.clientWidth < 420 ? 56 : 80, size: 44 }),
         shareAxis,
       ],
       series: [
