@@ -101,7 +101,8 @@ def test_the_command_gives_the_same(files, weekly, tmp_path):
     found = [share["upper"] for line in lines for share in line["classes"].values()]
     assert found == pytest.approx(weekly["upper"].tolist(), abs=1e-5)
     text = run_command(*command, "--report", tmp_path / "out.html").stdout.splitlines()
-    assert (len(text), text[3].split()[-1]) == (10, "up")
+    assert (len(text), text[6].split()[-1]) == (13, "up")
+    assert " rose from " in text[0]
     assert "By week" in (tmp_path / "out.html").read_text()
     assert "Write 1d, 1w or 1mo" in refusal(run_command(*command[:-1], "1h"))
 

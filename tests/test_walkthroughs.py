@@ -52,9 +52,9 @@ def test_fraud_from_a_notebook_to_a_page(tmp_path):
     assert plt.gca().lines[0].get_ydata() == pytest.approx(shares, abs=0.025)
     plt.close()
 
-    pages = [line for line in run(replay).splitlines() if "Unusual since" in line]
+    pages = [line for line in run(replay).splitlines() if "Unusual alert fired" in line]
     assert pages[0].startswith(times[9 * 2000][:10])
-    assert "Unusual" in (tmp_path / "replay.html").read_text("utf-8")
+    assert "fraud peaked at" in (tmp_path / "replay.html").read_text("utf-8")
 
     attack = draw(rng, [0.85, 0.15], 2000, prior=mix)[0]
     names |= {"payments": attack, "customer_ids": np.arange(2000)}

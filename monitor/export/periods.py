@@ -16,7 +16,7 @@ from monitor.export.charts import Chart, periods_chart
 from monitor.export.panel import REPORT_CHARTS
 from monitor.export.text import printable, table
 from monitor.export.verdict import amount, called, doubt, interval, percent, trust, why_none
-from monitor.figure import leading, surprise, watched
+from monitor.figure import surprise, watched
 from monitor.names import as_cell
 from monitor.periods import Period
 from monitor.report import PeriodClass, PeriodReport
@@ -166,7 +166,7 @@ class PeriodsPanel:
     def headline(self) -> list[str]:
         """What changed most and in which period, and whether to believe it."""
         report, change = self.subject, self.changes[0] if self.changes else None
-        name = change.name if change else leading(report).name
+        name = change.name if change else self.names[0]
         own = report.classes[name]
         if own.prevalence is None:
             return [f"No estimate: {why_none(report)}."]

@@ -235,10 +235,12 @@ def sentence(clause: str | None) -> str:
 def at_threshold(report: Report) -> str | None:
     """What the current mix does to the user's decision."""
     for name, share in report.classes.items():
-        if share.threshold is None or share.predicted is None or doubt(report):
+        if share.threshold is None or share.predicted is None:
             continue
         taken = f'{percent(share.predicted)} is taken for "{name}"'
         text = f"At the threshold of {share.threshold:g}, {taken}"
+        if doubt(report):  # The rest follows from the estimate.
+            return f"{text}."
         figures = {"precision": share.expected_precision, "recall": share.expected_recall}
         if known := [f"{key} {percent(to)}" for key, to in figures.items() if to is not None]:
             text += f", with expected {' and '.join(known)}"

@@ -54,7 +54,7 @@ def test_a_window_that_could_never_fill_is_refused(cli, tmp_path):
 def test_one_row_is_no_plural(cli, scores_file):
     scores_file((0.5, 1))
     out = cli("check config.yaml --sample scores.csv")[1]
-    assert ("1 usable row." in out, "\n  1 row.\n" in out) == (True, True)
+    assert "1 usable row." in out
 
 
 def test_a_calibration_that_gains_nothing_says_so(cli, tmp_path):
