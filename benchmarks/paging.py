@@ -1,7 +1,6 @@
 """Who is paged, and when: generated months and real streams, through the daemon's own tracker.
 
-A page is a critical alert that begins, or fires anew. Ticks are further apart than the daemon's
-ten seconds, which only delays a page. Each table's title says how far.
+A page is a critical alert that begins, or fires anew.
 """
 
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from river.drift import ADWIN
 from benchmarks.printing import print_table
 from monitor.batch import Batch
 from monitor.store.codec import pack
-from tests.driver import Driver, model_for
+from tests.driver import Driver, give_history, model_for, replayed
 from tests.support import DATA, draw
 from tests.trials.alerts import ADWIN_DELTA, detections
 from tests.trials.populations import Population
@@ -44,9 +43,9 @@ TUNING_STREAMS = (
     "appliances",
 )
 # These have no timestamps, but their rows are known to be this many seconds apart.
-OTHER_STREAMS = {"elec2_stream_hgb": 1800, "weather_stream_nb": DAY}
+UNTIMED_STREAMS = {"elec2_stream_hgb": 1800, "weather_stream_nb": DAY}
+OTHER_STREAMS = (*UNTIMED_STREAMS, "crisis_tweets", "rodents")
 LEARNING_ROWS, CHUNK, WAVE_ROWS, WAVE_ODDS, WAVES = 8000, 1000, 2000, 10, 6
-STREAM_TICK_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -63,36 +62,21 @@ class Traffic:
         scores = self.scores[rows].astype(np.float32)
         return Batch(scores, self.times[rows], np.zeros(len(scores), int), **texts)
 
-    def every(self, seconds, start=-np.inf, end=np.inf):
-        """The rows at which ticks end."""
-        cuts = np.flatnonzero(np.diff(self.times // seconds, append=np.inf)) + 1
-        return cuts[(self.times[cuts - 1] >= start) & (self.times[cuts - 1] < end)]
+
+def play(model, traffic, first=0, end=None):
+    """The events of the rows from `first` to `end`. Those before are given as `history`."""
+    return replayed(model, traffic.batch(0, end), first)[1]
 
 
-def play(model, traffic, ends, learnt=0):
-    """Each tick's last row and its reports. The first `learnt` rows are given as `history`."""
-    tracker, first = Driver(model).tracker, learnt
-    if learnt:
-        tracker.learn([traffic.batch(0, learnt)], traffic.times[learnt - 1])
-    for end in ends[ends > learnt].tolist():
-        now = float(traffic.times[end - 1])
-        tracker.add(traffic.batch(first, end), now, "file")
-        yield end, tracker.tick(now)
-        first = end
+def pages(events):
+    """The times at which the whole model pages."""
+    return [event.report.time.timestamp() for event in events if event.pages]
 
 
-def critical_since(report):
-    """When the critical alert last began. Until the usual is learnt, that is the shift alert."""
-    return report.shift_since if report.unusual is None else report.unusual_since
-
-
-def pages(ticks):
-    """The rows at which the whole model pages."""
-    last = None
-    for row, (report, *_) in ticks:
-        if (since := critical_since(report)) not in (None, last):
-            yield row
-        last = since
+def share_paging(events, start, end):
+    """Of the time, the part for which the unusual alert is on."""
+    times = np.clip([*(event.report.time.timestamp() for event in events), end], start, end)
+    return np.diff(times) @ [bool(event.report.unusual) for event in events] / (end - start)
 
 
 # Generated months.
@@ -172,27 +156,26 @@ class Month:
 
 def needless_pages(month, traffic):
     """After the first week, scaled to 30 days."""
-    found = pages(play(month.model, traffic, traffic.every(1800)))
-    return sum(traffic.times[row - 1] > MONDAY + WEEK for row in found) * 30 / 23
+    return sum(time > MONDAY + WEEK for time in pages(play(month.model, traffic))) * 30 / 23
 
 
-def delay(month, traffic, seconds, tick):
+def delay(month, traffic, seconds):
     """From the onset to the first page within `seconds`. The days before are given as `history`."""
-    ends = traffic.every(tick, month.onset - DAY / 4, month.onset + seconds)
-    times = (traffic.times[row - 1] for row in pages(play(month.model, traffic, ends, ends[0])))
+    first, end = traffic.times.searchsorted([month.onset - DAY / 4, month.onset + seconds])
+    times = pages(play(month.model, traffic, first, end))
     return next((time - month.onset for time in times if time > month.onset), np.inf)
 
 
 def month_trials(seed):
     """With entities, without, and for the oracle: needless pages, and the delays of two changes."""
     month, found = Month(seed), np.zeros((3, 3))
-    changes = [(1, 0, 0), (4, 6 * HOUR, 300), (2, WEEK, 1800)]
-    for column, (odds, seconds, tick) in enumerate(changes):
+    changes = [(1, 0), (4, 6 * HOUR), (2, WEEK)]
+    for column, (odds, seconds) in enumerate(changes):
         scores = month.scores(odds, seconds)
         named = month.with_bursts(scores)
         for row, traffic in enumerate([named, replace(named, entities=None)]):
             found[row, column] = (
-                delay(month, traffic, seconds, tick) if seconds else needless_pages(month, traffic)
+                delay(month, traffic, seconds) if seconds else needless_pages(month, traffic)
             )
         found[2, column] = month.oracle_delay(scores, seconds) if seconds else np.nan
     return found
@@ -207,7 +190,7 @@ def print_months(seeds=MONTH_SEEDS):
             paged = each[np.isfinite(each)]
             rows[-1] += [len(paged), f"{np.median(paged) / HOUR:.1f}"]
     header = ["", "Needless pages a month", "Attacks paged", "Median hours"]
-    title = f"{len(seeds)} generated months, with a tick every 30 minutes, or 5 in an attack"
+    title = f"{len(seeds)} generated months"
     print_table(title, [*header, "Doublings paged", "Median hours"], rows)
 
 
@@ -216,7 +199,7 @@ def print_months(seeds=MONTH_SEEDS):
 
 class Stream:
     def __init__(self, name):
-        folder = DATA / name if name in OTHER_STREAMS else DATA.parent / "streams" / name
+        folder = DATA / name if name in UNTIMED_STREAMS else DATA.parent / "streams" / name
         reference, pool = (pd.read_csv(folder / f"{part}.csv.gz") for part in ("reference", "pool"))
         columns = [column for column in pool if column.startswith("p_")]
 
@@ -227,8 +210,8 @@ class Stream:
         def texts(column):
             return pool[column].to_numpy(object) if column in pool else None
 
-        if name in OTHER_STREAMS:
-            times = MONDAY + OTHER_STREAMS[name] * np.arange(len(pool), dtype=float)
+        if name in UNTIMED_STREAMS:
+            times = MONDAY + UNTIMED_STREAMS[name] * np.arange(len(pool), dtype=float)
         else:
             times = (
                 pd.to_datetime(pool["timestamp"]) - pd.Timestamp(0, tz="UTC")
@@ -237,7 +220,6 @@ class Stream:
         self.name, self.model = name, model_for(*labelled(reference))
         self.traffic = Traffic(np.asarray(times), scores, texts("entity_id"))
         self.segments, self.rarest = texts("segment"), np.bincount(self.labels).argmin()
-        self.ends = np.arange(STREAM_TICK_ROWS, len(pool) + 1, STREAM_TICK_ROWS)
 
     def with_waves(self, firsts, rng):
         """From each of these rows on, a wave's rows are drawn again, favouring the rarest class."""
@@ -251,8 +233,8 @@ class Stream:
         """Which chunks' EMQ is three standard deviations from the first chunks', and its pages."""
         chunks = scores[: len(scores) // CHUNK * CHUNK].reshape(-1, CHUNK, scores.shape[1])
         quantifier = self.model.quantifier
-        calibrated = (quantifier.calibration.apply(each.astype(np.float32)) for each in chunks)
-        mixes = np.array([quantifier.estimate_calibrated(each).emq for each in calibrated])
+        scored = (quantifier.scored(each.astype(np.float32)) for each in chunks)
+        mixes = np.array([quantifier.emq(each).prevalence for each in scored])
         first = mixes[: LEARNING_ROWS // CHUNK]
         out = (np.abs(mixes - first.mean(axis=0)) > 3 * first.std(axis=0)).any(axis=1)
         out = out[len(first) :]
@@ -266,12 +248,10 @@ class Stream:
 
     def as_it_is(self):
         """Our pages and the share of the time that we page for, and the same of the two peers."""
-        ticks = list(play(self.model, self.traffic, self.ends))
-        judged = [(row, reports[0]) for row, reports in ticks if row >= LEARNING_ROWS]
-        spans = np.diff([self.traffic.times[row - 1] for row, _ in judged])
-        on = spans @ [critical_since(report) is not None for _, report in judged[:-1]] / spans.sum()
+        events, times = play(self.model, self.traffic), self.traffic.times
+        on = share_paging(events, times[LEARNING_ROWS], times[-1])
         out, theirs = self.three_sigma(self.traffic.scores)
-        ours = sum(row > LEARNING_ROWS for row in pages(ticks))
+        ours = sum(time > times[LEARNING_ROWS] for time in pages(events))
         return ours, on, len(theirs), out.mean(), len(self.adwin(self.traffic.scores))
 
     def waves_paged(self):
@@ -282,9 +262,8 @@ class Stream:
             int
         ):
             traffic, end = self.with_waves([first], rng), first + WAVE_ROWS
-            ours = pages(
-                play(self.model, traffic, self.ends[self.ends <= end], first - 2 * WAVE_ROWS)
-            )
+            events = play(self.model, traffic, first - 2 * WAVE_ROWS, end)
+            ours = np.minimum(traffic.times.searchsorted(pages(events)), end)
             scores = traffic.scores[:end]
             found = (ours, self.three_sigma(scores)[1], self.adwin(scores))
             caught += [any(first < row <= end for row in rows) for rows in found]
@@ -301,7 +280,7 @@ def print_streams(names, which):
     ]
     header = ["Stream", "Pages", "Time paging", "Three-sigma's pages", "Its time", "ADWIN's alarms"]
     header += [f"Waves paged, of {WAVES}", "By three-sigma", "By ADWIN"]
-    print_table(f"{which}, with a tick every {STREAM_TICK_ROWS} rows", header, cells)
+    print_table(which, header, cells)
 
 
 # Stable streams, and the size of history.
@@ -313,15 +292,14 @@ def stable_alerts(population, seed):
     model = model_for(*population.draw(rng, population.reference_rows))
     times = np.sort(rng.uniform(MONDAY, MONDAY + 30 * DAY, 300_000))
     traffic = Traffic(times, population.draw(rng, len(times))[0])
-    ticks = play(model, traffic, traffic.every(900))
-    on = np.array([[bool(r.unusual), bool(r.shift), bool(r.misfit)] for _, (r,) in ticks])
-    return (np.diff(on * 1, axis=0, prepend=0) > 0).sum(axis=0)
+    began = [event.subject for event in play(model, traffic) if event.turn == "began"]
+    return np.array([began.count(alert) for alert in ("unusual", "shift", "misfit")])
 
 
 def print_stable():
     names = sorted(folder.name for folder in DATA.iterdir() if folder.is_dir())
     found = sum(stable_alerts(Population.read(name), seed) for seed, name in enumerate(names))
-    title = f"Alerts in {len(names)} stable months, with a tick every 15 minutes"
+    title = f"Alerts in {len(names)} stable months"
     print_table(title, ["Unusual", "Shift", "Misfit", "Budget"], [[*found, len(names)]])
 
 
@@ -335,13 +313,13 @@ def history_bytes(classes=10, segments=20, days=400):
     )
     names = np.tile(np.arange(segments).astype(str).astype(object), len(times))
     traffic = Traffic(times.repeat(segments), draw(rng, mix, len(names))[0], segments=names)
-    tracker.learn([traffic.batch(0, len(names))], times[-1])
-    return sum(len(pack(change)) for change in tracker.snapshot(times[-1]) if change.history)
+    give_history(tracker, [traffic.batch(0, len(names))], times[-1])
+    return sum(len(pack(change)) for change in tracker.snapshot(times[-1]) if change.ledger)
 
 
 def main():
     print_months()
     print_streams(TUNING_STREAMS, "The streams that the method was tuned on")
-    print_streams(OTHER_STREAMS, "Two other streams")
+    print_streams(OTHER_STREAMS, "Other streams")
     print_stable()
     print(f"\n400 days of 10 classes and 20 segments take {history_bytes() / 1e6:.1f} MB.")

@@ -7,7 +7,7 @@ imagePullSecrets: []
 # The chart sets listen and state_dir. Without a config it runs the demo.
 config: ""
 
-# Small CSV, TSV or JSON Lines references, put beside the config. Together they hold under 1 MB:
+# Small CSV, TSV or JSON Lines references, put beside the config. Together they hold under 650 kB:
 #   --set-file 'references.holdout\.csv=holdout.csv'
 references: {}
 

@@ -43,3 +43,12 @@ def join_rows(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
     ):
         return constant(first.item(0), first.dtype, sum(map(len, parts)))
     return np.concatenate(parts)
+
+
+def firsts_of(*keys: NDArray[Any]) -> Integers:
+    """Where each run of entries begins that are equal in every key."""
+    changes = np.zeros(len(keys[0]), bool)
+    changes[:1] = True
+    for key in keys:
+        changes[1:] |= key[1:] != key[:-1]
+    return changes.nonzero()[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -37,6 +38,7 @@ class Event(NamedTuple):
     turn: Turn
     report: Report  # of the tick that found it
     handed_over: bool = False  # the alert only came from another replica, or went to one
+    alone: bool = False  # there it had a notice of its own, which needs its own end
 
     @property
     def title(self) -> str:
@@ -65,8 +67,20 @@ class Event(NamedTuple):
         )
 
     @property
+    def fires(self) -> bool:
+        return self.is_alert and self.turn in ("began", "renewed")
+
+    @property
     def pages(self) -> bool:
-        return self.critical and self.turn in ("began", "renewed")
+        return self.critical and self.fires
+
+
+def in_turn(before: Sequence[Report], turns: Sequence[Report]) -> Iterator[list[Report]]:
+    """Every segment's latest report, at each time at which an alert turned."""
+    latest = {report.segment: report for report in before}
+    for _, together in groupby(turns, key=lambda report: report.time):
+        latest |= {report.segment: report for report in together}
+        yield list(latest.values())
 
 
 def changes(before: Sequence[Report], after: Sequence[Report]) -> list[Event]:
@@ -81,6 +95,8 @@ def changes(before: Sequence[Report], after: Sequence[Report]) -> list[Event]:
 
 
 def _changes(old: Report | None, new: Report) -> Iterator[Event]:
+    if old is new:
+        return
     were, are = firing(old) if old else {}, firing(new)
     for alert in were | are:
         if alert not in are:

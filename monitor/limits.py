@@ -2,7 +2,7 @@
 
 BODY_BYTES = 32 * 2**20  # also after decompression
 BYTES_IN_FLIGHT = 4 * BODY_BYTES
-NESTING = 64
+CONTAINERS = 4_000_000  # lists and objects in one JSON document
 CLASSES = 2_000
 SEGMENTS = 500
 NAME_LENGTH = 200  # of a model, class, segment or version
@@ -13,7 +13,7 @@ HISTORY_DAYS = 400  # 13 months
 OFFLINE_FACTOR = 10  # on the caps of rows, for a command that has the memory to itself
 QUEUE_IDS = 100_000  # that are listed; the oldest make room
 REPEAT_SECONDS = 900.0
-REPEAT_IDS = 250_000  # a repeat is known if no more ids than this came in between
+REPEAT_IDS, REPEAT_REQUESTS = 250_000, 10_000  # a repeat is known if no more came in between
 
 
 def segments(classes: int) -> int:
@@ -29,3 +29,13 @@ def sample_rows(classes: int) -> int:
 def waiting_rows(classes: int) -> int:
     """The most rows that wait for a label, and the most labels."""
     return min(1_200_000, 12_000_000 // classes)
+
+
+def recent_rows(classes: int) -> int:
+    """Those of each segment that are kept to look for rounded or stuck scores."""
+    return max(10_000 // classes, 500)
+
+
+def open_rows(classes: int) -> int:
+    """With more, a bucket may close between two ticks, since its rows are stored until then."""
+    return sample_rows(classes) // 10

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from monitor.advice import advised_reference
 from monitor.batch import Batch
 from monitor.config.model import ModelConfig
-from monitor.errors import ConfigError, ScoreError
+from monitor.errors import AdviceError, ConfigError, ScoreError
 from monitor.formats.schema import Schema
-from monitor.formats.tables.reference import read_reference
-from monitor.formats.tables.scores import TableReader, read_scores
+from monitor.formats.tables.scores import TableReader, read_scores, require_most
 from monitor.model import Model, fit_model
 
 log = logging.getLogger(__name__)
@@ -31,11 +31,13 @@ class Loaded(NamedTuple):
 def load_model(name: str, config: ModelConfig, frame: Any = None) -> Loaded:
     """A data `frame` stands in for the config's reference."""
     try:
-        reference = read_reference(config, frame) if config.reference else None
+        reference = advised_reference(config, frame) if config.reference else None
         schema = Schema.of(config, reference)
         model = fit_model(name, config, reference, schema.positive)
         if config.history:
             _check_history(config.history, schema)
+    except AdviceError as error:
+        raise AdviceError(f"model {name!r}: {error.finding}", error.advice) from None
     except ConfigError as error:
         raise ConfigError(f"model {name!r}: {error}") from None
     for skipped in reference.skipped if reference else ():
@@ -52,12 +54,13 @@ def load_model(name: str, config: ModelConfig, frame: Any = None) -> Loaded:
 def _check_history(path: Path, schema: Schema) -> None:
     """By its start, so that a reload fails before it changes anything."""
     try:
-        batches = TableReader(path, schema.without("id", "label"), quiet=True).batches()
-        first = next((batch for batch in batches if len(batch) or batch.rejections), None)
+        reader = TableReader(path, schema.without("id", "label"), quiet=True, timed=True)
+        first = next((batch for batch in reader.batches() if len(batch) or batch.rejections), None)
+        if first is None or not len(first):
+            cause = first.rejections[0].detail if first else "it is empty"
+            raise ScoreError(f"{path} has no usable row: {cause}.")
+        require_most(path, len(first), first.rejections)
+        if np.isnan(first.times).all():
+            raise ScoreError(f"{path} has no timestamps. Add them, or name their column.")
     except ScoreError as error:
         raise ConfigError(f"history: {error}") from None
-    if first is None or not len(first):
-        cause = first.rejections[0].detail if first else "it is empty"
-        raise ConfigError(f"history: {path} has no usable row: {cause}.")
-    if np.isnan(first.times).all():
-        raise ConfigError(f"history: {path} has no timestamps. Add them, or name their column.")

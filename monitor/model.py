@@ -2,25 +2,26 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import msgspec
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from monitor import limits
-from monitor.arrays import Floats, Integers, Texts
+from monitor.arrays import Floats, Texts
 from monitor.config.model import LabelsConfig, ModelConfig
 from monitor.config.values import Mix
 from monitor.errors import ConfigError
-from monitor.hashing import text_keys
+from monitor.hashing import row_sums, text_keys
 from monitor.identity import Identity
 from monitor.names import plain_name
 from monitor.quantify.quantifier import Quantifier
 from monitor.quantify.reference import Labelled
-from monitor.quantify.threshold import Threshold
+from monitor.quantify.scores import Threshold
 from monitor.reference import Reference
-from monitor.rows import Rows
 from monitor.span import Span
 
 # A segment with fewer reference rows is measured against the whole reference, and has no baseline.
@@ -38,23 +39,45 @@ class Baseline(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Version:
+    """One version of the model, with its reference fitted."""
+
+    identity: Identity
+    quantifier: Quantifier
+    # For segments with rows of their own in the reference: a digest of those, and the rows.
+    segment_references: dict[str, tuple[str, Labelled]]
+
+    def quantifier_of(self, segment: str, shared: Quantifier | None = None) -> Quantifier:
+        """`shared` is the whole's, if that has been refitted for rounded scores."""
+        shared, own = shared or self.quantifier, self.segment_references.get(segment)
+        return shared if own is None else shared.within(*own)
+
+
+@dataclass(frozen=True)
 class Model:
     name: str
     config: ModelConfig
-    identity: Identity
-    quantifier: Quantifier
+    versions: tuple[Version, ...]
     span: Span
     min_rows: int
     sample_rows: int
     baselines: dict[str, Baseline]  # by segment; "" is the whole
-    segment_references: dict[str, Labelled]
-    threshold: Threshold | None = None
     # False for a heap of rows, such as a file sorted by label, where "recent" means nothing.
     in_time_order: bool = True
+    # What a command that reads a file may do otherwise than the daemon.
+    keeps_old_days: bool = False  # for periods and charts
+    thins_arrivals: bool = True  # in a flood, so that fewer are stored
+    change_points: bool = True
+    replayed: bool = False  # each row arrives at its own time, however many are added at once
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self.identity.classes
+        return self.versions[0].identity.classes
+
+    @property
+    def quantifier(self) -> Quantifier:
+        """The first version's."""
+        return self.versions[0].quantifier
 
     @property
     def training_prior(self) -> Floats:
@@ -62,38 +85,21 @@ class Model:
         prior = self.quantifier.training_prior
         return prior if self.baselines else np.round(prior)
 
-    @property
-    def false_alarm_chance(self) -> float:
-        """The budget of one tick."""
-        return min(self.config.interval / self.config.alert.false_alarm_every, 0.05)
-
-    def quantifier_of(self, segment: str, shared: Quantifier) -> Quantifier:
-        """`shared` is the whole's, perhaps refitted for rounded scores."""
-        own = self.segment_references.get(segment)
-        return shared if own is None else shared.within(own)
-
-    @property
+    @cached_property
     def labels(self) -> LabelsConfig:
         """A heap's labels were not drawn here. Their chances are unknown, but follow the score."""
         labels = self.config.labels
         drawn_elsewhere = labels.sampling == "queue" and not self.in_time_order
         return msgspec.structs.replace(labels, sampling="by_score") if drawn_elsewhere else labels
 
-    def decisions(self, rows: Rows) -> Integers:
-        """The class that the user takes each row for."""
-        if self.threshold:
-            return self.threshold.decide(rows.scores)
-        return rows.predicted
-
     def same_as(self, other: "Model") -> bool:
-        mine, theirs = self.segment_references, other.segment_references
-        if (self.config, self.identity, mine.keys()) != (
-            other.config,
-            other.identity,
-            theirs.keys(),
-        ):
-            return False
-        return all(np.array_equal(mine[segment][0], theirs[segment][0]) for segment in mine)
+        def fitted(model: Model) -> list[object]:
+            return [
+                (each.identity, {name: own[0] for name, own in each.segment_references.items()})
+                for each in model.versions
+            ]
+
+        return (self.config, fitted(self)) == (other.config, fitted(other))
 
 
 def fit_model(
@@ -124,16 +130,21 @@ def fit_model(
             "Raise window, give it a unit such as 1h, or lower min_rows."
         )
     identity = Identity.of(classes, positive, config.version, reference)
-    key = (classes, identity.reference, prior.mix.tobytes(), config.calibration)
-    if (quantifier := _fitted.get(key)) is None:
-        quantifier = _fitted[key] = Quantifier(classes, prior.mix, labelled, config.calibration)
+    threshold, by_name = _threshold(config, classes, positive), np.argsort(classes)
+    stated = xxh3_64_hexdigest(prior.mix[by_name].round(6).tobytes())
+    fit = f"{identity.reference} {config.calibration} {stated}"
+    if (quantifier := _fitted.get(key := (classes, fit, threshold))) is None:
+        settings = (labelled, config.calibration, threshold, fit)
+        quantifier = _fitted[key] = Quantifier(classes, prior.mix, *settings)
     span = Span.of(config, baselines[""].mix, min_rows)
     if len(classes) == 2 and reference and np.ptp(reference.labels) == 0 and not alert.baseline:
         # A reference that lacks a class says nothing of its share, unless the config does.
         baselines = baselines if config.training_prior else {}
     sample_rows = limits.sample_rows(len(classes))
-    fitted = (identity, quantifier, span, min_rows, sample_rows, baselines, parts)
-    return Model(name, config, *fitted, _threshold(config, classes, positive))
+    digests = {segment: row_sums(part.scores[:, by_name]).sum() for segment, part in parts.items()}
+    own = {segment: (f"{digests[segment]:x}", part) for segment, part in parts.items()}
+    versions = (Version(identity, quantifier, own),)
+    return Model(name, config, versions, span, min_rows, sample_rows, baselines)
 
 
 def _labelled(reference: Reference) -> Labelled:

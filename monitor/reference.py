@@ -1,6 +1,8 @@
 """A model's labelled scores on held-out data, in memory, and whether they can be right."""
 
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +13,11 @@ from monitor.errors import ConfigError
 # With fewer rows, any of the patterns below may be an accident.
 _FEWEST_ROWS, _FEWEST_OF_A_CLASS = 20, 5
 # Scores that say nothing fall this many standard errors to one side once in 4,000 references.
-_CLEAR = 3.5
+CLEAR = 3.5
 # A class's mean score is this much above its share only if the scores mean something else.
 _FAR_ABOVE = 0.2
 # Confidence in the predicted class starts right at a half. A probability seldom happens to.
-_NEAR_HALF = 0.52
+NEAR_HALF = 0.52
 _CHECK_COLUMNS = "Check the order of the columns, positive_class (--positive-class) and the labels."
 
 
@@ -23,11 +25,37 @@ _CHECK_COLUMNS = "Check the order of the columns, positive_class (--positive-cla
 class Reference:
     classes: tuple[str, ...]
     scores: Floats  # (n, k) float64, not renormalised
-    labels: Integers  # indexes into classes
+    # Indexes into classes. For a multi-label model (n, k) of YES, NO and NO_TRUTH, and then a score
+    # may be NaN.
+    labels: Integers
     segments: Texts | None = None  # "" for none
     skipped: tuple[Rejection, ...] = ()
     entities: Texts | None = None  # "" for none
     weights: Floats | None = None  # above 0
+    judged: Integers | None = None  # a judge's labels, as `labels`, or NO_TRUTH
+    times: Floats | None = None  # if every row has one
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.labels.ndim == 2
+
+    def of_class(self, k: int) -> "Reference":
+        """One class of a multi-label model, as a model of two classes."""
+        known = (self.labels[:, k] >= 0) & ~np.isnan(self.scores[:, k])
+
+        def cut(column: Any) -> Any:
+            return None if column is None else column[known]
+
+        return Reference(
+            yes_or_no(self.classes[k]),
+            with_complement(self.scores[known, k]),
+            self.labels[known, k].astype(np.intp),
+            cut(self.segments),
+            entities=cut(self.entities),
+            weights=cut(self.weights),
+            judged=None if self.judged is None else self.judged[known, k],
+            times=cut(self.times),
+        )
 
     @property
     def is_hard(self) -> bool:
@@ -35,6 +63,15 @@ class Reference:
         if len(self.labels) < _FEWEST_ROWS or not np.isin(self.scores[:_FEWEST_ROWS], (0, 1)).all():
             return False
         return bool(np.isin(self.scores, (0, 1)).all())
+
+
+def yes_or_no(name: str) -> tuple[str, str]:
+    return f"not {name}", name
+
+
+def with_complement(scores: Floats) -> Floats:
+    """One class's scores, as rows for `yes_or_no`."""
+    return np.stack([1 - scores, scores], axis=1)
 
 
 def check_reference(reference: Reference, single: str | None = None) -> list[str]:
@@ -78,10 +115,10 @@ def _check_confidence(reference: Reference, single: str | None) -> list[str]:
         cause = "the confidence in the predicted class. Save every class's probability."
         # A model of a rare class also never puts the common one under a half, but it ranks well.
         if scores.mean() > own.mean() + _FAR_ABOVE and (
-            name == single or abs(_standard_errors(scores, own)) < _CLEAR
+            name == single or abs(_standard_errors(scores, own)) < CLEAR
         ):
             raise ConfigError(f"{finding} is not that class's probability, but {cause}")
-        if name == single and scores.min() < _NEAR_HALF:
+        if name == single and scores.min() < NEAR_HALF:
             return [f"{finding} may be {cause}"]
     return []
 
@@ -91,7 +128,7 @@ def check_order(reference: Reference, remedy: str = _CHECK_COLUMNS) -> None:
     classes, scores, labels = reference.classes, reference.scores, reference.labels
     counts = np.bincount(labels, minlength=len(classes))
     if len(classes) == 2:
-        backwards = _standard_errors(scores[:, 1], labels == 1) < -_CLEAR
+        backwards = _standard_errors(scores[:, 1], labels == 1) < -CLEAR
         if backwards and counts.min() >= _FEWEST_OF_A_CLASS:
             raise ConfigError(
                 f"the scores rank the labels backwards: rows of {classes[1]!r} score less for it "
@@ -113,6 +150,20 @@ def check_order(reference: Reference, remedy: str = _CHECK_COLUMNS) -> None:
             f"{classes[other]!r} for {classes[goes_to[other]]!r}. The classes are probably "
             f"swapped. {remedy}"
         )
+
+
+def follows_scores(scores: Floats, labels: Integers) -> bool:
+    """Whether the labels are no more than the scores, cut at a threshold or taken at their top.
+
+    scores: (n,) or (n, k), the columns in the labels' order.
+    """
+    if scores.ndim == 2 and scores.shape[1] > 2:
+        return bool((scores[np.arange(len(labels)), labels] >= scores.max(axis=1)).all())
+    single = scores if scores.ndim == 1 else scores[:, -1]
+    spans = sorted(
+        (single[labels == k].min(), single[labels == k].max()) for k in np.unique(labels)
+    )
+    return all(below[1] <= above[0] for below, above in pairwise(spans))
 
 
 def _standard_errors(scores: Floats, own: Mask) -> float:

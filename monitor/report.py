@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 State = Literal["ok", "too_few_rows", "stale", "error"]
+MANY_REJECTED = 0.01  # of the rows, as in the rule PrevalenceRowsRejected
 Basis = Literal["label_shift", "scores", "labels"]
 
 
@@ -41,11 +42,6 @@ class ClassReport(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     audit_estimate: float | None = None  # the label-free estimate for the audit's stretch
     precision: float | None = None
     recall: float | None = None
-
-    @property
-    def latest(self) -> float | None:
-        """The share over the stretch that an alert points to, or else over the window."""
-        return self.prevalence if self.recent is None else self.recent
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -86,6 +82,10 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def alerting(self) -> bool:
         return bool(self.unusual or self.shift or self.misfit)
+
+    @property
+    def many_rejected(self) -> bool:
+        return (self.rejected_share or 0) >= MANY_REJECTED
 
 
 class PeriodClass(ClassReport, frozen=True, kw_only=True, gc=False):

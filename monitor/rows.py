@@ -17,15 +17,14 @@ from monitor.arrays import (
     join_rows,
     take_rows,
 )
+from monitor.batch import NO_TRUTH as NO_TRUTH
 
 WHOLE = 0  # the segment code of rows that count only in the whole
-NO_TRUTH = -1
 
 _ENDLESS = 2**40
 _NOT_CALIBRATED = {
     "calibrated": np.empty((_ENDLESS, 0), np.float32),
-    "predicted": constant(0, np.uint16, _ENDLESS),
-    "confidence": constant(0, np.uint16, _ENDLESS),
+    "steps": constant(0, np.int32, _ENDLESS),
 }
 _DEFAULTS = {
     "copies": constant(1, np.float32, _ENDLESS),
@@ -37,6 +36,7 @@ _DEFAULTS = {
     "entities": constant(0, np.uint64, _ENDLESS),
     "truths": constant(NO_TRUTH, np.int16, _ENDLESS),
     "chances": constant(0, np.float32, _ENDLESS),
+    "repeats": constant(0, np.float32, _ENDLESS),
     **_NOT_CALIBRATED,
 }
 
@@ -66,6 +66,10 @@ class Columns(msgspec.Struct, frozen=True, eq=False):
             return joined[joined.times.argsort(kind="stable")]
         return joined
 
+    def between(self, start: float, end: float) -> Self:
+        """From `start` on, and before `end`."""
+        return self[slice(*self.times.searchsorted([start, end]).tolist())]
+
     def pieces(self, rows: int) -> Iterator[Self]:
         return (self[first : first + rows] for first in range(0, len(self), rows))
 
@@ -89,10 +93,10 @@ class Rows(Columns, frozen=True, eq=False):
     entities: Integers  # hashed; 0 for none
     truths: Integers  # class indexes, or NO_TRUTH
     chances: Floats  # of being drawn for the label queue; 0 for a row that was not drawn
-    # Worked out once, as a row enters the window, and never stored.
+    repeats: Floats  # how many rows of its entity came shortly before it
+    # Worked out once, in the window, and never stored.
     calibrated: Floats
-    predicted: Integers
-    confidence: Integers
+    steps: Integers
 
     @classmethod
     def of(cls, times: Floats, scores: Floats, **columns: Any) -> Self:
@@ -114,6 +118,16 @@ class Rows(Columns, frozen=True, eq=False):
         if _all_ones(self.weights):
             return None if _all_ones(self.copies) else self.copies
         return self.copies * self.weights
+
+    def by_version(self) -> Iterator[tuple[int, Selection]]:
+        codes = self.versions[:1] if is_constant(self.versions) else np.unique(self.versions)
+        for code in codes.tolist():
+            yield code, slice(None) if len(codes) == 1 else np.flatnonzero(self.versions == code)
+
+    def named_entities(self) -> Integers | None:
+        """None where no row names one, which is quicker."""
+        entities = self.entities
+        return entities if (entities[:1] if is_constant(entities) else entities).any() else None
 
     def by_segment(self) -> Iterator[tuple[int, Selection]]:
         """The whole, then each segment that has rows."""

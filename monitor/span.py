@@ -5,7 +5,7 @@ import math
 import msgspec
 import numpy as np
 
-from monitor.arrays import Floats, Mask
+from monitor.arrays import Floats, Integers
 from monitor.config.model import ModelConfig
 from monitor.config.values import HOUR
 
@@ -27,12 +27,18 @@ class Span(msgspec.Struct, frozen=True):
             seconds, rows = HOUR, max(math.ceil(RAREST_CLASS_ROWS / baseline.min()), min_rows)
         return cls(seconds, rows, config.alert.cycle, config.max_age)
 
-    def half_turned(self, rows: Floats | float, seconds: Floats | float) -> Mask:
-        """Whether so many new rows, over so long, make half of a window."""
-        longest = max(self.seconds, self.cycle or 0)
-        enough = np.logical_and(2 * rows >= max(self.rows, 1), 2 * seconds >= longest)
-        turned: Mask = enough | np.logical_and(rows > 0, 2 * seconds >= self.max_age)
-        return turned
+    def firsts(self, times: Floats, rows_before: Floats, ends: Integers) -> Integers:
+        """As `start`, for buckets that close at `times`. Each window stops before one of `ends`."""
+        now = times[ends - 1]
+        firsts = times.searchsorted(now - max(self.seconds, 1e-6), "right")
+        if self.rows:
+            by_rows = rows_before.searchsorted(rows_before[ends] - self.rows, "right") - 1
+            firsts = np.minimum(firsts, np.maximum(by_rows, 0))
+        if self.cycle:
+            cycles = np.maximum(np.ceil((now - times[firsts]) / self.cycle), 1)
+            firsts = times.searchsorted(now - cycles * self.cycle, "right")
+        found: Integers = np.maximum(firsts, times.searchsorted(now - self.max_age, "right"))
+        return found
 
     def start(self, times: Floats, copies: Floats, now: float) -> int:
         """The index of the window's first row, among rows in order of time."""
@@ -47,3 +53,10 @@ class Span(msgspec.Struct, frozen=True):
             cycles = max(math.ceil((now - times[first]) / self.cycle - 1e-9), 1)
             first = int(times.searchsorted(now - cycles * self.cycle, "right"))
         return max(first, int(np.searchsorted(times, now - self.max_age)))
+
+    def lasts_until(self, times: Floats, copies: Floats, now: float) -> float:
+        """Until when a window of these rows stays as it is, if no more come."""
+        if not len(times) or self.cycle:
+            return now if len(times) else math.inf
+        by_rows = self.rows and copies[1:].sum(dtype=float) < self.rows
+        return float(times[0]) + (self.max_age if by_rows else self.seconds)

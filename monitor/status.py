@@ -35,6 +35,7 @@ class ModelStatus(msgspec.Struct, frozen=True, kw_only=True):
     recent_rejections: tuple[RecentRejection, ...]  # the latest of each reason, newest first
     rejected_in_a_row: int = 0  # since the last row that was accepted
     rows_past_segment_cap: int
+    segments_past_cap: int = 0
     labels: LabelCounts | None  # None while the audit is off
     tick_seconds: float
 
@@ -48,6 +49,7 @@ class SourceStatus(msgspec.Struct, frozen=True, kw_only=True):
     failures: int
     lag: float | None  # unread messages; for files, estimated from unread bytes
     lost: int | None = None  # messages that were removed unread
+    handover_error: str | None = None  # why Kafka's state topic cannot be used; never a secret
 
 
 class DaemonStatus(msgspec.Struct, frozen=True, kw_only=True):

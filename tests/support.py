@@ -75,7 +75,7 @@ class RunningDaemon:
     """`prevalence-monitor run` on a free loopback port. Use it in a `with` block."""
 
     def __init__(self, folder, models, *, env=None, **settings):
-        self.folder, self.env = Path(folder), env or {}
+        self.folder, self.env, self.options = Path(folder), env or {}, []
         self.settings = {"listen": f"127.0.0.1:{free_port()}", "models": models, **settings}
         self.url = f"http://{self.settings['listen']}"
         self.config, self.log = self.folder / "config.yaml", self.folder / "daemon.log"
@@ -88,9 +88,8 @@ class RunningDaemon:
 
     def start(self):
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(
-                [COMMAND, "run", self.config], stdout=log, stderr=log, env=os.environ | self.env
-            )
+            command, env = [COMMAND, "run", self.config, *self.options], os.environ | self.env
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
         try:
             eventually(self._ready)
         except BaseException:

@@ -18,6 +18,7 @@ from monitor.client import connection
 from monitor.formats.bodies.decode import decode
 from monitor.formats.message import Message
 from monitor.formats.schema import Schema
+from tests.sources.brokers import RedisServer
 from tests.support import RunningDaemon, eventually, free_port, program
 
 SCHEMA = Schema(("ok", "fraud"), positive="fraud")
@@ -395,6 +396,60 @@ def test_a_pool_loses_no_row_as_it_ends(sink, tmp_path, method):
     subprocess.run([sys.executable, script, sink.url, method], check=True, timeout=120)
     ids = [name for name in sink.column("ids") if name != "warm-up"]
     assert len(ids) == len(set(ids)) == 80
+
+
+JOBS = """
+import sys, threading
+from monitor import Reporter
+
+def score(url, job):
+    reporter = Reporter(url)
+    for row in range(5):
+        reporter.record(0.75, id=f"{job}-{row}")
+    thread = threading.Thread(target=reporter.record, args=[0.75], kwargs={"id": f"{job}-thread"})
+    thread.start()
+    thread.join()
+
+if __name__ == "__main__":
+    import redis, rq
+    queue = rq.Queue(connection=redis.Redis.from_url(sys.argv[2]))
+    for job in range(4):
+        queue.enqueue("jobs.score", sys.argv[1], job)
+    rq.Worker([queue], connection=queue.connection).work(burst=True)
+"""
+
+
+def test_an_rq_job_loses_no_row(sink, tmp_path):
+    (script := tmp_path / "jobs.py").write_text(JOBS)
+    with RedisServer(tmp_path) as server:
+        subprocess.run([sys.executable, script, sink.url, server.url], check=True, timeout=120)
+    assert len(sink.column("ids")) == len(set(sink.column("ids"))) == 24
+
+
+SERVER = """
+import asyncio, multiprocessing, sys
+import monitor
+
+reporter = monitor.Reporter(sys.argv[1])
+monitor.client.sendqueue.EXIT_WAIT = 600
+
+async def serve():
+    reporter.record(0.75)
+    await asyncio.to_thread(reporter.record, 0.75)
+    print(reporter.pending, flush=True)
+    reporter.close(0)
+
+context = multiprocessing.get_context("fork")
+worker = context.Process(target=lambda: asyncio.run(serve()), daemon=True)
+worker.start()
+worker.join(20)
+"""
+
+
+def test_a_web_servers_worker_never_waits_though_it_is_a_daemon(sink):
+    sink.gate.clear()
+    done = subprocess.run([sys.executable, "-c", SERVER, sink.url], capture_output=True, timeout=60)
+    assert done.stdout == b"2\n"
 
 
 @pytest.mark.parametrize("fault", ["away", "stalled"])

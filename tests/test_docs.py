@@ -65,6 +65,21 @@ def test_the_readme_goes_from_a_model_to_a_firing_alert(tmp_path, monkeypatch):
     assert report["classes"]["fraud"]["prevalence"] == pytest.approx(truth, abs=0.06)
 
 
+@pytest.mark.slow
+def test_the_reporters_example_names_a_real_models_classes(tmp_path):
+    features, labels = make_classification(6000, weights=[0.9], flip_y=0, random_state=0)
+    model = LogisticRegression().fit(features[:2000], np.array(["ok", "fraud"])[labels[:2000]])
+    held_out = model.predict_proba(features[2000:4000])[:, ::-1], labels[2000:4000]
+    settings = {"interval": "100ms", "positive_class": "fraud", "labels": {"sampling": "random"}}
+    settings["reference"] = write_table(tmp_path / "holdout.csv", ["ok", "fraud"], *held_out)
+    with RunningDaemon(tmp_path, {"fraud": settings}) as daemon:
+        (example,) = blocks(page("docs/sources.md"), "python")
+        names = {"classifier": model, "X": features[4000:]}
+        exec(example.replace("http://127.0.0.1:19464", daemon.url), names)
+        report = daemon.report_when("fraud", lambda report: report["rows"] == 2001)
+    assert report["classes"]["fraud"]["prevalence"] == pytest.approx(labels[4000:].mean(), abs=0.03)
+
+
 def test_the_python_page_runs():
     names = {}
     exec(*blocks(page("docs/python.md"), "python"), names)

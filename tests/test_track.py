@@ -47,6 +47,18 @@ def weekly(frames):
     return monitor.track(*frames, by="1w")
 
 
+@pytest.mark.parametrize("join", [pl.concat_list, pl.concat_arr])
+def test_a_lazy_polars_frame_of_whole_rows_by_a_timedelta(frames, weekly, join):
+    live = pl.from_pandas(frames[0]).select("timestamp", "segment", scores=join("p_ok", "p_fraud"))
+    found = monitor.track(live.lazy(), frames[1], by=pd.Timedelta("7D"))
+    assert found["prevalence"].to_list() == pytest.approx(weekly["prevalence"].tolist())
+
+
+def test_a_timedelta_must_be_whole_days(frames):
+    with pytest.raises(ValueError, match="no period"):
+        monitor.track(*frames, by=timedelta(hours=36))
+
+
 def test_a_frame_gives_each_period_segment_and_class(weekly):
     assert (len(weekly), list(weekly.columns[:4])) == (
         18,
@@ -128,7 +140,8 @@ def test_the_daemon_gives_the_same_and_a_csv_in_which_names_stay_text(
         found = [
             share["upper"] for line in periods("by=1w")[0] for share in line["classes"].values()
         ]
-        assert found == pytest.approx(weekly.query("segment == ''")["upper"].tolist(), abs=1e-4)
+        whole = weekly.query("segment == ''")
+        assert ((whole["upper"] - found).abs() <= (whole["upper"] - whole["lower"]) / 8).all()
         second = f"start={MONDAY + timedelta(7)}&end={MONDAY + timedelta(14)}T00:00:00+00:00"
         assert [line["rows"] for line in periods(f"by=1d&{second}")[0]] == [1000] * 7
         rows = list(csv.DictReader(io.StringIO(periods("by=1w&segment=%3D1%2B1&format=csv")[0])))

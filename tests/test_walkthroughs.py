@@ -2,15 +2,18 @@
 
 import json
 import shlex
+import sqlite3
 import time
-from types import SimpleNamespace
+from contextlib import closing
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from sklearn.linear_model import LogisticRegression
 
+from monitor import Reporter
 from tests.support import RunningDaemon, draw, eventually, run_command, write_table
 from tests.test_docs import blocks, page
 
@@ -37,15 +40,42 @@ def run(line, *more):
     return done.stdout
 
 
+class Payments:
+    """A real model, whose classes are in another order than the walkthrough's files."""
+
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+        self.model = LogisticRegression().fit(*self.draw(0.03, 20_000))
+        assert self.model.classes_.tolist() == ["fraud", "ok"]
+
+    def draw(self, shares, rows):
+        fraud = self.rng.random(rows) < shares
+        return self.rng.normal(size=(rows, 3)) + 2 * fraud[:, None], np.where(fraud, "fraud", "ok")
+
+    def table(self, shares, rows):
+        features, labels = self.draw(shares, rows)
+        scores = pd.DataFrame(self.model.predict_proba(features), columns=self.model.classes_)
+        return scores[["ok", "fraud"]].add_prefix("p_").assign(label=labels)
+
+    def log(self, shares, start):
+        """2,000 rows on each day."""
+        table = self.table(np.repeat(shares, 2000), 2000 * len(shares)).drop(columns="label")
+        times = pd.to_datetime(start + DAY * table.index / 2000, unit="s")
+        return table.assign(timestamp=times.strftime("%Y-%m-%dT%H:%M:%SZ"))
+
+
+@pytest.fixture
+def payments():
+    (made := Payments()).table(0.03, 10_000).to_csv("holdout.csv", index=False)
+    return made
+
+
 @pytest.mark.slow
-def test_fraud_from_a_notebook_to_a_page(tmp_path):
-    rng, classes, mix = np.random.default_rng(0), ["ok", "fraud"], [0.97, 0.03]
+def test_fraud_from_a_notebook_to_a_page(tmp_path, payments):
     shares = np.where(np.arange(14) == 9, 0.12, 0.03)
-    scores, _, times = daily(rng, shares, 2000, (time.time() // DAY - 14) * DAY)
-    write_table(tmp_path / "holdout.csv", classes, *draw(rng, mix, 10_000, prior=mix))
-    write_table(tmp_path / "scores.csv", classes, scores, timestamp=times)
-    notebook, service = blocks(FRAUD, "python")
-    replay, _ = blocks(FRAUD, "sh")
+    (log := payments.log(shares, (time.time() // DAY - 14) * DAY)).to_csv("scores.csv", index=False)
+    notebook, service, _ = blocks(FRAUD, "python")
+    replay, *_ = blocks(FRAUD, "sh")
 
     plt.switch_backend("agg")
     exec(notebook, names := {})
@@ -53,18 +83,37 @@ def test_fraud_from_a_notebook_to_a_page(tmp_path):
     plt.close()
 
     pages = [line for line in run(replay).splitlines() if "Unusual alert fired" in line]
-    assert pages[0].startswith(times[9 * 2000][:10])
+    assert pages[0].startswith(log["timestamp"][9 * 2000][:10])
     assert "fraud peaked at" in (tmp_path / "replay.html").read_text("utf-8")
 
-    attack = draw(rng, [0.85, 0.15], 2000, prior=mix)[0]
-    names |= {"payments": attack, "customer_ids": np.arange(2000)}
-    names["model"] = SimpleNamespace(predict_proba=lambda rows: rows)
+    names |= {"payments": payments.draw(0.15, 2000)[0], "customer_ids": np.arange(2000)}
+    names["model"] = payments.model
     with RunningDaemon(tmp_path, **yaml.safe_load(*blocks(FRAUD, "yaml"))) as daemon:
+        daemon.report_when("fraud", lambda report: report["unusual"] is False)
         exec(service.replace("http://127.0.0.1:19464", daemon.url), names)
         eventually(lambda: names["reporter"].sent)
         report = daemon.report_when("fraud", lambda report: report["unusual"])
         assert b"fraud peaked at" in daemon.request("/")[1]
     assert report["classes"]["fraud"]["prevalence"] == pytest.approx(0.15, abs=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", [0.03, 0.12])
+def test_a_nightly_load_from_a_warehouse_and_its_gate(tmp_path, payments, share):
+    log = payments.log([0.03] * 13 + [share], (time.time() // DAY - 14) * DAY)
+    log[:-2000].to_csv("scores.csv", index=False)
+    with closing(sqlite3.connect("warehouse.db")) as warehouse:
+        log.sample(frac=1, random_state=0).to_sql("scores", warehouse)
+    (tmp_path / "fraud.yaml").write_text(*blocks(FRAUD, "yaml"))
+    with RunningDaemon(tmp_path, **yaml.safe_load(*blocks(FRAUD, "yaml"))) as daemon:
+        daemon.report_when("fraud", lambda report: report["unusual"] is False)
+        exec(blocks(FRAUD, "python")[2], {"pd": pd, "reporter": Reporter(daemon.url, "fraud")})
+        report = daemon.report_when("fraud", lambda report: report["state"] == "ok")
+        assert daemon.metric("rows_total") == 2000
+    assert report["classes"]["fraud"]["prevalence"] == pytest.approx(share, abs=0.025)
+    assert report["unusual"] == (share > 0.03)
+    gate = run_command(*shlex.split(blocks(FRAUD, "sh")[2])[1:])
+    assert gate.returncode == (share > 0.03), gate.stderr
 
 
 def test_trust_and_safety_from_an_unlabelled_log_to_a_weekly_figure(tmp_path):

@@ -44,7 +44,7 @@ spec:
             - {name: prevalence, containerPort: 19464}
           resources:
             requests: {cpu: 100m, memory: 512Mi}
-            limits: {memory: 1Gi}
+            limits: {memory: 2Gi}
           securityContext:
             runAsNonRoot: true
             allowPrivilegeEscalation: false

@@ -128,12 +128,16 @@ groups:
           sum without (instance, pod) (prevalence_accuracy_ratio
             * instance:prevalence_audit_labels:share)
 
+      # An alert keeps the figures that raised it while there is no estimate.
+      - record: instance:prevalence_verdict:weight
+        expr: instance:prevalence_window_rows:ok or instance:prevalence_verdict:current
+
       # Only the replicas whose alert fires have a recent share, so the weights are theirs alone.
       - record: instance:prevalence_recent_ratio:share
         expr: |
-          prevalence_recent_ratio ^ 0 * ignoring (class) group_left () instance:prevalence_window_rows:ok
+          prevalence_recent_ratio ^ 0 * ignoring (class) group_left () instance:prevalence_verdict:weight
           / ignoring (instance, pod) group_left () sum without (instance, pod) (
-            prevalence_recent_ratio ^ 0 * ignoring (class) group_left () instance:prevalence_window_rows:ok)
+            prevalence_recent_ratio ^ 0 * ignoring (class) group_left () instance:prevalence_verdict:weight)
       - record: model:prevalence_recent_ratio:mean
         expr: sum without (instance, pod) (prevalence_recent_ratio * instance:prevalence_recent_ratio:share)
       - record: model:prevalence_recent_lower_ratio:mean
@@ -144,6 +148,10 @@ groups:
       - record: model:prevalence_recent_start_timestamp_seconds:min
         expr: |
           min without (instance, pod) (prevalence_recent_start_timestamp_seconds
+            and ignoring (class) instance:prevalence_verdict:current)
+      - record: model:prevalence_recent_end_timestamp_seconds:max
+        expr: |
+          max without (instance, pod) (prevalence_recent_end_timestamp_seconds
             and ignoring (class) instance:prevalence_verdict:current)
 
       # More than the mix has changed: just now, or with few labels or none to back the estimate.
@@ -158,9 +166,9 @@ groups:
       # Likewise, only some may have learnt the usual.
       - record: instance:prevalence_usual_ratio:share
         expr: |
-          prevalence_usual_ratio ^ 0 * ignoring (class) group_left () instance:prevalence_window_rows:ok
+          prevalence_usual_ratio ^ 0 * ignoring (class) group_left () instance:prevalence_verdict:weight
           / ignoring (instance, pod) group_left () sum without (instance, pod) (
-            prevalence_usual_ratio ^ 0 * ignoring (class) group_left () instance:prevalence_window_rows:ok)
+            prevalence_usual_ratio ^ 0 * ignoring (class) group_left () instance:prevalence_verdict:weight)
       - record: model:prevalence_usual_ratio:mean
         expr: sum without (instance, pod) (prevalence_usual_ratio * instance:prevalence_usual_ratio:share)
       - record: model:prevalence_usual_lower_ratio:mean
@@ -223,13 +231,15 @@ groups:
             {{- range printf "topk(1, model:prevalence_unusual_departure:rank{%s})" $own | query }}
               {{- $class := printf "{%s,class=%q}" $own .Labels.class }}
               {{- if not (match "^\\pL" .Labels.class) }} class{{ end }} {{ .Labels.class }}
+              {{- $over := print "model:prevalence_recent_end_timestamp_seconds:max" $class | query }}
               {{- $figure := "(model:prevalence_recent_%sratio:mean%s or model:prevalence_%s_ratio:mean%[2]s)" }}
-              {{- range printf $figure "" $class "estimate" | query }} is {{ template "share" . }}{{ else }} has no estimate{{ end }}
+              {{- range printf $figure "" $class "estimate" | query }} {{ if $over }}was{{ else }}is{{ end }} {{ template "share" . }}{{ else }} has no estimate{{ end }}
               {{- range printf $figure "lower_" $class "lower" | query }} ({{ template "share" . }}{{ end }}
               {{- range printf $figure "upper_" $class "upper" | query }} to {{ template "share" . }}){{ end }}
               {{- range print "model:prevalence_usual_ratio:mean" $class | query }}, usually {{ template "share" . }}{{ end }}
               {{- range printf "min(model:prevalence_recent_start_timestamp_seconds:min%s) or min(model:prevalence_unusual_from_timestamp_seconds:min{%s})" $class $own | query -}}
-                , since {{ (toTime .Value).Format "2006-01-02 15:04" }} UTC
+                , {{ if $over }}from{{ else }}since{{ end }} {{ (toTime .Value).Format "2006-01-02 15:04" }}
+                {{- range $over }} to {{ (toTime .Value).Format "2006-01-02 15:04" }}{{ end }} UTC
               {{- end }}
             {{- end }}.
           description: |-
@@ -271,13 +281,15 @@ groups:
             {{- range printf "topk(1, model:prevalence_departure:rank{%s} and model:prevalence_shift_alert:max{%[1]s} == 1)" $own | query }}
               {{- $class := printf "{%s,class=%q}" $own .Labels.class }}
               {{- if not (match "^\\pL" .Labels.class) }} class{{ end }} {{ .Labels.class }}
+              {{- $over := print "model:prevalence_recent_end_timestamp_seconds:max" $class | query }}
               {{- $figure := "(model:prevalence_recent_%sratio:mean%s or model:prevalence_%s_ratio:mean%[2]s)" }}
-              {{- range printf $figure "" $class "estimate" | query }} is {{ template "share" . }}{{ else }} has no estimate{{ end }}
+              {{- range printf $figure "" $class "estimate" | query }} {{ if $over }}was{{ else }}is{{ end }} {{ template "share" . }}{{ else }} has no estimate{{ end }}
               {{- range printf $figure "lower_" $class "lower" | query }} ({{ template "share" . }}{{ end }}
               {{- range printf $figure "upper_" $class "upper" | query }} to {{ template "share" . }}){{ end }}
               {{- range print "model:prevalence_baseline_ratio:max" $class | query }}, against a baseline of {{ template "share" . }}{{ end }}
               {{- range printf "min(model:prevalence_recent_start_timestamp_seconds:min%s) or min(model:prevalence_shift_since_timestamp_seconds:min{%s})" $class $own | query -}}
-                , since {{ (toTime .Value).Format "2006-01-02 15:04" }} UTC
+                , {{ if $over }}from{{ else }}since{{ end }} {{ (toTime .Value).Format "2006-01-02 15:04" }}
+                {{- range $over }} to {{ (toTime .Value).Format "2006-01-02 15:04" }}{{ end }} UTC
               {{- end }}
             {{- end }}.
           description: |-
@@ -304,9 +316,13 @@ groups:
           severity: warning
         annotations: *shift
 
-      # Real traffic can misfit for months, so this is news for an hour only.
+      # Real traffic can misfit for months, so this is news for an hour only: from its start,
+      # or from when it was found in rows that came late.
       - alert: PrevalenceMisfit
-        expr: model:prevalence_misfit_since_timestamp_seconds:max > time() - 60 * 60
+        expr: |
+          model:prevalence_misfit_since_timestamp_seconds:max > time() - 60 * 60
+          or (model:prevalence_misfit_since_timestamp_seconds:max
+            and model:prevalence_misfit_alert:max offset 1h == 0)
         labels:
           severity: warning
           since: '{{ (toTime $value).Format "2006-01-02T15:04:05Z" }}'

@@ -106,6 +106,18 @@ groups:
             It keeps trying, and catches up by itself.
           runbook_url: docs/runbook.md#prevalencesourcedown
 
+      - alert: PrevalenceStateTopicUnusable
+        expr: max without (model) (prevalence_state_topic_error)
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The state topic of {{ $labels.target }} cannot be used
+          description: >-
+            Scores are still read, but a model that moves from {{ $labels.instance }} to another
+            replica loses its alerts and history. The cause: {{ $labels.reason }}
+          runbook_url: docs/runbook.md#prevalencestatetopicunusable
+
       - alert: PrevalenceSourceLagging
         expr: prevalence_source_lag_messages > 10000
         for: 15m

@@ -23,8 +23,9 @@
   {{- end }}
   {{- $size = add $size (len $text) }}
 {{- end }}
-{{- if gt $size 1000000 }}
-  {{- fail "config and references are over 1 MB, which is all that a ConfigMap holds. Put the references on referenceVolume." }}
+{{- /* The release's Secret holds 1 MiB, and has each file twice, gzipped and in base64. */}}
+{{- if gt $size 650000 }}
+  {{- fail "config and references are over 650 kB, which is about all that Helm can store with a release. Put the references on referenceVolume." }}
 {{- end }}
 apiVersion: v1
 kind: ConfigMap

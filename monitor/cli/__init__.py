@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from monitor.cli.arguments import parser
-from monitor.errors import ConfigError, ScoreError
+from monitor.errors import AdviceError, ConfigError, ScoreError
 from monitor.export.text import printable
 
 TABLES_LOGGER = "monitor.formats.tables"  # says how each file's columns were read
@@ -57,10 +57,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         handler.addFilter(_OncePerFile())
     if isinstance(sys.stdout, io.TextIOWrapper):
         # JSON is UTF-8 in any locale. Other text escapes what the locale cannot show.
-        encoding = "utf-8" if getattr(arguments, "json", False) else None
+        encoding = (
+            "utf-8"
+            if getattr(arguments, "json", False) or getattr(arguments, "events", False)
+            else None
+        )
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
-        import_module(f"monitor.cli.{arguments.command}").main(arguments)
+        return int(import_module(f"monitor.cli.{arguments.command}").main(arguments) or 0)
+    except AdviceError as error:
+        from monitor.cli.options import advised
+
+        lines = map(printable, advised(error, arguments, sys.argv[1:] if argv is None else argv))
+        print("prevalence-monitor:", "\n".join(lines), file=sys.stderr)
+        return 2
     except (ConfigError, ScoreError) as error:
         print(f"prevalence-monitor: {printable(str(error))}", file=sys.stderr)
         return 2

@@ -1,8 +1,10 @@
 """The command line."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 from typing import Any
+
+ALERTS = ("shift", "misfit", "unusual")
 
 
 class _Command(ArgumentParser):
@@ -64,7 +66,9 @@ def parser() -> ArgumentParser:
     replay.add_argument(
         "--every", type=int, metavar="ROWS", help="rows per interval (default: follow timestamps)"
     )
-    _output(replay)
+    _output(replay).add_argument(
+        "--events", action="store_true", help="print only the alerts' events, as JSON Lines"
+    )
 
     choose = command("choose", "pick the rows to label, which then make a reference")
     choose.add_argument("scores", type=Path, metavar="SCORES")
@@ -112,6 +116,17 @@ def _listening(command: ArgumentParser) -> None:
     )
 
 
-def _output(command: ArgumentParser) -> None:
-    command.add_argument("--json", action="store_true", help="print reports as JSON")
-    command.add_argument("--report", type=Path, metavar="OUT.html", help="also write a page")
+def _output(command: ArgumentParser) -> Any:
+    """Gives the group of its forms, of which one may be chosen."""
+    add, forms = command.add_argument, command.add_mutually_exclusive_group()
+    add("--label-delay", metavar="7d", help="how long a row's label takes to come")
+    add("--report", type=Path, metavar="OUT.html", help="also write a page")
+    add("--fail-on", type=_alerts, metavar="shift,misfit,unusual", help="exit with 1 if one fired")
+    forms.add_argument("--json", action="store_true", help="print reports as JSON")
+    return forms
+
+
+def _alerts(text: str) -> set[str]:
+    if strays := (names := {name.strip().lower() for name in text.split(",")}) - set(ALERTS):
+        raise ArgumentTypeError(f"{min(strays)!r} is none of {', '.join(ALERTS)}")
+    return names

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from monitor.alerts.outlook import outlook
 from monitor.cli import output
 from monitor.cli.estimate import whole_file
 from monitor.cli.options import offline_models
 from monitor.config.load import load_config
 from monitor.config.values import spell_duration
-from monitor.drift.outlook import outlook
 from monitor.export import text
 from monitor.export.services import check_urls
 from monitor.export.usual import describe_usual
@@ -23,7 +23,7 @@ from monitor.formats.tables.scores import read_scores
 from monitor.loading import Loaded, load_model
 from monitor.model import Model
 from monitor.sources.runner import require_client
-from monitor.tracking.alerts.shift import SHIFT_BUDGET
+from monitor.tracking.history import read_history
 from monitor.tracking.tracker import Tracker
 
 THIN_CLASS_ROWS = 30
@@ -72,7 +72,7 @@ def _reference(model: Model) -> Iterator[str]:
             "Add rows of that class, or set training_prior."
         )
         return
-    if quantifier.profiles is None or quantifier.reference is None:
+    if quantifier.reference is None:
         yield from _say(
             "No reference: the scores are taken to be calibrated to training_prior. If they are "
             "not, the estimate is biased, and only a plain contradiction raises a misfit alert."
@@ -93,15 +93,13 @@ def _reference(model: Model) -> Iterator[str]:
         )
 
     tolerance = model.config.alert.tolerance
-    best = outlook(
-        quantifier.profiles, *baseline, tolerance, SHIFT_BUDGET * model.false_alarm_chance
-    )
+    best = outlook(model, baseline)
     counts = np.bincount(quantifier.reference[1], minlength=len(quantifier.classes))
     header = ("class", "labelled rows", "baseline", "interval at best", "smallest shift detected")
     rows = [
         [
             *(name, f"{counts[k]:,}", percent(baseline.mix[k])),
-            interval(best.lower[k], best.upper[k]),
+            interval(best.shares.lower[k], best.shares.upper[k]),
             _shifts(best.fall[k], best.rise[k]),
             _about(best.rows_for_doubling[k]),
         ]
@@ -142,8 +140,10 @@ def _usual(loaded: Loaded) -> Iterator[str]:
         )
         return
     tracker, now = Tracker(loaded.model), time.time()
-    yield f"History: {text.count(tracker.learn(loaded.past(), now), 'row')}."
-    yield from describe_usual(tracker.learnt(now), loaded.model.config.timezone)
+    tracker.settle(now)
+    tracker.take_history(history := read_history(loaded.model, tracker.version, loaded.past(), now))
+    yield f"History: {text.count(history.rows.get('', 0), 'row')}."
+    yield from describe_usual(tracker.usual(), loaded.model.config.timezone)
 
 
 def _shifts(fall: float, rise: float) -> str:

@@ -1,14 +1,19 @@
 """What several commands make of their options."""
 
 import re
+import shlex
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from monitor.config.daemon import DEFAULT_LISTEN, Config
 from monitor.config.load import build_config, load_config
 from monitor.config.model import ModelConfig
-from monitor.errors import ConfigError
+from monitor.config.values import Address, Duration
+from monitor.errors import AdviceError, ConfigError
 
 # The key under `input` that each option sets.
 _INPUT_OPTIONS = {
@@ -60,12 +65,56 @@ def _by_class(option: str, text: str | None, example: str) -> dict[str, str] | N
     return found
 
 
+def advised(error: AdviceError, arguments: Namespace, argv: Sequence[str]) -> list[str]:
+    """The error's lines, with each piece of advice as the whole command that follows it."""
+    options = [_as_options(each.settings) for each in error.advice]
+    if arguments.config or None in options:
+        return [str(error)]
+    lines = [error.finding, *["Two readings fit. Pick yours."] * (len(options) > 1)]
+    for each, given in zip(error.advice, filter(None, options), strict=True):
+        words = [
+            word
+            for before, word in zip(["", *argv], argv, strict=False)
+            if before not in given and word.partition("=")[0] not in given
+        ]
+        for option, value in given.items():
+            words += [f"{option}={value}"] if value.startswith("-") else [option, value]
+        lines += ["", f"{each.evidence}:", shlex.join(["prevalence-monitor", *words])]
+    return lines
+
+
+def _as_options(settings: dict[str, Any]) -> dict[str, str] | None:
+    """None if a name holds a sign that the options divide at."""
+    given = dict(settings["input"])
+    names, classes = given.pop("names", {}), settings.get("classes", [])
+    if any(re.search(",|(?<![<>])=", name) for name in (*names, *classes)) or "," in "".join(
+        names.values()
+    ):
+        return None
+    options = {_INPUT_OPTIONS[key]: value for key, value in given.items()} | {
+        "class_columns": ",".join(map("=".join, names.items())),
+        "classes": ",".join(classes),
+        "positive_class": settings.get("positive_class"),
+    }
+    return {f"--{option.replace('_', '-')}": value for option, value in options.items() if value}
+
+
 def single_model_config(
     name: str, model: dict[str, Any], arguments: Namespace, **settings: Any
 ) -> Config:
     settings["listen"] = getattr(arguments, "listen", None) or DEFAULT_LISTEN
     settings["no_auth"] = getattr(arguments, "no_auth", False)
     return build_config({"models": {name: model}, **settings}, Path.cwd(), "the options")
+
+
+def served_config(arguments: Namespace) -> Config:
+    """The config file, in which `--listen` and `--no-auth` take the place of their keys."""
+    config = load_config(arguments.config)
+    try:
+        Address.parse(listen := arguments.listen or config.listen)
+    except ValueError as error:
+        raise ConfigError(f"--listen: {error}.") from None
+    return replace(config, listen=listen, no_auth=arguments.no_auth or config.no_auth)
 
 
 def chosen_models(config: Config, name: str | None, *, one: bool) -> dict[str, ModelConfig]:
@@ -80,6 +129,22 @@ def chosen_models(config: Config, name: str | None, *, one: bool) -> dict[str, M
 
 def offline_models(arguments: Namespace, *, one: bool) -> dict[str, ModelConfig]:
     """The models that `check`, `estimate` or `replay` is to work on."""
+    models, delay = _offline_models(arguments, one), getattr(arguments, "label_delay", None)
+    return {name: _delayed(model, delay) for name, model in models.items()} if delay else models
+
+
+def _delayed(model: ModelConfig, text: str) -> ModelConfig:
+    try:
+        delay = Duration.parse(text)
+    except ValueError as error:
+        raise ConfigError(f"--label-delay: {error}.") from None
+    if not model.labels.sampling:
+        raise ConfigError("--label-delay needs --label-sampling (labels.sampling in a config).")
+    horizon = Duration(max(model.labels.horizon, 2 * delay))
+    return replace(model, labels=replace(model.labels, delay=delay, horizon=horizon))
+
+
+def _offline_models(arguments: Namespace, one: bool) -> dict[str, ModelConfig]:
     if config := arguments.config:
         for option in _MODEL_OPTIONS:
             if getattr(arguments, option):

@@ -2,16 +2,17 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from datetime import UTC, datetime
 
 import msgspec
 
-from monitor.errors import ConfigError
+from monitor.errors import ConfigError, ScoreError
+from monitor.events import Event
 from monitor.export import text
 from monitor.export.periods import PeriodsPanel
 from monitor.export.timeline import Timeline
-from monitor.export.verdict import Clock
+from monitor.export.verdict import Clock, RowClock, listed, message, why_none
 from monitor.report import Report
 from monitor.status import ModelStatus
 from monitor.tracking.tracker import Tracker
@@ -26,6 +27,34 @@ def as_json(report: Report, segments: Iterable[Report] | None = None) -> str:
 
 def show(lines: Iterable[str]) -> None:
     print("\n".join(lines), flush=True)
+
+
+def show_events(events: Iterable[Event], clock: Clock | None) -> None:
+    for event in events:
+        if event.fires or (event.is_alert and event.turn == "ended"):
+            report = event.report
+            line: dict[str, object] = {
+                "time": report.time,
+                "segment": report.segment,
+                "alert": event.subject,
+                "event": "fired" if event.fires else "cleared",
+                "message": " ".join(message(report, clock, event.subject if event.fires else None)),
+            }
+            if isinstance(clock, RowClock):
+                line |= {"time": None, "row": clock.row(report.time.timestamp())}
+            print(msgspec.json.encode(line).decode())
+
+
+def gate(arguments: Namespace, fired: Set[str], status: ModelStatus, min_rows: int) -> int:
+    """The exit status. A file that allows no verdict does not pass."""
+    if not arguments.fail_on:
+        return 0
+    if failed := sorted(fired & arguments.fail_on):
+        print(f"prevalence-monitor: failing on {listed(failed)}.", file=sys.stderr)
+        return 1
+    if (whole := status.reports[0]).state == "error" or sum(status.rows.values()) < min_rows:
+        raise ScoreError(f"--fail-on has no estimate to go by: {why_none(whole)}.")
+    return 0
 
 
 def check_report_path(arguments: Namespace) -> None:

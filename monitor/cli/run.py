@@ -12,17 +12,16 @@ def main(arguments: Namespace) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     import uvloop
 
-    from monitor.cli.options import reference_settings, single_model_config
-    from monitor.config.load import load_config
+    from monitor.cli.options import reference_settings, served_config, single_model_config
     from monitor.daemon.service import Daemon
 
     options = [key for key, value in vars(arguments).items() if value]
-    options = [key for key in options if key not in ("command", "config")]
+    options = [key for key in options if key not in ("command", "config", "listen", "no_auth")]
     if arguments.config and options:
         option = options[0].replace("_", "-")
         raise ConfigError(f"--{option} is for running without a config. Set it in the config.")
     if arguments.config:
-        daemon = Daemon(partial(load_config, arguments.config), arguments.config)
+        daemon = Daemon(partial(served_config, arguments), arguments.config)
     elif arguments.reference:
         name, settings = arguments.model or "default", reference_settings(arguments)
         daemon = Daemon(partial(single_model_config, name, settings, arguments))

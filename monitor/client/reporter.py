@@ -22,7 +22,8 @@ class Reporter:
     """Sends scores and late labels in the background. Threads and forks may share one.
 
     Every row and label is in one counter: `pending`, `sent`, `rejected` or `dropped`.
-    Past `max_rows` pending, the oldest are dropped.
+    Past `max_rows` pending, the oldest are dropped. No call waits for the network, except in a
+    process that will end without exit handlers: a `multiprocessing.Pool` worker, or an RQ job.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class Reporter:
         entity_id: Any = None,
         sample_weight: Any = None,
     ) -> None:
-        """Queue the positive class's score, one row, or rows. Never blocks or raises.
+        """Queue the positive class's score, one row, or rows. Never raises.
 
         Each keyword takes one value, or one per row. `timestamp` defaults to now.
         """
@@ -68,11 +69,12 @@ class Reporter:
                 fields["sample_weight"] = sample_weight
             if (payload := score_payload(scores, fields)).rows:
                 self._queue.put(payload)
+                self._queue.wait_if_no_exit()
         except Exception as error:
             self._queue.discard(count_rows(scores), str(error))
 
     def label(self, id: Any, name: Any) -> None:
-        """Queue the true class of the row with this `id`, or of several. Never blocks or raises."""
+        """Queue the true class of the row with this `id`, or of several. Never raises."""
         try:
             pairs = label_pairs(id, name)
         except Exception as error:
@@ -83,6 +85,7 @@ class Reporter:
                 self._queue.put(label_payload(*pair))
             except Exception as error:
                 self._queue.discard(1, str(error))
+        self._queue.wait_if_no_exit()
 
     def flush(self, timeout: float = 10.0) -> bool:
         """Wait until nothing queued before this call is pending. False if time runs out."""

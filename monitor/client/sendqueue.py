@@ -5,17 +5,18 @@ import logging
 import multiprocessing.util
 import os
 import re
+import sys
 import threading
 import time
 import uuid
 import weakref
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 
 from monitor.client.connection import Connection, Delivery, UnreachableError
 from monitor.client.payloads import Payload, lines
-from monitor.client.pool import before_each_result
 
 log = logging.getLogger("monitor.client")
 
@@ -67,6 +68,11 @@ class SendQueue:
                 threading.Thread(target=self._run, name="prevalence-reporter", daemon=True).start()
                 self._running = True
         _close_at_exit(multiprocessing.current_process())
+
+    def wait_if_no_exit(self) -> None:
+        """Where nothing would send the rows at the process's end, send them now."""
+        if _ends_abruptly():
+            self.drain(time.monotonic(), if_away=False)
 
     def discard(self, rows: int, why: str) -> None:
         with self._lock:
@@ -197,22 +203,32 @@ _queues = weakref.WeakSet[SendQueue]()
 
 
 def _close_all() -> None:
-    _drain_all(if_away=True)
+    began = time.monotonic()
+    for queue in list(_queues):
+        queue.drain(began, if_away=True)
     for queue in list(_queues):
         queue.close(0)
 
 
-def _drain_all(*, if_away: bool = False) -> None:
-    began = time.monotonic()
-    for queue in list(_queues):
-        queue.drain(began, if_away=if_away)
+def _ends_abruptly() -> bool:
+    """A Pool kills its workers, which are daemons, and RQ ends each job with `os._exit`."""
+    if (process := multiprocessing.current_process()).daemon:
+        return "PoolWorker" in process.name or not _serves_requests()
+    # Unlike `rq.get_current_job()`, this also shows in a thread that the job starts.
+    return "rq" in sys.modules and "RQ_JOB_ID" in os.environ
+
+
+def _serves_requests() -> bool:
+    """The workers of Hypercorn and Sanic are daemons too. They run an event loop, and threads."""
+    with suppress(KeyError, RuntimeError):
+        return bool(sys.modules["asyncio"].get_running_loop())
+    return threading.current_thread() is not threading.main_thread()
 
 
 @cache
 def _close_at_exit(_process: object) -> None:
     """Once in each process: a multiprocessing child ends without running atexit."""
     multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
-    before_each_result(_drain_all)
 
 
 def _reset_all() -> None:

@@ -17,6 +17,7 @@ class InputConfig(Section, frozen=True):
     id: Name | None = None
     version: Name | None = None
     label: Name | None = None
+    judge_label: Name | None = None
     entity_id: Name | None = None
     sample_weight: Name | None = None
 

@@ -36,6 +36,7 @@ class LabelsConfig(Section, frozen=True):
     delay: Duration = msgspec.field(default_factory=Duration)
     horizon: Duration = MONTH
     per_day: Annotated[int, msgspec.Meta(ge=1, le=10**9)] = 100  # rows that the queue draws
+    judge_per_day: Annotated[int, msgspec.Meta(ge=0, le=10**9)] = 0  # and those for a judge
 
     def __post_init__(self) -> None:
         if self.delay >= self.horizon:
@@ -55,6 +56,7 @@ class ModelConfig(Section, frozen=True):
     classes: Annotated[tuple[Name, ...], msgspec.Meta(max_length=limits.CLASSES)] | None = None
     training_prior: Mix | None = None
     version: Name | None = None
+    versions: dict[Name, Path] = {}  # noqa: RUF012 (msgspec copies it)
     positive_class: Name | None = None
     threshold: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
     labels: LabelsConfig = msgspec.field(default_factory=LabelsConfig)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from monitor.config.sources import SourceConfig
 from monitor.daemon.schedule import Schedule
@@ -15,6 +15,7 @@ from monitor.status import SourceStatus
 from monitor.store.store import Store
 
 FLUSH_SECONDS = 2
+HISTORY_SECONDS = 1  # that a start waits for `history` files. Larger ones are read while it runs
 # A window's calibrated scores take up to 20 MB. With more models, each tick makes them anew.
 ROOMY_MODELS = 10
 Feed = tuple[SourceConfig, list[str]]  # a source, and the models that list it
@@ -29,6 +30,7 @@ class Fleet:
         self.models: dict[str, LiveModel] = {}
         self._store, self._schedule, self._tell = store, schedule, tell
         self._runners: list[tuple[Feed, Runner]] = []
+        self._reader, self._stopped = ThreadPoolExecutor(1, "history"), False
 
     def apply(self, loaded: Mapping[str, Loaded]) -> None:
         """Raises ConfigError before it changes anything, or not at all."""
@@ -45,15 +47,17 @@ class Fleet:
         removed = [model for name, model in self.models.items() if name not in models]
         for model in removed:
             self._schedule.cancel(model.name)
-        for place, (name, model) in enumerate(models.items(), 1):
+        deadline = time.monotonic() + HISTORY_SECONDS
+        for place, (name, model) in enumerate(models.items()):
             model.saves_memory = len(models) > ROOMY_MODELS
             unchanged = name in self.models and model.loaded.model.same_as(loaded[name].model)
             if name in self.models and not unchanged:
                 model.reconfigure(loaded[name])
-            model.learn_history()
+            reading = self._reader.submit(model.read_history, lambda: not self._stopped)
+            wait([reading], deadline - time.monotonic())
             if unchanged:
                 continue
-            model.tick()
+            model.tick(on_time=False)
             interval = loaded[name].model.config.interval
             self._schedule.tick_every(interval, name, model.tick, place / len(models))
         _flush(models.values(), stopping=False)
@@ -78,6 +82,8 @@ class Fleet:
 
     def stop(self) -> None:
         """The schedule must have stopped."""
+        self._stopped = True
+        self._reader.shutdown(cancel_futures=True)
         _stop_all(runner for _, runner in self._runners)
         _flush(self.models.values(), stopping=True)
 

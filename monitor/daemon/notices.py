@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
@@ -26,11 +27,7 @@ class Incidents:
     """The notices that have had no end, and the segments that keep each one open."""
 
     def __init__(self, notices: Iterable[Notice] = ()) -> None:
-        # In state format 2, a notice was its own segment's alone.
-        self.open = {
-            each.key: replace(each, firing=each.firing or {json.loads(each.key)[1]: each.since})
-            for each in notices
-        }
+        self.open = {each.key: each for each in notices}
 
     def update(
         self, events: Sequence[Event], clock: Clock | None = None
@@ -80,7 +77,7 @@ class Notices:
             return
         with self._lock:
             incidents = Incidents(before := self.notifier.firing)
-            for event, notice in incidents.update(events):
+            for event, notice in incidents.update(events, Clock(datetime.now(UTC))):
                 # Another replica can end an incident only while the alert that began it fires.
                 moves = any(_key(each) == notice.key for each in events)
                 self.notifier.send(notice, quietly=event.handed_over and moves)
@@ -129,7 +126,7 @@ def _order(event: Event) -> tuple[bool, float, str]:
 def _tells_of(notice: Notice, event: Event) -> bool:
     """Whether someone who has had the notice would learn nothing from the event."""
     report, segment = event.report, event.report.segment
-    if event.critical and notice.severity != "critical":
+    if event.alone or (event.critical and notice.severity != "critical"):
         return False
     began = event.since
     if notice.move and notice.move[0] in report.classes:

@@ -1,6 +1,7 @@
 """When each model ticks, and when the daemon looks after itself."""
 
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -35,18 +36,19 @@ class Schedule:
         )
         self._scheduler.start()
 
-    def tick_every(self, seconds: float, name: str, job: Callable[[], None], phase: float) -> None:
-        """`phase`, from 0 to 1, spreads the first runs of many jobs over one interval."""
-        self._add(job, seconds, phase, id=name, replace_existing=True)
+    def tick_every(self, seconds: float, name: str, job: Callable[[], None], place: float) -> None:
+        """Just after each multiple of `seconds`. `place`, from 0 to 1, spreads many jobs out."""
+        first = (time.time() // seconds + 1 + place / 4) * seconds + 0.001
+        self._add(job, seconds, first, id=name, replace_existing=True)
 
     def keep_up_every(self, seconds: float, job: Callable[[], None]) -> None:
-        self._add(job, seconds, 1, executor="upkeep")
+        self._add(job, seconds, time.time() + seconds, executor="upkeep")
 
     def _add(
-        self, job: Callable[[], None], seconds: float, phase: float, **options: object
+        self, job: Callable[[], None], seconds: float, first: float, **options: object
     ) -> None:
-        first = datetime.now(UTC) + timedelta(seconds=seconds * phase)
-        self._scheduler.add_job(job, _Every(seconds), next_run_time=first, **options)
+        start = datetime.fromtimestamp(first, UTC)
+        self._scheduler.add_job(job, _Every(seconds), next_run_time=start, **options)
 
     def cancel(self, name: str) -> None:
         self._scheduler.remove_job(name)
@@ -55,9 +57,9 @@ class Schedule:
         """APScheduler waits for the wall clock, so a step back would stop jobs for as long."""
         now = datetime.now(UTC)
         for job in self._scheduler.get_jobs():
-            if job.next_run_time > now + job.trigger.interval + timedelta(seconds=1):
+            if (ahead := job.next_run_time - now) > 2 * (every := job.trigger.interval):
                 with suppress(JobLookupError):  # a reload has just removed it
-                    job.modify(next_run_time=now)
+                    job.modify(next_run_time=now + ahead % every)
 
     def stop(self) -> None:
         self._scheduler.shutdown()

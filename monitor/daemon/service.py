@@ -20,7 +20,6 @@ from monitor.daemon.fleet import Fleet
 from monitor.daemon.notices import Notices
 from monitor.daemon.schedule import Schedule
 from monitor.daemon.watch import Watch
-from monitor.drift.changes import load_adwin
 from monitor.errors import ConfigError
 from monitor.export.services import check_urls
 from monitor.live.model import LiveModel
@@ -109,8 +108,7 @@ class Daemon:
             self._store = store = Store(config.state_dir, loaded)
             self._set_aside = store.set_aside
             schedule.keep_up_every(HOUR, lambda: store.age_unused(HOUR))
-        load_adwin()  # These are slow to import, and no tick should wait for that.
-        import_module("scipy.special")
+        import_module("river.drift")  # It is slow to import, and no tick should wait for that.
         runtime.after_imports()
         self._notices = Notices(self._store)
         self._fleet = fleet = Fleet(self._store, schedule, self._notices.tell)
@@ -214,7 +212,7 @@ def _cut_short(fleet: Fleet, loaded: dict[str, Loaded]) -> str | None:
     for name in loaded.keys() & fleet.models.keys():
         new, running = loaded[name].model, fleet.models[name].loaded.model
         same_file = new.config.reference == running.config.reference
-        if same_file and new.identity.is_part_of(running.identity):
+        if same_file and new.versions[0].identity.is_part_of(running.versions[0].identity):
             return name
     return None
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from monitor.export.panel import Panel
+from monitor.export.panel import DRAWN_POINTS, Panel
 from monitor.export.timeline import Timeline
-from monitor.export.verdict import doubt, many_rejected, strays
+from monitor.export.verdict import doubt, strays
 from monitor.figure import leading
 from monitor.report import Report
 from monitor.status import DaemonStatus, ModelStatus
@@ -41,7 +41,7 @@ def badges(report: Report, model: ModelStatus | None = None, down: bool = False)
         "shift": report.shift,
         "misfit": report.misfit,
         "segment_alert": bool(whole and not report.unusual and alerting(whole.reports[1:])),
-        "rejecting": many_rejected(report) or bool(whole and is_rejecting(whole)),
+        "rejecting": report.many_rejected or bool(whole and is_rejecting(whole)),
         "source_down": down,
     }
     return [badge for badge in BADGES if found.get(badge)] or [_without_alert(report)]
@@ -84,5 +84,7 @@ def worst_segments(model: ModelStatus, timeline: Timeline, *, live: bool) -> lis
         alerts = (bool(report.unusual), report.alerting, not live and bool(panel.cleared))
         return *alerts, panel.movement, leading(report).surprise if report.state == "ok" else -1
 
-    panels = (Panel(report, timeline) for report in model.reports[1:])
+    panels = (
+        Panel(report, timeline, most_points=DRAWN_POINTS // 5) for report in model.reports[1:]
+    )
     return sorted(panels, key=rank, reverse=True)

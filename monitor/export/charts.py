@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from monitor.arrays import Floats, Mask
-from monitor.export.timeline import Past
-from monitor.export.trace import Points
 from monitor.export.verdict import Clock, RowClock
 from monitor.figure import Figure
+from monitor.past import SERIES, Past, Points
 from monitor.report import PeriodReport
 
 Chart = dict[str, Any]
 WIDEST_ODDS = 10  # the ends of an interval bar, as an odds ratio either way
-SERIES = ("prevalence", "lower", "upper", "baseline", "usual_lower", "usual_upper")
 
 
 def history_chart(past: Past, name: str, clock: Clock) -> Chart:

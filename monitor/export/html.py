@@ -14,10 +14,11 @@ import jinja2
 from monitor.export import badges, verdict
 from monitor.export.charts import bar_position
 from monitor.export.panel import REPORT_CHARTS, REPORT_SEGMENTS, Panel
-from monitor.export.periods import IN_DOUBT, PeriodsPanel, direction, points
+from monitor.export.periods import NO_FIGURE, PeriodsPanel, direction, points
 from monitor.export.timeline import Timeline
 from monitor.export.verdict import Clock, RowClock, percent
 from monitor.figure import figure
+from monitor.report import MANY_REJECTED
 from monitor.status import DaemonStatus, ModelStatus
 
 BANNER_TIME = timedelta(minutes=30)  # as for the rule PrevalenceRequestsMisaddressed
@@ -149,7 +150,8 @@ def _templates() -> jinja2.Environment:
     templates.globals.update(
         BADGES=badges.BADGES,
         BANNER_TIME=BANNER_TIME,
-        IN_DOUBT=IN_DOUBT,
+        MANY_REJECTED=MANY_REJECTED,
+        NO_FIGURE=NO_FIGURE,
         words=verdict,
         figure=figure,
         REPORT_SEGMENTS=REPORT_SEGMENTS,

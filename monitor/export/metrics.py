@@ -34,6 +34,7 @@ CLASS_METRICS = (
     ("recent_lower_ratio", "recent_lower", "Lower end of the recent share's 95% interval."),
     ("recent_upper_ratio", "recent_upper", "Upper end of the recent share's 95% interval."),
     ("recent_start_timestamp_seconds", "recent_start", "During an alert, when the change began."),
+    ("recent_end_timestamp_seconds", "recent_end", "When it ended, if late rows showed that too."),
     ("expected_precision_ratio", "expected_precision", "Precision expected at the current mix."),
     ("expected_recall_ratio", "expected_recall", "Recall expected at the current mix."),
     ("threshold_ratio", "threshold", "The score at which the user acts on the class."),
@@ -161,6 +162,10 @@ def _groups(status: DaemonStatus) -> Iterator[tuple[Table, Subjects]]:
     yield MODEL_METRICS, models
     yield LABEL_METRICS, [(labels, model.labels) for labels, model in models if model.labels]
     yield SOURCE_METRICS, sources
+    yield (
+        [("state_topic_error", "", "1 while Kafka's state topic cannot be used, with the reason.")],
+        [(own | {"reason": why}, 1) for own, source in sources if (why := source.handover_error)],
+    )
     yield DAEMON_METRICS, [({}, status)]
     yield [("state", "", "1 for the estimate's current state.")], states
     yield [("basis", "", "1 for what the estimate rests on.")], bases

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from functools import cached_property
 
 import numpy as np
 
 from monitor.export.charts import Chart, convergence_chart, history_chart
-from monitor.export.timeline import Entry, Past, Timeline
+from monitor.export.timeline import Entry, Timeline
 from monitor.export.verdict import Clock
 from monitor.figure import figure, leading
+from monitor.past import Past
 from monitor.report import Report
 
 SPANS = {
@@ -21,7 +23,8 @@ SPANS = {
     "30d": 2_592_000,
     "all": np.inf,
 }
-USUAL_TICKS = 500  # a chart opens on the shortest span that holds this many
+ENOUGH_POINTS, ENOUGH_WINDOWS = 60, 3  # a chart opens on the shortest span that holds so many
+DRAWN_POINTS = 600  # a report has many charts of segments, each with a fifth as many
 FEW_CLASSES = 4  # so few are all charted, and keep their order
 # A report cannot fetch more on a click, so it holds more than the page does, within a size.
 REPORT_CHARTS, REPORT_SEGMENTS = 12, 20
@@ -39,10 +42,12 @@ class Panel:
     span: str | None = "all"
     chosen: str | None = None
     most_charts: int = FEW_CLASSES
+    most_points: int = DRAWN_POINTS
 
     @cached_property
     def _whole_past(self) -> Past:
-        return self.timeline.past(self.report.segment)
+        past = self.timeline.past(self.report.segment)
+        return past.up_to(self.report) if len(past.points) or self.report.window_start else past
 
     @cached_property
     def spans(self) -> list[str]:
@@ -55,14 +60,19 @@ class Panel:
 
     @cached_property
     def shown_span(self) -> str:
+        """Unless the reader chose: one with the alert's start, or else with the weekly rhythm."""
         if self.span in self.spans:
             return self.span
-        report, points = self.report, self._whole_past.points
-        onset = leading(report).start
+        report, ends = self.report, self._whole_past.points["end"]
+        if onset := leading(report).start:
+            least = 1.2 * (report.time - onset).total_seconds()
+        elif report.unusual is not None:
+            least = SPANS["7d"]
+        else:
+            first = report.window_start or report.time
+            least = ENOUGH_WINDOWS * (report.time - first).total_seconds()
         for name in self.spans[:-1]:
-            start = points["end"][-1] - SPANS[name]
-            shows_onset = onset is None or start < onset.timestamp()
-            if shows_onset and points["ticks"][points["end"] >= start].sum() >= USUAL_TICKS:
+            if SPANS[name] >= least and (ends >= ends[-1] - SPANS[name]).sum() >= ENOUGH_POINTS:
                 return name
         return "all"
 
@@ -70,7 +80,16 @@ class Panel:
     def past(self) -> Past:
         classes, points = self._whole_past
         start = points["end"].max(initial=0) - SPANS[self.shown_span]
-        return Past(classes, points[points["end"] >= start])
+        return Past(classes, points[points["end"] >= start]).thinned(self.most_points)
+
+    @cached_property
+    def daily_until(self) -> date | None:
+        """The last day that is one point, if finer ones follow, which look less calm."""
+        points = self.past.points[~self.past.points["gap"]]
+        days = np.flatnonzero(points["end"] - points["start"] > 0.9 * SPANS["1d"])
+        if len(days) < 2 or len(points) - days[-1] < ENOUGH_POINTS:
+            return None
+        return datetime.fromtimestamp(points["start"][days[-1]], UTC).date()
 
     @cached_property
     def ranked(self) -> list[str]:
@@ -89,7 +108,8 @@ class Panel:
             beyond = np.fmax(
                 points["lower"] - points["baseline"], points["baseline"] - points["upper"]
             )
-            moves = dict(zip(names, (points["ticks"] @ np.fmax(beyond, 0)).tolist(), strict=True))
+            seconds = points["end"] - points["start"] + 1
+            moves = dict(zip(names, (seconds @ np.fmax(beyond, 0)).tolist(), strict=True))
             alerted = (points["class_shift"] | points["class_unusual"]).any(axis=0)
             fired = {names[index] for index in np.flatnonzero(alerted)}
 
@@ -149,18 +169,16 @@ class Panel:
     @cached_property
     def movement(self) -> float:
         """How far any class's interval is from its usual band, or from where it used to be."""
-        names, points = self._whole_past
-        points = points[~np.isnan(points["prevalence"]).any(axis=1)]
-        if not len(points) or self.report.state != "ok" or set(names) != set(self.report.classes):
+        if self.report.state != "ok":
             return 0.0
-        shares = [self.report.classes[name] for name in names]
+        shares = self.report.classes.values()
         lower, upper, *band = np.array(
             [(own.lower, own.upper, own.usual_lower, own.usual_upper) for own in shares], float
         ).T
-        past = np.array([points["lower"], points["upper"]])
-        # A move that lasts becomes the median, so the earliest point counts too.
-        normals = [band] if np.isfinite(band).all() else [np.median(past, axis=1), past[:, 0]]
-        return max(0.0, *(float(np.fmax(lower - b, a - upper).max()) for a, b in normals))
+        normals = (
+            [np.array(band)] if np.isfinite(band).all() else self.timeline.normals(self.report)
+        )
+        return max([0.0, *(float(np.fmax(lower - b, a - upper).max()) for a, b in normals)])
 
 
 def _shares(part: Entry, whole: Entry) -> bool:

@@ -8,25 +8,44 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from monitor.export.charts import Chart, periods_chart
 from monitor.export.panel import REPORT_CHARTS
 from monitor.export.text import printable, table
-from monitor.export.verdict import amount, called, doubt, interval, percent, trust, why_none
+from monitor.export.verdict import (
+    amount,
+    called,
+    doubt,
+    interval,
+    percent,
+    sentence,
+    trust,
+    why_none,
+)
 from monitor.figure import surprise, watched
+from monitor.ledger.calendar import Period
 from monitor.names import as_cell
-from monitor.periods import Period
 from monitor.report import PeriodClass, PeriodReport
 
-REPORT_COLUMNS = ("end", "rows", "state", "basis", "audit_labels")
+REPORT_COLUMNS = (
+    "end",
+    "rows",
+    "state",
+    "basis",
+    "audit_labels",
+    "partial",
+    "misfit",
+    "rejected_share",
+)
 CLASS_COLUMNS = (
     *("prevalence", "lower", "upper", "change", "change_lower", "change_upper"),
     *("audited", "audited_lower", "audited_upper", "predicted", "training_prior", "baseline"),
 )
 IN_DOUBT = "In doubt: the truth may lie outside the interval. Labels would tell."
+NO_FIGURE = {"too_few_rows": "too few rows", "error": "no estimate"}
 LIVE_PERIODS, REPORT_PERIODS = 60, 200
 REPORT_LINES = 4000  # in the tables of classes, and again in those of segments
 
@@ -98,7 +117,7 @@ class Change(NamedTuple):
         """Whether chance would seldom give it, in any of so many comparisons."""
         old, new = self.before.classes[self.name], self.after.classes[self.name]
         before, after = self.shares
-        if self.before.end == self.after.start and new.change is not None:
+        if new.change is not None and math.isclose(new.change, after - before, abs_tol=1e-9):
             margin = ((new.change_upper or 0) - (new.change_lower or 0)) / 2
         else:
             margin = math.hypot(*((own.upper or 0) - (own.lower or 0) for own in (old, new))) / 2
@@ -127,17 +146,22 @@ class PeriodsPanel:
     @cached_property
     def names(self) -> list[str]:
         """The other of two classes is the same figures upside down."""
-        first = self.reports[0]
-        return [watched(first)] if len(first.classes) == 2 else list(first.classes)
+        newest_first = {tuple(each.classes): each for each in reversed(self.reports)}.values()
+        names = (
+            [watched(each)] if len(each.classes) == 2 else each.classes for each in newest_first
+        )
+        return list(dict.fromkeys(chain.from_iterable(names)))
 
     @cached_property
     def changes(self) -> list[Change]:
         """The largest clear one of each class and segment: the whole's first, then by size."""
         found = []
         for segment, reports in self.by_segment.items():
-            known = [report for report in reports if report.state == "ok"]
-            tried = len(known) * len(self.names) * (len(self.by_segment) if segment else 1)
-            for name in self.names if known[1:] else ():
+            full = [report for report in reports if report.state == "ok" and not report.partial]
+            tried = len(full) * len(self.names) * (len(self.by_segment) if segment else 1)
+            for name in self.names:
+                if len(known := [report for report in full if name in report.classes]) < 2:
+                    continue
                 steps = (Change(name, *pair) for pair in pairwise(known))
                 best = sorted((c for c in steps if c.is_clear(tried)), key=lambda c: c.size)
                 # A slow change has no one step. A quarter of the size is about half as far.
@@ -160,20 +184,22 @@ class PeriodsPanel:
     def subject(self) -> PeriodReport:
         """The period that the headline is about."""
         whole = self.by_segment[""]
-        latest = next((each for each in reversed(whole) if each.state == "ok"), whole[-1])
+        latest = max(reversed(whole), key=lambda each: (each.state == "ok", not each.partial))
         return self.changes[0].after if self.changes else latest
 
     def headline(self) -> list[str]:
         """What changed most and in which period, and whether to believe it."""
         report, change = self.subject, self.changes[0] if self.changes else None
-        name = change.name if change else self.names[0]
+        name = change.name if change else next(n for n in self.names if n in report.classes)
         own = report.classes[name]
         if own.prevalence is None:
             return [f"No estimate: {why_none(report)}."]
         share = f"{amount(report, own.prevalence, own.lower, own.upper)} {self._when(report)}"
         if change is None:
             calm = f"No {self.period.unit} differs clearly from the one before. "
-            several = sum(each.state == "ok" for each in self.by_segment[""]) > 1
+            several = (
+                sum(each.state == "ok" and not each.partial for each in self.by_segment[""]) > 1
+            )
             return [f"{calm if several else ''}{called(name)} was {share}.", trust(report)]
         before, after = change.shares
         since = "" if change.before.end == report.start else f" {self._when(change.before)}"
@@ -199,11 +225,26 @@ class PeriodsPanel:
     def doubted(self) -> set[tuple[str, datetime]]:
         return {(each.segment, each.start) for each in self.reports if doubt(each)}
 
+    @cached_property
+    def notes(self) -> list[str]:
+        """Why some periods are in doubt, or have no estimate."""
+        whole, notes = self.by_segment[min(self.by_segment)], [f"* {IN_DOUBT}"] * bool(self.doubted)
+        if (worst := max(self.reports, key=lambda each: each.rejected_share or 0)).many_rejected:
+            place = f" in {worst.segment}" if worst.segment else ""
+            lost = percent(worst.rejected_share or 0)
+            notes.append(f"Rows were rejected: as many as {lost}{place} {self._when(worst)}.")
+        for cause in ("misfit_reason", "reason"):
+            faulty = (each for each in reversed(whole) if each.state != "too_few_rows")
+            if last := next((each for each in faulty if getattr(each, cause)), None):
+                notes.append(sentence(f"{self._when(last)}, {getattr(last, cause)}"))
+        return notes
+
     def in_doubt(self, report: PeriodReport) -> bool:
         return (report.segment, report.start) in self.doubted
 
-    def latest(self, segment: str) -> list[PeriodReport]:
-        return self.by_segment[segment][::-1][: LIVE_PERIODS if self.link else REPORT_PERIODS]
+    def latest(self, segment: str, name: str = "") -> list[PeriodReport]:
+        own = [each for each in self.by_segment[segment] if not name or name in each.classes]
+        return own[::-1][: LIVE_PERIODS if self.link else REPORT_PERIODS]
 
     @property
     def most_tables(self) -> int:
@@ -212,7 +253,10 @@ class PeriodsPanel:
     def charts(self) -> dict[str, Chart]:
         whole = self.by_segment[""]
         names = self.ranked("")[:REPORT_CHARTS] if self.subject.state == "ok" else []
-        return {name: periods_chart(whole, name) for name in names}
+        return {
+            name: periods_chart([each for each in whole if name in each.classes], name)
+            for name in names
+        }
 
     def describe(self) -> list[str]:
         """For a terminal."""
@@ -223,7 +267,7 @@ class PeriodsPanel:
             [
                 *(f"{report.start:%Y-%m-%d}{' (part)' * report.partial}", segment, name),
                 *(f"{report.rows:,}", f"{report.audit_labels:,}" if report.audit_labels else ""),
-                "too few rows"
+                NO_FIGURE[report.state]
                 if share.prevalence is None
                 else percent(share.prevalence) + "*" * self.in_doubt(report),
                 *(interval(share.lower, share.upper), points(share.change)),
@@ -235,8 +279,13 @@ class PeriodsPanel:
             for segment in ("", *self.segments)
             for name in self.ranked(segment)
             for report in self.by_segment[segment]
-            for share in [report.classes[name]]
+            if (share := report.classes.get(name))
         ]
         lines = table((*header, "change, points", "95% interval", ""), rows)
-        note = ["", f"* {IN_DOUBT}"] if self.doubted else []
-        return [*map(printable, self.headline()), "", *lines, *note]
+        return [
+            *map(printable, self.headline()),
+            "",
+            *lines,
+            *[""] * bool(self.notes),
+            *map(printable, self.notes),
+        ]

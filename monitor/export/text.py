@@ -67,6 +67,13 @@ def summary(status: ModelStatus, clock: Clock | None = None) -> list[str]:
 def require_rows(status: ModelStatus, origin: object) -> None:
     if status.rejected and not any(status.rows.values()):
         raise ScoreError(f"{origin} has no usable row. {' '.join(rejections(status))}")
+    # What is left may be nothing like the whole. Another version's rows were never part of it.
+    unusable = sum(rows for reason, rows in status.rejected.items() if reason != "wrong_version")
+    if unusable > (usable := sum(status.rows.values())):
+        finding = (
+            f"{unusable:,} of {usable + unusable:,} rows are unusable, so there is no estimate"
+        )
+        raise ScoreError(f"{origin}: {finding}. {' '.join(rejections(status))}")
 
 
 def rejections(status: ModelStatus) -> list[str]:
@@ -78,6 +85,11 @@ def rejections(status: ModelStatus) -> list[str]:
     if status.labels and (labels := status.labels.rejected):
         why = "; ".join(each.detail for each in status.recent_rejections if each.labels)
         lines.append(f"Rejected {labels:,} of the labels: {why}")
+    if rows := status.rows_past_segment_cap:
+        lines.append(
+            f"Left out, as past the limit: at least {count(status.segments_past_cap, 'segment')}, "
+            f"whose {rows:,} rows count only in the whole."
+        )
     if status.repeated:
         lines.append(
             f"Counted once: {status.repeated:,} rows that repeat an earlier one and its id."

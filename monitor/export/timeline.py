@@ -1,31 +1,27 @@
-"""What one model has reported over the last 13 months, in bounded memory."""
+"""One model's alerts and outages, each from its start to its end, and the way to its charts."""
 
-import math
 import threading
+import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
-from monitor import limits
-from monitor.events import Event, firing
-from monitor.export.trace import Points, SavedTrace, Trace
+from monitor.arrays import Floats
+from monitor.events import firing
 from monitor.export.verdict import NO_ESTIMATE, amount, called, normal, sentence, why_none
-from monitor.figure import figure, leading
+from monitor.figure import Figure, figure, leading
+from monitor.past import Past
 from monitor.report import Report
 
-EVENTS, FILE_EVENTS = 1000, 100_000
-# A class costs about 30 bytes a point. A model with many classes keeps fewer points.
-MOST_POINTS, FEWEST_POINTS, CLASS_POINTS = 600, 48, 30_000
-SEGMENT_SHARE = 5  # a segment keeps a fifth as many
+EVENTS, FILE_EVENTS = 1000, 100_000  # resource caps
 SHORTEST_GAP = timedelta(minutes=1)  # a quick restart is no outage
+NORMALS_SECONDS = 600  # a cap on the work of ranking hundreds of segments
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
-    """An alert or an outage, from its start to its end."""
-
     segment: str
     subject: str  # the alert, or "outage"
     start: datetime
@@ -35,89 +31,104 @@ class Entry(msgspec.Struct, omit_defaults=True):
     peak: float = -1.0  # its surprise then
 
 
-class _Saved(NamedTuple):
-    total: int
-    # State format 2 kept each turn by itself: time, segment, title, sentence, and two more.
-    entries: list[Entry | tuple[datetime, str, str, str, bool, int | None]]
-    latest: datetime | None = None
+class Events(msgspec.Struct):
+    """As they are stored."""
 
-
-class Past(NamedTuple):
-    classes: tuple[str, ...]
-    points: Points
+    total: int = 0
+    entries: list[Entry] = []
+    latest: datetime | None = None  # the time of the last tick
 
 
 class Timeline:
     """One thread may add while others read."""
 
     def __init__(
-        self, charts: bytes | None = None, events: bytes | None = None, *, endless: bool = False
-    ) -> None:
-        """`charts` and `events` are what `dump` gave before a restart.
-
-        An `endless` timeline keeps a whole file's, however long ago.
-        """
-        self._days = math.inf if endless else limits.HISTORY_DAYS
-        self._lock = threading.Lock()
-        self._traces: dict[str, Trace] = {}
-        self._entries: deque[Entry] = deque(maxlen=FILE_EVENTS if endless else EVENTS)
-        self._entry_count = 0
-        self._latest: datetime | None = None  # the time of the last tick
-        self._resumed = bool(events)
-        if charts:
-            saved = msgspec.msgpack.decode(charts, type=dict[str, SavedTrace])
-            self._traces = {segment: Trace.resumed(trace) for segment, trace in saved.items()}
-        if events:
-            self._entry_count, entries, self._latest = msgspec.msgpack.decode(events, type=_Saved)
-            self._entries.extend(
-                e if isinstance(e, Entry) else Entry(e[1], "", e[0], e[0], f"{e[2]}. {e[3]}")
-                for e in entries
-            )
-        self._open = {(each.segment, each.subject): each for each in self._entries if not each.end}
-
-    def add(
         self,
-        reports: Sequence[Report],
-        events: Sequence[Event] = (),
+        past: Callable[[str], Past] = lambda _: Past.empty(()),
+        events: Events | None = None,
         *,
-        after_gap: bool = False,
-        ticks: int = 1,
+        endless: bool = False,
     ) -> None:
-        """Record a tick that stands for `ticks`: the whole's report, then its segments'."""
-        changed = any(event.subject == "change_point" for event in events)
+        """`past` gives a segment's. An `endless` timeline keeps all of a file's events."""
+        self._past, self._lock, self._resumed = past, threading.Lock(), bool(events)
+        events = events or Events()
+        self._entries = deque(events.entries, FILE_EVENTS if endless else EVENTS)
+        self._total, self._latest = events.total, events.latest
+        self._open = {(each.segment, each.subject): each for each in self._entries if not each.end}
+        self._peaks: list[tuple[Entry, Report, Figure]] | None = [] if endless else None
+        self._normals: dict[str, tuple[float, tuple[str, ...], list[Floats]]] = {}
+
+    def past(self, segment: str = "") -> Past:
+        """Its line also breaks where no rows came during an outage, however short that was."""
+        past = self._past(segment)
+        starts, ends, gaps = (past.points[name] for name in ("start", "end", "gap"))
+        middles = [
+            (entry.start.timestamp() + entry.end.timestamp()) / 2
+            for entry in self.events()[0]
+            if entry.subject == "outage" and entry.end
+        ]
+        later = ends.searchsorted(middles)
+        inside = (later > 0) & (later < len(ends))
+        later = later[inside][starts[later[inside]] > np.array(middles)[inside]]
+        return past.with_gaps(np.unique(later[~gaps[later - 1] & ~gaps[later]]) - 1)
+
+    def normals(self, report: Report) -> list[Floats]:
+        """Where its intervals used to be. A move that lasts becomes the median, so the earliest
+        counts too."""
+        until, classes, found = self._normals.get(report.segment, (0, (), []))
+        if time.monotonic() >= until or classes != tuple(report.classes):
+            classes, points = self._past(report.segment).up_to(report)
+            points = points[~points["gap"]]
+            ends = np.array([points["lower"], points["upper"]])
+            found = [np.median(ends, axis=1), ends[:, 0].copy()] if len(points) else []
+            known = report.time.timestamp() - points["end"].min(initial=report.time.timestamp())
+            until = time.monotonic() + min(known, NORMALS_SECONDS)
+            self._normals[report.segment] = until, classes, found
+        return found
+
+    def note_silence(self, start: datetime, end: datetime) -> None:
+        """One that no tick has seen."""
         with self._lock:
-            for gone in self._traces.keys() - {report.segment for report in reports}:
-                del self._traces[gone]
+            self._entry("", "outage", start).text = sentence(NO_ESTIMATE["stale"])
+            self._close(("", "outage"), end)
+
+    def note_tick(self, whole: Report, *, after_gap: bool) -> None:
+        with self._lock:
+            before, self._latest = self._latest, whole.time
+            gap, self._resumed = after_gap or self._resumed, False
+            if whole.state != "ok" and whole.last_estimate:
+                since = whole.last_score if whole.state == "stale" else whole.last_estimate
+                cause = why_none(whole) if whole.state == "error" else NO_ESTIMATE[whole.state]
+                entry = self._entry("", "outage", since or whole.time)
+                entry.text = entry.text or sentence(cause)
+                return
+            if before and gap and whole.time - before > SHORTEST_GAP:
+                entry = self._entry("", "outage", before)
+                entry.text = entry.text or "No estimates were made."
+            self._close(("", "outage"), whole.time)
+
+    def note_alerts(self, reports: Sequence[Report]) -> None:
+        """Takes the latest report of every segment."""
+        with self._lock:
+            over = {key for key in self._open if key[1] != "outage"}
             for report in reports:
-                trace = self._traces.get(report.segment)
-                if trace is None or report.classes.keys() != trace.class_set:
-                    trace = self._traces[report.segment] = _new_trace(report, self._days)
-                trace.add(report, changed and not report.segment, after_gap, ticks)
-            self._note_outage(reports[0], after_gap)
-            self._note_alerts(reports)
+                for alert, since in firing(report).items():
+                    over.discard((report.segment, alert))
+                    self._note_alert(report, alert, since or report.time)
+            for key in over:
+                self._close(key, max(report.time for report in reports))
+            for gone in self._normals.copy().keys() - {report.segment for report in reports}:
+                del self._normals[gone]
 
-    def _note_outage(self, whole: Report, after_gap: bool) -> None:
-        before, self._latest = self._latest, whole.time
-        gap, self._resumed = after_gap or self._resumed, False
-        if whole.state != "ok" and whole.last_estimate:
-            since = whole.last_score if whole.state == "stale" else whole.last_estimate
-            cause = why_none(whole) if whole.state == "error" else NO_ESTIMATE[whole.state]
-            entry = self._entry("", "outage", since or whole.time)
-            entry.text = entry.text or sentence(cause)
-            return
-        if before and gap and whole.time - before > SHORTEST_GAP:
-            entry = self._entry("", "outage", before)
-            entry.text = entry.text or "No estimates were made."
-        self._close(("", "outage"), whole.time)
-
-    def _note_alerts(self, reports: Sequence[Report]) -> None:
-        over = {key for key in self._open if key[1] != "outage"}
-        for report in reports:
-            for alert, since in firing(report).items():
-                over.discard((report.segment, alert))
-                self._note_alert(report, alert, since or report.time)
-        for key in over:
-            self._close(key, reports[0].time)
+    def note_peaks(self) -> None:
+        """`replay` reads few ticks, so it takes the peaks between them from the charts."""
+        for entry, report, top in self._peaks or ():
+            names, points = self._past(entry.segment)
+            end = entry.end.timestamp() if entry.end else np.inf
+            during = (points["end"] > entry.start.timestamp()) & (points["end"] <= end)
+            shares = points["prevalence"][during, names.index(top.name)]
+            peak = (np.fmax if top.way == "up" else np.fmin).reduce(shares, initial=top.share)
+            self._note_peak(entry, report, top._replace(share=float(peak)))
 
     def _note_alert(self, report: Report, alert: str, since: datetime) -> None:
         if alert == "misfit":
@@ -133,7 +144,12 @@ class Timeline:
             if not (own and own.firing and own.way == way):
                 self._close((report.segment, alert), report.time)
         entry = self._entry(report.segment, alert, top.start or since)
-        if top.surprise > entry.peak:
+        if self._peaks is not None and not entry.move:
+            self._peaks.append((entry, report, top))
+        self._note_peak(entry, report, top)
+
+    def _note_peak(self, entry: Entry, report: Report, top: Figure) -> None:
+        if top.share is not None and top.surprise > entry.peak:
             entry.move, entry.peak = (top.name, top.way), top.surprise
             verb = "peaked at" if top.way == "up" else "fell to"
             peak = amount(report, top.share, None, None)
@@ -144,35 +160,24 @@ class Timeline:
         if (segment, subject) not in self._open:
             self._entries.append(Entry(segment, subject, start))
             self._open[segment, subject] = self._entries[-1]
-            self._entry_count += 1
+            self._total += 1
         return self._open[segment, subject]
 
-    def _close(self, key: tuple[str, str], time: datetime) -> None:
+    def _close(self, key: tuple[str, str], end: datetime) -> None:
         if entry := self._open.pop(key, None):
-            entry.end = time
-
-    def past(self, segment: str = "") -> Past:
-        with self._lock:
-            trace = self._traces.get(segment) or Trace((), 0)
-            return Past(trace.classes, trace.points())
+            entry.end = max(end, entry.start)
 
     def is_timed(self) -> bool:
         """False for a file that was estimated as a whole."""
-        return len(self.past().points) > 1
+        return len(self._past("").points) > 0
 
     def events(self) -> tuple[list[Entry], int]:
         """The latest alerts and outages, newest first, and how many there have been in all."""
         with self._lock:
-            return list(reversed(self._entries)), self._entry_count
+            return list(reversed(self._entries)), self._total
 
-    def dump(self) -> tuple[bytes, bytes]:
+    def stored(self) -> Events:
         with self._lock:
-            charts = {segment: trace.saved() for segment, trace in self._traces.items()}
-            events = msgspec.msgpack.encode((self._entry_count, list(self._entries), self._latest))
-        return msgspec.msgpack.encode(charts), events
-
-
-def _new_trace(report: Report, days: float) -> Trace:
-    points = min(MOST_POINTS, CLASS_POINTS // len(report.classes))
-    points //= SEGMENT_SHARE if report.segment else 1
-    return Trace(tuple(report.classes), max(points, FEWEST_POINTS), days)
+            return Events(
+                self._total, list(map(msgspec.structs.replace, self._entries)), self._latest
+            )

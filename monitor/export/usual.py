@@ -7,14 +7,14 @@ from monitor.config.values import spell_duration
 from monitor.events import Event
 from monitor.export.text import count, table
 from monitor.export.verdict import percent
-from monitor.tracking.alerts.unusual import ClassUsual
+from monitor.tracking.usual_shares import ClassUsual
 
 
-def describe_usual(learnt: Mapping[str, ClassUsual] | str, timezone: str) -> list[str]:
-    """`learnt` may be a sentence on what is missing."""
-    if isinstance(learnt, str):
-        return [f"There is no unusual alert yet: {learnt}."]
-    rhythmic = any(each.lowest < each.highest for each in learnt.values())
+def describe_usual(usual: Mapping[str, ClassUsual] | str, timezone: str) -> list[str]:
+    """`usual` may be a sentence on what is missing."""
+    if isinstance(usual, str):
+        return [f"There is no unusual alert yet: {usual}."]
+    rhythmic = any(each.lowest < each.highest for each in usual.values())
     rows = [
         [
             *(name, percent(each.mean)),
@@ -25,7 +25,7 @@ def describe_usual(learnt: Mapping[str, ClassUsual] | str, timezone: str) -> lis
             ),
             spell_duration(seconds) if (seconds := each.seconds_to_catch_doubling) else "never",
         ]
-        for name, each in learnt.items()
+        for name, each in usual.items()
     ]
     found = f"a rhythm, in {timezone}" if rhythmic else "no daily or weekly rhythm"
     header = ("class", "usual share", "lowest", "highest", "doubled odds page within")

@@ -14,7 +14,6 @@ from monitor.report import Report
 
 FEW_LABELS = 50
 USELESS_WIDTH = 0.5  # of an audit's interval, which then agrees with nearly anything
-MANY_REJECTED = 0.01  # of the rows, as in the rule PrevalenceRowsRejected
 NO_ESTIMATE = {
     "too_few_rows": "too few rows",
     "stale": "no scores came",
@@ -143,7 +142,7 @@ def trust(report: Report) -> str:
         if leading(report).share is not None:
             return f"There is no newer estimate: {why_none(report)}."
         lost = percent(report.rejected_share or 0)
-        return f"{lost} of the rows were rejected." if many_rejected(report) else ""
+        return f"{lost} of the rows were rejected." if report.many_rejected else ""
     if reason := doubt(report):
         return reason
     if _backed(report):
@@ -159,7 +158,7 @@ def doubt(report: Report) -> str | None:
         return None
     figure = leading(report)
     own, lost = report.classes[figure.name], report.rejected_share or 0
-    if many_rejected(report):  # They may all be of the class, or none of them.
+    if report.many_rejected:  # They may all be of the class, or none of them.
         widest = interval((figure.lower or 0) * (1 - lost), (figure.upper or 0) * (1 - lost) + lost)
         return f"{percent(lost)} of the rows were rejected, so it could be anywhere from {widest}."
     if all((each.lower, each.upper) == (0, 1) for each in report.classes.values()):
@@ -188,10 +187,6 @@ def _backed(report: Report) -> bool:
     own = report.classes[leading(report).name]
     width = (own.audited_upper or 0) - (own.audited_lower or 0)
     return (report.audit_labels or 0) >= FEW_LABELS and width <= USELESS_WIDTH
-
-
-def many_rejected(report: Report) -> bool:
-    return (report.rejected_share or 0) >= MANY_REJECTED
 
 
 def strays(report: Report) -> bool:

@@ -5,7 +5,7 @@ import re
 import struct
 import time
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
 from email.utils import parsedate_to_datetime
@@ -18,7 +18,7 @@ import numpy as np
 from monitor import limits
 from monitor.arrays import Floats, Integers, Texts
 from monitor.config.values import DAY
-from monitor.formats.refusal import RefusedError, show
+from monitor.errors import RefusedError, show
 from monitor.names import plain_name
 
 Faults = dict[int, RefusedError]  # by the index of the cell
@@ -35,10 +35,20 @@ _UNITS = np.array([1, 1e3, 1e6, 1e9])
 _UNIT_STARTS = _UNITS[1:] * 1e8
 # As in HTTP's and e-mail's dates. Other zones' names, AM and PM would be dropped unread.
 _MONTH_NAME = re.compile(
-    r"^(?:\w{3}, )?\d\d? [A-Za-z]+ \d{4} [\d:]+(?: GMT| UTC| \+\d{4}| -(?!0000)\d{4})?$"
+    r"^(?:\w{3}, )?\d\d? [A-Za-z]+ \d{4}( [\d:]+(?: GMT| UTC| \+\d{4}| -(?!0000)\d{4})?)?$"
 )
-_DOTTED = re.compile(r"^(\d\d?)\.(\d\d?)\.(\d{4})\b")  # with dots, the day always comes first
-_YEAR_FIRST = re.compile(r"^(\d{4})[/.-](\d\d?)[/.-](\d\d?)(?:[ T]+(\d\d?)(?=:))?")
+# As databases and spreadsheets write them: 2027/1/2 6:00, 02.01.2027, 1/13/2027 6:00 PM, 2027-01.
+_DATE = re.compile(
+    r"(\d{4}|\d\d?)([./-])(\d\d?)(?:\2(\d{4}|\d\d?))?(?!\d)"
+    r"(?:,?[ T]+(\d\d?)(:[\d:.]+) ?([AP]M)?)?(.*)"
+)
+_SLASHED = re.compile(r"\s*(\d\d?)[/-](\d\d?)[/-]\d{4}")
+_MONTHS = 12
+# By the decimal mark: a number whose thousands are marked too.
+_GROUPED = {
+    ".": re.compile(r"[1-9]\d{0,2}(?:[,'\s]\d{3})+(?:\.\d*)?"),
+    ",": re.compile(r"[1-9]\d{0,2}(?:[.'\s]\d{3})+(?:,\d*)?"),
+}
 
 
 class Miscount(NamedTuple):
@@ -48,8 +58,10 @@ class Miscount(NamedTuple):
     rows: int
 
 
-def numbers(values: Sequence[Any]) -> Floats:
+def numbers(values: Sequence[Any] | Floats) -> Floats:
     """Cells as float64. Numbers in quotes count. Other text, booleans and null are NaN."""
+    if isinstance(values, np.ndarray):
+        return values
     try:
         values = msgspec.convert(values, _FLOATS, strict=False)
     except (ValueError, OverflowError):
@@ -59,37 +71,6 @@ def numbers(values: Sequence[Any]) -> Floats:
     return array
 
 
-def float_rows(rows: list[Any], width: int) -> Floats | None:
-    """Rows as an array, if each is a list of `width` floats.
-
-    MessagePack gives such rows a fixed stride: a header, then a tag and 8 bytes per float. So one
-    pass in C checks every type and length and copies every value, in a quarter of Python's time.
-
-    >>> float_rows([[0.25, 0.75]], 2), float_rows([[0.25, True]], 2)
-    (array([[0.25, 0.75]]), None)
-    """
-    try:
-        packed = msgspec.msgpack.encode(rows)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    model = msgspec.msgpack.encode([0.0] * width)
-    count, stride, header = len(rows), len(model), len(model) - 9 * width
-    start = 1 if count < 2**4 else 3 if count < 2**16 else 5
-    if len(packed) != start + count * stride:
-        return None
-    table = np.frombuffer(packed, np.uint8, offset=start).reshape(count, stride)
-    if any(table[:, at].tobytes() != model[at : at + 1] * count for at in range(header)):
-        return None
-    if np.count_nonzero(table[:, header::9] != model[header]):
-        return None
-    return np.ndarray((count, width), ">f8", packed, start + header + 1, (stride, 9)).astype(float)
-
-
-def written_numbers(cells: Sequence[Any] | Floats) -> Floats:
-    """A table's column as float64, NaN where there is no number."""
-    return cells if isinstance(cells, np.ndarray) else numbers(cells)
-
-
 def is_number(value: Any) -> bool:
     return type(value) in (float, int) or (type(value) is str and not math.isnan(_number(value)))
 
@@ -97,10 +78,10 @@ def is_number(value: Any) -> bool:
 def _number(cell: Any) -> float:
     if type(cell) is not str:
         return cell if type(cell) is int and abs(cell) < 1e300 else math.nan
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
     # No score is in the thousands, so a comma can only be a decimal one.
-    cell = (
-        unicodedata.normalize("NFKC", cell).strip().replace(",", ".").replace("\N{MINUS SIGN}", "-")
-    )
+    cell = cell.strip().replace(",", ".")
     try:
         return float(cell[:-1]) / 100 if cell.endswith("%") else float(cell)
     except ValueError:
@@ -159,6 +140,29 @@ def _short_texts(limit: int) -> Any:
     return list[Annotated[str, msgspec.Meta(max_length=limit)]]
 
 
+def decimal_mark(cells: Iterable[Any]) -> str | None:
+    """A point or a comma, if these numbers show one. 1,500 alone does not.
+
+    >>> decimal_mark(["1,500", "0,25"]), decimal_mark(["1,500.0"]), decimal_mark(["1,500"])
+    (',', '.', None)
+    """
+    marks = {
+        mark
+        for cell in cells
+        for mark, other in (".,", ",.")
+        if type(cell) is str and cell.rfind(mark) > cell.rfind(other)
+        if not _GROUPED[other].fullmatch(cell) and is_number(cell.replace(other, ""))
+    }
+    return marks.pop() if len(marks) == 1 else None
+
+
+def with_points(cells: Sequence[Any], mark: str) -> list[Any]:
+    """Numbers that were written with this decimal mark, without their marks for thousands."""
+    grouped = _GROUPED[mark].fullmatch
+    plain = (re.sub(f"[^0-9{mark}]", "", c) if type(c) is str and grouped(c) else c for c in cells)
+    return [cell.replace(mark, ".") if type(cell) is str else cell for cell in plain]
+
+
 def weights(cells: Sequence[Any]) -> tuple[Floats, Faults]:
     """An empty cell is a fault: among weights of any scale, no guess is safe."""
     values, (least, most) = numbers(cells), limits.WEIGHTS
@@ -178,7 +182,9 @@ def weights(cells: Sequence[Any]) -> tuple[Floats, Faults]:
     return values, dict(zip(bad, refusals.values(), strict=True))
 
 
-def times(cells: Sequence[Any], zone: tzinfo) -> tuple[Floats, Faults]:
+def times(
+    cells: Sequence[Any], zone: tzinfo, day_first: bool | None = None
+) -> tuple[Floats, Faults]:
     """Epoch seconds, NaN for an empty cell.
 
     >>> from datetime import UTC
@@ -189,7 +195,9 @@ def times(cells: Sequence[Any], zone: tzinfo) -> tuple[Floats, Faults]:
     try:
         epochs = numbers(msgspec.convert(cells, _FLOATS, strict=False))
     except (ValueError, OverflowError):
-        values, faults = _each(lambda cell: _epoch(cell, zone), cells, "timestamp", math.nan)
+        values, faults = _each(
+            lambda cell: _epoch(cell, zone, day_first), cells, "timestamp", math.nan
+        )
         epochs = numbers(values)
     seconds = epochs / _UNITS[_UNIT_STARTS.searchsorted(epochs)]
     unlikely = ((seconds < _YEAR_1980) | (seconds > time.time() + DAY)).nonzero()[0]
@@ -216,7 +224,7 @@ def _read_dates(epochs: Floats, seconds: Floats, unlikely: Integers, zone: tzinf
         seconds[unlikely] = np.array(list(map(spelled, distinct.tolist())))[places]
 
 
-def _epoch(cell: Any, zone: tzinfo) -> float:
+def _epoch(cell: Any, zone: tzinfo, day_first: bool | None) -> float:
     try:
         if type(cell) is not str:
             if type(cell) is bool:
@@ -228,10 +236,10 @@ def _epoch(cell: Any, zone: tzinfo) -> float:
         try:
             moment = datetime.fromisoformat(cell)
         except ValueError:
-            worded = _MONTH_NAME.search(cell)
-            moment = (
-                parsedate_to_datetime(cell) if worded else datetime.fromisoformat(_as_iso(cell))
-            )
+            if worded := _MONTH_NAME.search(cell):
+                moment = parsedate_to_datetime(cell if worded[1] else f"{cell} 00:00")
+            else:
+                moment = datetime.fromisoformat(_as_iso(cell, day_first))
         seconds = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
     except (TypeError, ValueError, OverflowError):
         raise _bad_time(cell) from None
@@ -240,15 +248,32 @@ def _epoch(cell: Any, zone: tzinfo) -> float:
     return seconds
 
 
-def _as_iso(cell: str) -> str:
-    """Mend the near misses that databases and spreadsheets write, such as 2027/1/2 6:00 UTC."""
+def _as_iso(cell: str, day_first: bool | None) -> str:
+    if not (found := _DATE.fullmatch(cell := cell.strip().upper().replace(" UTC", "Z"))):
+        return cell
+    year, mark, month, day, hour, minutes, half, rest = found.groups("")
+    if len(day) == len("YYYY"):
+        if mark != "." and day_first is None:  # With dots, the day always comes first.
+            return cell
+        year, month, day = (day, month, year) if day_first or mark == "." else (day, year, month)
+    hours = int(hour) % 12 + 12 * (half == "PM") if half else hour
+    return f"{year}-{month:0>2}-{day or 1:0>2}" + (hour and f"T{hours:0>2}{minutes}") + rest
 
-    def pad(found: re.Match[str]) -> str:
-        year, month, day, hour = found.groups()
-        return f"{year}-{month:0>2}-{day:0>2}" + (f"T{hour:0>2}" if hour else "")
 
-    cell = _DOTTED.sub(r"\3-\2-\1", cell.strip())
-    return _YEAR_FIRST.sub(pad, cell.upper().replace(" UTC", "Z"))
+def is_slashed(cell: Any) -> bool:
+    """Whether this is a date such as 1/2/2027, whose order only other dates can show."""
+    return type(cell) is str and _SLASHED.match(cell) is not None
+
+
+def is_day_first(cells: Iterable[Any]) -> bool | None:
+    """By the days past the 12th. None if there are none, or they disagree.
+
+    >>> is_day_first(["01/12/2026", "13/12/2026"]), is_day_first(["01/12/2026"])
+    (True, None)
+    """
+    dates = filter(None, map(_SLASHED.match, {cell[:10] for cell in cells if type(cell) is str}))
+    places = {place for date in dates for place in (1, 2) if int(date[place]) > _MONTHS}
+    return places == {1} if len(places) == 1 else None
 
 
 def _bad_time(cell: Any) -> RefusedError:

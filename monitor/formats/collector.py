@@ -1,27 +1,41 @@
-"""Gathers the rows of many documents, so that numpy checks them all at once."""
+"""Gathers rows, so that numpy checks them all at once. Bodies and tables both end here."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from operator import iconcat
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from monitor import limits
-from monitor.arrays import Floats
-from monitor.batch import Batch, Label, Rejection
+from monitor.arrays import Floats, Integers, Mask
+from monitor.batch import NOT_LOST, Batch, Label, Lost, Rejection
+from monitor.errors import RefusedError, show
 from monitor.formats import cells
-from monitor.formats.assemble import Column, assemble, complete_pairs
 from monitor.formats.ordering import NESTED, SentScores, Singles, ordered
-from monitor.formats.refusal import RefusedError
-from monitor.formats.schema import Schema
+from monitor.formats.schema import MISSING, Schema, loose
+from monitor.quantify.scores import diagnose, unusable
 
 _FEW_ROWS = 50  # Up to here, a call to numpy costs more than it saves.
 # The work of a document, a refusal or a label, beside that of one score.
 _DOCUMENT_WORK, _REFUSAL_WORK, _LABEL_WORK = 15, 30, 6
+
+HARD_REFERENCE = (
+    "the reference's scores are all 0 or 1, but these are probabilities. "
+    "Save the reference with probabilities too"
+)
+NO_LABEL = (
+    "the label is empty. Fill it in or, if only some rows are labelled, say how those were "
+    "chosen with --label-sampling (labels.sampling)"
+)
+
+
+class _Column(NamedTuple):
+    cells: list[Any]
+    repeats: list[int] | None = None  # how many rows each cell stands for, if not one
 
 
 class _Part(msgspec.Struct, gc=False):
@@ -107,9 +121,6 @@ class Collector:
     def _add_rows(self, origin: int, rows: list[Any], start: int, total: int) -> Sequence[int]:
         first, width = rows[0], self._width
         if type(first) is list and len(first) == width and type(first[0]) not in NESTED:
-            if len(rows) > _FEW_ROWS and (block := cells.float_rows(rows, width)) is not None:
-                self._add_block(block.ravel())
-                return range(len(rows))
             if _all_alike(rows):
                 reduce(iconcat, rows, self._values)
                 return range(len(rows))
@@ -131,7 +142,7 @@ class Collector:
             _ = self._schema.positive_index
         except RefusedError as refusal:
             raise RefusedError(refusal.reason, refusal.detail, len(scores)) from None
-        # Each fills both columns, until complete_pairs mends the negative one.
+        # Each fills both columns, until _complete_pairs mends the negative one.
         if isinstance(scores, np.ndarray):
             self._add_block(scores.repeat(2))
         elif len(scores) <= _FEW_ROWS:
@@ -161,7 +172,7 @@ class Collector:
 
         if any(singles := [part.single for part in parts]):
             rows = slice(None) if all(singles) else by_row(singles, bool)
-            complete_pairs(scores, rows, schema.positive_index, schema)
+            _complete_pairs(scores, rows, schema.positive_index, schema)
         keys = set().union(*[part.fields for part in parts if part.fields])
         if schema.reference:
             keys.add("label")
@@ -177,12 +188,29 @@ class Collector:
 
         origins = by_row([part.origin for part in parts], np.intp)
         times = by_row([part.time for part in parts], float)
-        batch = assemble(scores, origins, times, columns, schema, place)
+        batch = _checked(scores, origins, times, columns, schema, place)
         if not (self._labels or self._refused_labels or self._rejections):
             return batch
         rejections = (*self._rejections.values(), *batch.rejections)
         labels, refused = tuple(self._labels), tuple(self._refused_labels)
-        return replace(batch, labels=labels, rejections=rejections, refused_labels=refused)
+        lost = self._unread().plus(batch.lost) if self._rejections else batch.lost
+        return replace(
+            batch, labels=labels, rejections=rejections, refused_labels=refused, lost=lost
+        )
+
+    def _unread(self) -> Lost:
+        """The rows that were refused before their fields were read."""
+        read = {part.origin for part in self._parts}
+        rows = [
+            0
+            if (each.reason, each.rows) == ("malformed", 1) and each.origin not in read
+            else each.rows
+            for each in self._rejections.values()
+            if each.reason not in NOT_LOST
+        ]
+        return Lost(
+            np.full(len(rows), np.nan), np.full(len(rows), "", object), np.array(rows, float)
+        )
 
 
 def _all_alike(rows: list[Any]) -> bool:
@@ -190,13 +218,13 @@ def _all_alike(rows: list[Any]) -> bool:
     return len(set(map(type, rows))) == 1 == len(set(map(len, rows)))
 
 
-def _column(name: str, parts: list[_Part], counts: list[int] | None) -> Column:
+def _column(name: str, parts: list[_Part], counts: list[int] | None) -> _Column:
     """A field of every document: one value for all its rows, or a list with one for each."""
     absent = 1.0 if name == "sample_weight" else None
     values = [part.fields.get(name, absent) for part in parts]
     numbered = name == "id" and any(part.total > 1 for part in parts)
     if not numbered and list not in map(type, values):
-        return Column(values, counts)
+        return _Column(values, counts)
     spread: list[Any] = []
     shared: dict[int, int] = {}  # the cells that stand for several rows, and for how many
     for value, part in zip(values, parts, strict=True):
@@ -208,7 +236,7 @@ def _column(name: str, parts: list[_Part], counts: list[int] | None) -> Column:
             spread.append(cells.Miscount(len(value), part.sent) if type(value) is list else value)
         else:
             spread += value if len(part.kept) == part.sent else [value[row] for row in part.kept]
-    return Column(spread, [shared.get(at, 1) for at in range(len(spread))] if shared else None)
+    return _Column(spread, [shared.get(at, 1) for at in range(len(spread))] if shared else None)
 
 
 def _numbered(stem: str, rows: range) -> str | list[str]:
@@ -222,3 +250,134 @@ def _numbered(stem: str, rows: range) -> str | list[str]:
 @cache
 def _first_endings() -> list[str]:
     return [f"/{row}" for row in range(10_000)]
+
+
+def _checked(
+    scores: Floats,
+    origins: Integers,
+    times: Floats,
+    columns: Mapping[str, _Column],
+    schema: Schema,
+    place: Callable[[int], str],
+) -> Batch:
+    """Check (n, k) float64 scores and the fields beside them.
+
+    `times` serve the rows that name none. `place` says where a row is, to start a message.
+    """
+    faults: cells.Faults = {}
+    values, stated = {}, None
+    for name, column in columns.items():
+        values[name], found = _convert(name, column, schema)
+        faults |= found
+    if (named := values.get("timestamp")) is not None:
+        stated = ~np.isnan(named)
+        times = np.where(stated, named, times)
+    if schema.input.logits:
+        scores = _softmax(scores)
+    faulty = unusable(scores)
+    if schema.hard:
+        soft = np.flatnonzero(((scores > 0) & (scores < 1)).any(axis=1)).tolist()
+        faults |= dict.fromkeys(soft, RefusedError("malformed", HARD_REFERENCE))
+    sound = not np.count_nonzero(faulty)
+    narrow = scores if sound else np.where(faulty[:, None], 0, scores)
+    narrow = narrow if schema.reference else narrow.astype(np.float32)
+    texts = (values.get("segment"), values.get("id"), values.get("label"), values.get("entity_id"))
+    batch = Batch(narrow, times, origins, *texts, values.get("sample_weight"), stated)
+    if sound and not faults:
+        return batch
+
+    def explain(row: int) -> str:
+        return place(row) + (diagnose(scores[row])[1] if faulty[row] else faults[row].detail)
+
+    reasons = _reasons(scores, faulty, faults)
+    rejections: list[Rejection] = []
+    for reason in sorted(set(reasons.tolist()) - {""}):
+        rejections += batch.reject(reasons == reason, reason, explain).rejections
+    lost = batch.lost_among(~np.isin(reasons, ("", *NOT_LOST)))
+    return replace(batch[reasons == ""], rejections=tuple(rejections), lost=lost)
+
+
+def with_other_class(given: Floats, position: int, schema: Schema) -> Floats:
+    """Rows of two scores, from those of the class at `position`."""
+    scores = given.repeat(2).reshape(-1, 2)
+    _complete_pairs(scores, slice(None), position, schema)
+    return scores
+
+
+def _complete_pairs(scores: Floats, rows: Mask | slice, positive: int, schema: Schema) -> None:
+    """Fill in the other class of rows that gave only the score at `positive`."""
+    if schema.input.logits:
+        scores[rows, 1 - positive] = 0
+    else:
+        # Stopping at 0 lets a score of 73 be told as a percentage, not as a negative number.
+        scores[rows, 1 - positive] = np.maximum(1 - scores[rows, positive], 0)
+
+
+def _convert(name: str, column: _Column, schema: Schema) -> tuple[Any, cells.Faults]:
+    values: Any
+    if name == "timestamp":
+        values, faults = cells.times(column.cells, schema.timezone, schema.day_first)
+        faults = faults if schema.needs_times else {}
+    elif name == "sample_weight":
+        values, faults = cells.weights(column.cells)
+    else:
+        limit = limits.ID_LENGTH if name in cells.ID_FIELDS else limits.NAME_LENGTH
+        values, faults = cells.texts(column.cells, name, limit)
+        if name == "id" and not schema.joins_labels:
+            faults = {}
+    if name in ("label", "segment"):
+        spell = partial(_true_class, schema=schema) if name == "label" else schema.segment_name
+        names = {given: spell(given) for given in set(values)}
+        if any(given != name for given, name in names.items()):
+            values[:] = [names[given] for given in values]
+    if refusals := _unwanted(name, values, schema):
+        found = {cell: refusals[value] for cell, value in enumerate(values) if value in refusals}
+        faults = found | faults
+    if column.repeats is None:
+        return values, faults
+    if faults:
+        sources = np.repeat(np.arange(len(values)), column.repeats).tolist()
+        faults = {row: faults[cell] for row, cell in enumerate(sources) if cell in faults}
+    return values.repeat(column.repeats), faults
+
+
+def _true_class(label: str, schema: Schema) -> str:
+    name = schema.class_name(label)
+    return "" if name not in schema.classes and loose(name) in MISSING else name
+
+
+def _unwanted(name: str, values: Any, schema: Schema) -> dict[str, RefusedError]:
+    """The values of a field that are sound text, and still spoil their rows."""
+    if name == "version":
+        expected = f"but the config has {show(schema.version)}"
+        return {
+            other: RefusedError("wrong_version", f"version is {show(other)}, {expected}")
+            for other in set(values) - {"", schema.version, f"{schema.version}.0"}
+        }
+    if name == "label" and schema.reference:
+        expected = f"one of the classes {show([*schema.classes])}. Mend it, or give it scores"
+        return {
+            other: RefusedError("unknown_class", f"the label {show(other)} is not {expected}")
+            if other
+            else RefusedError("malformed", NO_LABEL)
+            for other in set(values) - set(schema.classes)
+            if other or not schema.joins_labels
+        }
+    return {}
+
+
+def _softmax(logits: Floats) -> Floats:
+    with np.errstate(invalid="ignore", over="ignore"):
+        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+        scores: Floats = weights / weights.sum(axis=1, keepdims=True)
+    return scores
+
+
+def _reasons(scores: Floats, faulty: Mask, faults: cells.Faults) -> Any:
+    """Each row's one reason for rejection, or ""."""
+    reasons = np.full(len(scores), "", object)
+    reasons[list(faults)] = [refusal.reason for refusal in faults.values()]
+    reasons[faulty] = "bad_sum"
+    reasons[(scores < 0).any(axis=1)] = "negative"
+    reasons[~np.isfinite(scores).all(axis=1)] = "not_a_number"
+    return reasons

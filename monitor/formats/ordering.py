@@ -1,18 +1,23 @@
-"""One row of scores, however it is spelled, as a list in the model's class order."""
+"""Rows of scores, however they are spelled or named, in the model's class order."""
 
+import ast
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from monitor import limits
 from monitor.arrays import Floats
+from monitor.errors import RefusedError, show
 from monitor.formats.cells import is_number
-from monitor.formats.printed import read_printed
-from monitor.formats.refusal import RefusedError, show
-from monitor.formats.schema import Schema
+from monitor.formats.message import parse_plain
+from monitor.formats.schema import FIELDS, Schema
 
 _MISSING = object()
 _getter = cache(itemgetter)
@@ -23,6 +28,14 @@ _LABEL_KEYS = ("label", "labels")
 _CLASS_KEYS = ("class", "classes", "class_name", "className", "name", "displayName", "category")
 CLASS_NAMING_KEYS = frozenset((*_LABEL_KEYS, *_CLASS_KEYS))
 _SCORE_KEYS = ("score", "scores", "prob", "probability", "proba", "confidence", "value", "p")
+# A list under one of these keys names the scores even if the model lacks those classes.
+# Under any other key, it must hold exactly the model's classes.
+NAME_KEYS = ("classes", "displayNames", "display_names", "class_names", "classNames", "labels")
+
+_LONGEST_PRINTED = limits.CLASSES * 100
+_NUMPY_SCALAR = re.compile(r"\b(?:np|numpy)\.\w+\(([^()]*)\)")
+_NO_COMMA = re.compile(r"(['}])\s+(?=['{])")  # as NumPy prints texts and mappings
+_NUMBERS = re.compile(r"[\w.]*+[\[({\s]++([-+.\deE,;\s]++)[\])}]++(?:,? ?\w+=.*)?", re.DOTALL)
 
 
 class Singles(list[Any]):
@@ -157,3 +170,96 @@ def _partial_row(fault: str) -> RefusedError:
     return RefusedError(
         "wrong_width", f"{fault}. If these are the top classes only, ask for all (top_k=None)"
     )
+
+
+def name_rows(
+    rows: SentScores, owner: dict[Any, Any], schema: Schema, *, columnar: bool = False
+) -> SentScores:
+    """The rows with the names that `owner` lists for them, once for all or for each row.
+
+    In `columnar` outputs, a flat `classes` may as well be each row's predicted class.
+    """
+    if type(rows) is Singles or not len(rows):
+        return rows
+    for key in _lists_of_names(owner):
+        names = owner[key]
+        by_row = type(names[0]) is list
+        first = names[0] if by_row else names
+        if type(first) is not list or len(first) < 2 or "" in first:
+            continue
+        if key not in NAME_KEYS and not _are_the_classes(first, schema):
+            continue
+        if by_row:
+            if len(names) == len(rows):
+                return _named(rows, names)
+        elif tuple(names) == schema.classes:
+            return rows
+        elif len(names) != len(rows) or (key in NAME_KEYS[:-1] and not columnar):
+            return _named(rows, repeat(names))
+        elif _are_the_classes(names, schema):
+            if tuple(map(schema.class_name, names)) == schema.classes:
+                return rows
+            raise RefusedError(
+                "malformed",
+                f"{show(key)} may name the scores' columns or each row's class. Key each row by "
+                "class, or remove it",
+                len(rows),
+            )
+    return rows
+
+
+def _lists_of_names(owner: dict[Any, Any]) -> list[Any]:
+    """The keys of the lists that may hold names, the likeliest first."""
+    keys: list[Any] = []
+    for key, value in owner.items():
+        if type(value) is list and value and key not in FIELDS:
+            if key in NAME_KEYS:
+                keys.insert(0, key)
+            elif type(first := value[0]) is str or (
+                type(first) is list and first and type(first[0]) is str
+            ):
+                keys.append(key)
+    return keys
+
+
+def _are_the_classes(names: list[Any], schema: Schema) -> bool:
+    """Whole numbers could be anything, so only text counts."""
+    if len(names) != len(schema.classes) or set(map(type, names)) != {str}:
+        return False
+    return set(map(schema.class_name, names)) == set(schema.classes)
+
+
+def _named(rows: SentScores, names: Iterable[Any]) -> SentScores:
+    if type(rows) is np.ndarray and rows.ndim == 2:
+        rows = rows.tolist()
+    return list(map(named_row, names, rows)) if type(rows) is list else rows
+
+
+def named_row(names: Any, row: Any) -> Any:
+    if type(row) is type(names) is list and len(row) == len(names) > 0 and type(row[0]) is not dict:
+        return NamedRow(names, row)
+    return row
+
+
+def is_printed(cell: Any) -> bool:
+    return type(cell) is str and cell.endswith(("]", "}", ")"))
+
+
+def read_printed(text: str) -> Any:
+    """The list or mapping that Python, NumPy, R or a database printed. Else the text.
+
+    >>> read_printed("[0.25 0.75]"), read_printed("{0: np.float32(0.25), 1: 0.75}")
+    (['0.25', '0.75'], {0: 0.25, 1: 0.75})
+    """
+    if len(text) > _LONGEST_PRINTED or not is_printed(text):
+        return text
+    if (row := parse_plain(text.encode(errors="replace"))) is not None:
+        return row
+    plain = _NUMPY_SCALAR.sub(r"\1", text)
+    if found := _NUMBERS.fullmatch(plain):
+        return found[1].replace(",", " ").replace(";", " ").split()
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        row = ast.literal_eval(_NO_COMMA.sub(r"\1, ", plain))
+        if type(row) in (list, tuple, dict):
+            return row if type(row) is dict else list(row)
+    return text

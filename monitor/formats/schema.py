@@ -12,14 +12,14 @@ from zoneinfo import ZoneInfo
 
 from monitor.config.inputs import InputConfig
 from monitor.config.model import ModelConfig
-from monitor.errors import ConfigError
-from monitor.formats.refusal import RefusedError, show
+from monitor.errors import ConfigError, RefusedError, show
 from monitor.reference import Reference
 
 FIELDS = ("timestamp", "segment", "id", "version", "label", "entity_id", "sample_weight")
 # What tools write in an empty cell, in the loose spelling.
 MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "."))
 
+_AS_FLOAT = re.compile(r"-?\d+[.,]0")
 _WHOLE_NUMBER = re.compile(r"-?\d{1,9}[.,]0+|-?\d\.\d+e\+0\d")  # as 1.00 or 1.000e+00
 
 
@@ -35,12 +35,18 @@ class Schema:
     table: bool = False  # then a `label` beside a `score` is the true class, as a column is
     hard: bool = False  # then the reference has only predicted classes, and so must every row
     joins_labels: bool = True  # If not, a bad id is as good as none, and spoils no row.
+    needs_times: bool = True  # The same for a bad timestamp.
+    day_first: bool | None = None  # in dates such as 1/2/2027, if a whole file has shown it
+    segments: frozenset[str] = frozenset()  # those that the reference or the config names
 
     @classmethod
     def of(cls, config: ModelConfig, reference: Reference | None) -> "Schema":
+        segments = frozenset(config.alert.segment_baselines)
         if reference is None:
-            return cls.with_classes(config, config.classes or ())
-        return replace(cls.with_classes(config, reference.classes), hard=reference.is_hard)
+            return replace(cls.with_classes(config, config.classes or ()), segments=segments)
+        segments |= set(() if reference.segments is None else reference.segments)
+        schema = cls.with_classes(config, reference.classes)
+        return replace(schema, hard=reference.is_hard, segments=segments)
 
     @classmethod
     def with_classes(cls, config: ModelConfig, classes: tuple[str, ...]) -> "Schema":
@@ -115,13 +121,8 @@ class Schema:
         return [(keys, frozenset(keys)) for keys in self.spellings]
 
     @cached_property
-    def usual_keys(self) -> frozenset[str]:
-        """Those of a row that is keyed in the usual way, by class."""
-        return frozenset(self.input.names.get(name, name) for name in self.classes)
-
-    @cached_property
     def pick(self) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
-        """Takes the scores from a row with the usual keys."""
+        """Takes the scores from a row that is keyed in the usual way, by class."""
         return itemgetter(*(self.input.names.get(name, name) for name in self.classes))
 
     @cached_property
@@ -141,6 +142,15 @@ class Schema:
     def class_name(self, label: str) -> str:
         """The class that a label means, though a tool wrote 1.0 or TRUE. Else the label."""
         return self._classes_by_label.get(label) or self._classes_by_label.get(loose(label), label)
+
+    def segment_name(self, name: str) -> str:
+        """A data frame writes 2 as 2.0 once its column has an empty cell. Both are one segment."""
+        if self.reference or name in self.segments:
+            return name
+        whole = name[:-2] if _AS_FLOAT.fullmatch(name) else name
+        return (
+            f"{whole}.0" if f"{whole}.0" in self.segments and whole not in self.segments else whole
+        )
 
     @cached_property
     def _classes_by_label(self) -> Mapping[str, str]:

@@ -10,10 +10,11 @@ from typing import Any
 from monitor.config.sources import SourceConfig
 from monitor.events import firing
 from monitor.formats.message import Message
-from monitor.live.learnt import Learnt
 from monitor.live.model import LiveModel
+from monitor.live.moving import Moving
 from monitor.store.codec import DamagedError
 from monitor.store.writer import PATIENCE
+from monitor.tracking.change import Seen
 
 log = logging.getLogger(__name__)
 
@@ -32,22 +33,13 @@ class Intake:
         inbox = self._model.inbox
         return inbox.position(self._source.identity) or inbox.position(self._predecessor() or "")
 
-    def take(
-        self,
-        messages: Sequence[Message],
-        position: Any,
-        *,
-        again: bool = False,
-        learnt: bool = False,
-    ) -> bool:
+    def take(self, messages: Sequence[Message], position: Any, seen: Seen = Seen.NEVER) -> bool:
         """Add the messages' rows, and store them and `position` in one transaction.
 
         `position` is plain data (text keys, lists, numbers) that the caller no longer changes.
         Its top-level keys replace those stored, and a key whose value is None is deleted.
-        `again` marks messages that were counted before, here or on another replica, and leaves
-        the counters alone. Those that are also `learnt` only fill the window. Returns once they
-        are stored, or False if the store is failing; the rows then count from memory, and are
-        stored when it recovers.
+        Returns once they are stored, or False if the store is failing; the rows then count from
+        memory, and are stored when it recovers.
         """
         model, identity = self._model, self._source.identity
         with self._lock:
@@ -59,7 +51,7 @@ class Intake:
                 if self._source.kind == "kafka":  # which may have to `forget` those rows too
                     positions[identity]["earlier"] = [*self._earlier(), earlier]
             arrivals = list(model.read(messages, identity))
-            _, stored = model.take(arrivals, identity, positions, again=again, learnt=learnt)
+            _, stored = model.take(arrivals, identity, positions, seen)
         if model.journal is None:
             return True
         if stored is None or not wait([stored], PATIENCE).done:
@@ -100,27 +92,27 @@ class Intake:
         """Equal for as long as the same alerts fire."""
         return {each.segment: on for each in self._model.reports if (on := firing(each))}
 
-    def dump_learnt(self) -> bytes:
+    def dump_state(self) -> bytes:
         """It holds exactly the messages taken so far."""
-        return self._model.dump_learnt()
+        return self._model.dump_state()
 
     def adopt(self, dumped: bytes | None) -> bool:
-        """Take over another replica's `dump_learnt`, or with None give all up. False if not.
+        """Take over another replica's `dump_state`, or with None give all up. False if not.
 
         Estimates are then held back until `pause` ends that.
         """
-        model, identity = self._model, self._model.loaded.model.identity
+        model = self._model
         try:
-            learnt = Learnt.load(dumped) if dumped else Learnt(identity)
+            moving = Moving.load(dumped) if dumped else Moving()
         except DamagedError as error:
-            log.warning("model %r cannot use what another replica learnt: %s", model.name, error)
+            log.warning("model %r cannot use another replica's state: %s", model.name, error)
             return False
-        same_classes = set(learnt.identity.classes) == set(identity.classes)
+        same_classes = moving.classes in (None, set(model.loaded.model.classes))
         with self._lock:
             if self._stopped or not (same_classes and self.can_move):
                 return False
             self.pause(True)
-            model.adopt(learnt)
+            model.adopt(moving)
             return True
 
     def stop(self) -> None:

@@ -1,47 +1,61 @@
 """One running model: its tracker, its journal and its timeline, shared among threads."""
 
+import hashlib
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache, partial
+from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from monitor.config.values import DAY
-from monitor.drift.history import FINEST
 from monitor.errors import ScoreError
-from monitor.events import Event, changes
+from monitor.events import Event, changes, in_turn
 from monitor.export.text import headline
-from monitor.export.timeline import Timeline
+from monitor.export.timeline import Events, Timeline
 from monitor.formats.bodies.decode import decode_in_pieces
 from monitor.formats.message import Message
-from monitor.live.learnt import Learnt
+from monitor.ledger.calendar import Period
+from monitor.live.late import LateAlerts
+from monitor.live.moving import Moving
 from monitor.loading import Loaded
-from monitor.periods import Period
+from monitor.past import Past
 from monitor.report import PeriodReport, Report
 from monitor.status import ModelStatus
 from monitor.store.journal import Journal
+from monitor.store.migration import completed, drawn_charts
 from monitor.store.store import Store, record
 from monitor.store.writer import Statement
 from monitor.tracking.arrival import NO_SAMPLING, Arrival, prepare, source_kind
-from monitor.tracking.change import Change, TrackerState
-from monitor.tracking.clock import Gap
+from monitor.tracking.change import Change, Seen, TrackerState
+from monitor.tracking.history import read_history
 from monitor.tracking.inbox import Inbox, Receipt, Stored
-from monitor.tracking.queue import Drawn, Pace
 from monitor.tracking.rejections import Rejections
 from monitor.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
 REJECTION_LOG_SECONDS = 60
-MISSED_TICKS = 3  # after which the charts show a gap
-# Charts are stored this often, or more rarely where they are large, and at each event and stop.
-CHART_SECONDS, CHART_BYTES_PER_SECOND = 30, 10_000
-LEAP_SECONDS = 7 * DAY  # for which the rows may yet show that the clock stepped: a whole rhythm
+MISSED_TICKS = 3  # after which the page lists an outage
+RECORD_SECONDS = 30  # between saves of the events and rejections, and also at each event and stop
+CHARTS_KEPT = 8  # until the next tick. A cap on memory
 ADOPTION_SECONDS = 10  # to wait for the disk
 REFILLING = "the model has just come from another replica, and its window is being refilled"
 MOVED = "the model has moved to another replica"
+
+
+def _skew() -> float:
+    """Unlike the monotonic clock, Linux's boot time goes on while the machine sleeps."""
+    return time.time() - time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+def _blocks(files: Sequence[Path]) -> Iterator[bytes]:
+    for path in files:
+        with path.open("rb") as file:
+            yield from iter(partial(file.read, 2**22), b"")
 
 
 class LiveModel:
@@ -52,22 +66,18 @@ class LiveModel:
     ) -> None:
         self.name, self.loaded, self._tell = loaded.model.name, loaded, tell
         self._work = threading.Lock()  # whoever holds it may use the tracker
-        self._tick_seconds = self._next_rejection_log = self._next_charts = 0.0
+        self._tick_seconds = self._next_rejection_log = self._next_records = 0.0
         self._told_of_labels = self._told_of_ids = False
         self.saves_memory = False
-        self._learnt_from: object = None
+        self._history_stamp: object = None
         self.paused_until = 0.0  # by the monotonic clock, while a source refills the window
-        self._clocks = time.time(), time.monotonic()
-        self._leaps: list[Gap] = []
         self._failures: dict[str, str] = {}
-        self._convergence: dict[str, list[list[float]]] = {}
-        self._periods: dict[tuple[Period, str], list[PeriodReport]] = {}
         self.journal: Journal | None = None
         stored, records = None, dict[str, bytes]()
         if store:
             self.journal, (stored, records) = store.open(self.name)
-        self.timeline = Timeline(records.get("charts"), records.get("events"))
-        self.inbox = Inbox(self.journal.append if self.journal else None, doubtful=True)
+        self._resume_records(records)
+        self.inbox = Inbox(self.journal.append if self.journal else None, _skew)
         if stored:
             self.inbox.restore(stored.changes, stored.state, stored.number)
         if "rejections" in records:
@@ -77,6 +87,8 @@ class LiveModel:
         if stored:
             self._restore(stored.changes, stored.state)
         self.reports: Sequence[Report] = self._tracker.standing(time.time()) if stored else ()
+        self._late = LateAlerts(self.reports)
+        self._read_anew()
 
     def read(self, messages: Sequence[Message], source: str) -> Iterator[Arrival]:
         """The messages in pieces, each of which takes little time and memory."""
@@ -101,14 +113,10 @@ class LiveModel:
         arrivals: Sequence[Arrival],
         source: str,
         positions: dict[str, Any] | None = None,
-        *,
-        again: bool = False,
-        learnt: bool = False,
+        seen: Seen = Seen.NEVER,
     ) -> tuple[list[Receipt], Stored]:
         """The future, if there is one, is done when the rows and positions are stored."""
-        receipts, stored = self.inbox.put(
-            arrivals, time.time(), source, positions, again=again, learnt=learnt
-        )
+        receipts, stored = self.inbox.put(arrivals, time.time(), source, positions, seen)
         rejections = next((each.rejections for each in receipts if each.rejections), None)
         if rejections and time.monotonic() > self._next_rejection_log:
             self._next_rejection_log = time.monotonic() + REJECTION_LOG_SECONDS
@@ -116,33 +124,39 @@ class LiveModel:
             log.warning("model %r is rejecting rows from %s: %r", self.name, kind, detail)
         return receipts, stored
 
-    def tick(self) -> None:
+    def tick(self, *, on_time: bool = True) -> None:
         with self._work:
             if time.monotonic() < self.paused_until:
                 return
             began = time.perf_counter()
             try:
                 self._tracker.share = self._share()
-                self._explain_leaps()
-                reports = self._tracker.tick(time.time())
+                reports = (self._tracker.tick_on_time if on_time else self._tracker.tick)(
+                    time.time()
+                )
             except Exception as error:
                 reports = self._tracker.standing(time.time(), self._failed("the estimate", error))
             if self.saves_memory:
                 self._tracker.save_memory()
             self._tick_seconds = time.perf_counter() - began
-            events = changes(self.reports, reports)
             paused = bool(self.reports) and (
                 (reports[0].time - self.reports[0].time).total_seconds()
                 > MISSED_TICKS * max(self.loaded.model.config.interval, 1)
             )
-            self.timeline.add(reports, events, after_gap=paused)
+            self.timeline.note_tick(reports[0], after_gap=paused)
+            shown, told = self.reports, list[list[Event]]()
+            for step in (*in_turn(self._late.latest, self._tracker.turns()), reports):
+                self.timeline.note_alerts(step)
+                told.append(changes(shown, shown := self._late.shown(step, reports[0].time)))
             # Stored before it is shown or told, so that a restart cannot take an alert back.
             if self.journal:
-                due = bool(events) or time.monotonic() > self._next_charts
-                self.journal.save_state(self._tracker.state, *self._timeline_records(due))
-            self.reports, self._convergence, self._periods = reports, {}, {}
-            self._log(events)
-            self._tell(events)
+                due = any(told) or time.monotonic() > self._next_records
+                self.journal.save_state(self._tracker.state, *self._record_updates(due))
+            self.reports = shown
+            self._read_anew()
+            for events in filter(None, told):
+                self._log(events)
+                self._tell(events)
 
     def upkeep(self) -> None:
         """Keep memory and disk bounded, however long the interval between ticks."""
@@ -150,10 +164,9 @@ class LiveModel:
         snapshot = journal is not None and journal.wants_snapshot
         if (snapshot or self.inbox.crowded) and self._work.acquire(blocking=False):
             try:
+                self._tracker.settle(time.time())
                 if journal and journal.wants_snapshot:
                     journal.write_snapshot(self._snapshot)
-                else:
-                    self._tracker.settle(time.time())
             except Exception as error:
                 self._failed("taking in new rows", error)
             finally:
@@ -168,81 +181,110 @@ class LiveModel:
                     journal.write_snapshot(self._snapshot)
             journal.wait(deadline - time.monotonic())
             with self._work:
-                journal.save_state(self._tracker.state, *self._timeline_records(True))
+                journal.save_state(self._tracker.state, *self._record_updates(True, charts=True))
 
     def reconfigure(self, loaded: Loaded) -> None:
         with self._work:
             snapshot, state = self._snapshot()
             self._tracker, self.loaded = Tracker(loaded.model, self.inbox), loaded
             self._restore(snapshot, state)
+            self._read_anew()
             if self.journal:
                 self.journal.hasten_snapshot()
 
-    def learn_history(self) -> None:
-        """From the config's file of past scores, unless it is as it was."""
-        if (path := self.loaded.model.config.history) is None:
+    def read_history(self, wanted: Callable[[], bool] = lambda: True) -> None:
+        """The config's file of past scores, unless it is as it was. Ticks go on meanwhile."""
+        loaded, tracker = self.loaded, self._tracker
+        if (path := loaded.model.config.history) is None:
             return
+
+        def going_on(_: object = None) -> bool:
+            return wanted() and tracker is self._tracker
+
         try:
-            if (stamp := (path, path.stat().st_ctime_ns)) == self._learnt_from:
+            files = sorted(each for each in (path, *path.rglob("*")) if not each.is_dir())
+            stamp = (tracker, [(each, each.stat().st_ctime_ns) for each in files])
+            if stamp == self._history_stamp:
                 return
-            with self._work:
-                rows = self._tracker.learn(self.loaded.past(), time.time())
+            digest = hashlib.sha256(repr(loaded.model.config.input).encode())
+            for block in takewhile(going_on, _blocks(files)):
+                digest.update(block)
+            if digest.hexdigest() != tracker.stream.history:
+                batches = takewhile(going_on, loaded.past())
+                history = read_history(
+                    loaded.model, tracker.version, batches, time.time(), digest.hexdigest()
+                )
+                with self._work:
+                    if not going_on():
+                        return
+                    tracker.take_history(history)
+                    self._read_anew()
+                    if self.journal:
+                        self.journal.hasten_snapshot()
+                log.info("model %r: its history has %d rows", self.name, history.rows.get("", 0))
+            self._history_stamp = stamp
         except (OSError, ScoreError) as error:
             log.error("model %r: its history cannot be read to the end: %s", self.name, error)
-            return
-        self._learnt_from = stamp
-        log.info("model %r: %d rows of its history were new", self.name, rows)
-        if self.journal and rows:
-            self.journal.hasten_snapshot()
+        except Exception as error:  # Nobody waits for this thread.
+            self._failed("reading its history", error)
 
     def finish_tick(self) -> None:
         """Wait for the one that is under way, if any."""
         with self._work:
             pass
 
-    def dump_learnt(self) -> bytes:
+    def dump_state(self) -> bytes:
         with self._work:
-            return Learnt.of(self.loaded.model, *self._snapshot(), self.timeline.dump()).dump()
+            records = self._records()
+            return Moving.of(
+                *self._snapshot(), {n: records[n] for n in records.keys() - {"rejections"}}
+            ).dump()
 
-    def adopt(self, learnt: Learnt) -> None:
-        """Replace all that was learnt here. No alert begins or ends by that."""
+    def adopt(self, moving: Moving) -> None:
+        """In place of the ledgers and alerts here. No alert begins or ends by that."""
         with self._work:
-            model, before = self.loaded.model, changes((), self.reports)
+            before, codes = changes((), self.reports), self._tracker.stream.codes
             self._tracker.settle(time.time())
-            for name in self.inbox.traffic().keys() - learnt.segments.keys():
-                self.inbox.retire(name)
-            self.inbox.place({name: int(learnt.traffic.get(name, 0)) for name in learnt.segments})
-            if learnt.drawn or not learnt.segments:
-                self.inbox.record(Change(drawn=learnt.drawn or Drawn(Pace(), afresh=True)))
-            merged = learnt.in_place_of(model, *self._snapshot())
-            self._tracker = Tracker(model, self.inbox)
-            self._restore(*merged)
-            self.timeline = Timeline(learnt.charts, learnt.events)
-            reason = REFILLING if learnt.segments else MOVED
+            moving.settle_in(self.inbox)
+            snapshot, state = self._snapshot()
+            self._tracker = Tracker(self.loaded.model, self.inbox)
+            recoded = dict(zip(codes, self._tracker.stream.codes, strict=True))
+            self._restore(*moving.in_place_of(snapshot, state, recoded))
+            self._resume_records(moving.records)
+            reason = REFILLING if moving.changes else MOVED
             self.reports = [
                 msgspec.structs.replace(report, state="too_few_rows", reason=reason)
                 for report in self._tracker.standing(time.time())
             ]
-            self._convergence, self._periods, self._learnt_from = {}, {}, None
+            self._late = LateAlerts(self.reports)
+            self._read_anew()
             ended = [event._replace(turn="ended") for event in before]
             events = (*ended, *changes((), self.reports))
-            self._tell([event._replace(handed_over=True) for event in events])
-        if learnt.sums:
-            self.learn_history()  # The other replica's config may have had none.
+            self._tell([each._replace(handed_over=True, alone=moving.alone) for each in events])
+        if moving.changes:
+            self.read_history()  # The other replica's config may have had none.
         self.flush(time.monotonic() + ADOPTION_SECONDS, stopping=True)
 
-    def convergence(self, segment: str) -> list[list[float]]:
-        with self._work:
-            if segment not in self._convergence:
-                self._convergence[segment] = self._tracker.convergence(segment)
-            return self._convergence[segment]
+    # What is worked out on request, once for each tick.
 
-    def periods(self, period: Period, segment: str) -> list[PeriodReport]:
-        """As of the last tick."""
+    def _read_anew(self) -> None:
+        self.convergence, self.periods = cache(self._convergence), cache(self._periods)
+        self._charts = self._tracker.charts()
+        self._chart = lru_cache(CHARTS_KEPT)(self._draw)
+
+    def _convergence(self, segment: str) -> list[list[float]]:
         with self._work:
-            if (period, segment) not in self._periods:
-                self._periods[period, segment] = self._tracker.periods(period, segment)
-            return self._periods[period, segment]
+            return self._tracker.convergence(segment)
+
+    def _periods(self, period: Period, segment: str | None) -> list[PeriodReport]:
+        with self._work:
+            return self._tracker.periods(period, segment)
+
+    def _draw(self, segment: str) -> Past:
+        """It needs no lock, so the page never waits for a tick."""
+        chart = self._charts.get(segment)
+        past = chart() if chart else Past.empty(self.loaded.model.classes)
+        return self._drawn[segment].then(past) if segment in self._drawn else past
 
     def status(self) -> ModelStatus:
         return self._tracker.status(self.reports, self._tick_seconds)
@@ -253,20 +295,13 @@ class LiveModel:
         positions = (self.inbox.position(source.identity) or {} for source in sources)
         return float(min((position.get("share", 1) for position in positions), default=1))
 
-    def _explain_leaps(self) -> None:
-        (before, ran_before), self._clocks = self._clocks, (time.time(), time.monotonic())
-        now, ran = self._clocks
-        if (ahead := now - before - (ran - ran_before)) > FINEST:
-            self._leaps.append(Gap(before, ahead))
-        self._leaps = [
-            leap
-            for leap in self._leaps
-            if now - sum(leap) < LEAP_SECONDS and not self._tracker.explain(leap, now)
-        ]
-
     def _restore(self, stored: Sequence[Change], state: TrackerState) -> None:
-        self._tracker.restore(stored, state, time.time())
-        if self._tracker.state.version != state.version:
+        whole = completed(stored, state, self._tracker)
+        self._tracker.restore(whole, state, time.time())
+        if self.journal and whole is not stored:
+            self.journal.hasten_snapshot()
+        before = next((each.opened for each in reversed(stored) if each.opened), None)
+        if before and not {*before.codes} <= {*self._tracker.stream.codes}:
             log.info(
                 "model %r has another version or reference. The earlier one's window is set aside",
                 self.name,
@@ -275,15 +310,30 @@ class LiveModel:
     def _snapshot(self) -> tuple[list[Change], TrackerState]:
         return self._tracker.snapshot(time.time()), self._tracker.state
 
-    def _timeline_records(self, due: bool) -> list[Statement]:
+    def _resume_records(self, records: dict[str, bytes]) -> None:
+        events = (
+            msgspec.msgpack.decode(records["events"], type=Events) if "events" in records else None
+        )
+        self.timeline = Timeline(lambda segment: self._chart(segment), events)
+        # The charts that an earlier format drew. They are stored once, and never change.
+        self._drawn_record = records.get("charts", b"")
+        self._drawn = drawn_charts(self._drawn_record)
+
+    def _records(self) -> dict[str, bytes]:
+        events, rejections = map(
+            msgspec.msgpack.encode, (self.timeline.stored(), self.inbox.rejections())
+        )
+        return {"events": events, "rejections": rejections, "charts": self._drawn_record}
+
+    def _record_updates(self, due: bool, *, charts: bool = False) -> list[Statement]:
         if not due:
             return []
-        charts, events = self.timeline.dump()
-        pause = max(CHART_SECONDS, (len(charts) + len(events)) / CHART_BYTES_PER_SECOND)
-        self._next_charts = time.monotonic() + pause
-        rejections = msgspec.msgpack.encode(self.inbox.rejections())
-        values = {"charts": charts, "events": events, "rejections": rejections}
-        return [record(self.name, name, value) for name, value in values.items()]
+        self._next_records = time.monotonic() + RECORD_SECONDS
+        return [
+            record(self.name, name, value)
+            for name, value in self._records().items()
+            if charts or name != "charts"
+        ]
 
     def _failed(self, work: str, error: Exception) -> str:
         """A fault that repeats at every tick gets one traceback."""

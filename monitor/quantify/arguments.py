@@ -55,9 +55,27 @@ def as_mix(values: ArrayLike, name: str, classes: int | None = None) -> Floats:
     return normalised
 
 
+def as_named_mix(values: Mapping[Any, Any] | ArrayLike, name: str, classes: list[Any]) -> Floats:
+    """By class, a mapping may hold a share, or an entry of a report's `classes`."""
+    if hasattr(values, "items"):  # also a pandas Series, unless its index only counts
+        given = {str(key): share for key, share in values.items()}
+        if given.keys() == set(names := list(map(str, classes))):
+            shares = [given[each] for each in names]
+            values = [own["prevalence"] if isinstance(own, Mapping) else own for own in shares]
+        elif list(given) != list(map(str, range(len(classes)))) or isinstance(values, Mapping):
+            raise ScoreError(f"{name} names {list(given)}, but the classes are {classes}")
+    return as_mix(np.array(values, float), name, len(classes))
+
+
 def index_labels(labels: ArrayLike, classes: Sequence[Any] | None) -> tuple[list[Any], Integers]:
-    distinct, codes = np.unique(np.asarray(labels), return_inverse=True)
-    found = distinct.tolist()
+    try:
+        distinct, codes = np.unique(np.asarray(labels), return_inverse=True)
+        found = distinct.tolist()
+        whole = all(label is not None and label == label for label in found)
+    except TypeError:  # Neither None nor pandas' NA can be compared, and NaN not with text.
+        whole = False
+    if not whole:
+        raise ScoreError("some labels are missing, or of another type. Leave those rows out")
     names = found if classes is None else np.asarray(classes, object).tolist()
     if not 2 <= len(set(names)) == len(names):
         raise ScoreError(f"the classes are {names}. Give two or more, each once")

@@ -3,14 +3,13 @@
 A straight curve is bias-corrected temperature scaling (Alexandari, Kundaje and Shrikumar, 2020).
 """
 
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import msgspec
 import numpy as np
 
 from monitor.arrays import Floats, Integers
-from monitor.quantify.bounded import bounded_step
-from monitor.quantify.capped import capped
+from monitor.quantify.em import bounded_step
 from monitor.quantify.reference import class_shares, even_sample
 from monitor.quantify.scores import BLOCK_CELLS
 
@@ -24,19 +23,17 @@ BIAS_PULL = 0.5
 SLOPE_PULL = 0.05
 BEND_PULL = 8.0
 FLAT = 1e-3  # the lowest slope
-MAX_STEPS, LEAST_GAIN = (
-    50,
-    0.01,
-)  # of Newton's method. The gain is in log-likelihood, so far below noise
+# Of Newton's method. The gain is in log-likelihood, and so far below noise. A fit that ends at the
+# cap is rough, which biases no estimate: votes hold for any calibration.
+MAX_STEPS, LEAST_GAIN = 50, 0.01
 FIRST_SLOPE = 0.3  # From a low slope, Newton's method climbs without overshooting.
 
 
-@dataclass(frozen=True)
-class Calibration:
+class Calibration(msgspec.Struct, frozen=True, eq=False):
     kind: Literal["none", "bcts", "spline"] = "none"
-    knots: Floats = field(default_factory=lambda: np.empty(0))  # where each piece begins
-    slopes: Floats = field(default_factory=lambda: np.empty(0))
-    bias: Floats = field(default_factory=lambda: np.empty(0))
+    knots: Floats = msgspec.field(default_factory=lambda: np.empty(0))  # where each piece begins
+    slopes: Floats = msgspec.field(default_factory=lambda: np.empty(0))
+    bias: Floats = msgspec.field(default_factory=lambda: np.empty(0))
     # Log loss per row on the reference: as scored, and left out one row at a time.
     loss_before: float = np.nan
     loss_after: float = np.nan
@@ -159,7 +156,7 @@ def _fit(
 
     weights = np.r_[np.full(pieces, FIRST_SLOPE), expected_bias]
     cost, losses, logits = evaluate(weights)
-    for _ in capped(MAX_STEPS, "calibration"):
+    for _ in range(MAX_STEPS):
         posteriors = _softmax(logits)
         centred = features - np.einsum("pkn,kn->pn", features, posteriors)[:, None]
         counted = posteriors * narrow_counts

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from monitor.arrays import Floats
 from monitor.errors import ScoreError
 from monitor.quantify.arguments import as_mix, as_rows, check_rows
-from monitor.quantify.bounded import bounded_step
 from monitor.quantify.likelihood import Check, Likelihood
 
 MAX_PASSES = 200
@@ -147,6 +146,27 @@ def _newton_step(mix: Floats, gain: Floats, curvature: Floats) -> Floats:
     # The extra curvature stops a shrinking class from overshooting towards zero.
     damped = curvature + np.diag(np.maximum(1 - gain, 0) / mix)
     return _inside(mix + bounded_step(damped, gain - 1, -0.99 * mix))
+
+
+def bounded_step(curvature: Floats, slope: Floats, lowest: Floats) -> Floats:
+    """Maximise `slope @ step - step @ curvature @ step / 2` where `step >= lowest`.
+
+    `slope` and `lowest` may have leading axes, for many problems with one curvature.
+    """
+    # The ridge keeps classes that the scores cannot tell apart from making this singular.
+    curvature = curvature + np.diag(1e-9 * np.abs(curvature.diagonal()) + 1e-12)
+    step = np.linalg.solve(curvature, slope.T).T
+    held, identity = step < lowest, np.eye(len(curvature))
+    # Where the search circles among such classes, any step within the bounds is about as good.
+    for _ in range(20 if held.any() else 0):
+        system = np.where(held[..., None], identity, curvature)
+        step = np.linalg.solve(system, np.where(held, lowest, slope)[..., None])[..., 0]
+        should_hold = np.where(held, step @ curvature > slope, step < lowest)
+        if (should_hold == held).all():
+            break
+        held = should_hold
+    bounded: Floats = np.maximum(step, lowest)
+    return bounded
 
 
 def _inside(mix: Floats) -> Floats:

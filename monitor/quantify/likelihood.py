@@ -13,7 +13,7 @@ BLOCK_BYTES = 2**19  # of scores, which are then still in the cache for their se
 # The curvature comes from a sample of about so many rows, which makes it right to a tenth or so.
 SAMPLE_ROWS, SAMPLE_ROWS_A_CLASS, MOST_SAMPLE_ROWS = 4000, 60, 10_000
 FEW_ROWS = 10  # of a class in an even sample, below which its curvature is a matter of luck
-FEW_CLASSES = 16  # below which a sample is quicker stored by column
+BY_COLUMN = 16  # below which a sample is quicker stored by column
 # In place of random numbers: multiples of the golden ratio spread evenly between 0 and 1.
 _LOTS = (np.arange(1, 4100) * (1 + 5**0.5) / 2 % 1).astype(np.float32)
 _NO_DENORMALS = 1e-17  # added to a sample's scores, as float32 is slow on far smaller squares
@@ -88,7 +88,7 @@ class Likelihood:
             picked = (rarity > np.resize(_LOTS * certain, count)).nonzero()[0]
             weights = np.maximum(certain / rarity[picked], 1)
             weights = weights if self.weights is None else weights * self.weights[picked]
-        order: Literal["F", "C"] = "F" if len(self.prior) < FEW_CLASSES else "C"
+        order: Literal["F", "C"] = "F" if len(self.prior) < BY_COLUMN else "C"
         rows = np.add(take_rows(self.scores, picked), _NO_DENORMALS, dtype="f4", order=order)
         return Likelihood(rows, self.prior, None if weights is None else weights.astype("f4"))
 

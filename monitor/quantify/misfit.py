@@ -1,227 +1,251 @@
 """Has something other than the class mix changed?
 
-Under pure label shift, the window is a mixture of the reference's classes. Both are counted in
-cells, by predicted class and confidence, and the best mixture is tested against the window.
+Under label shift, any rows are a mixture of the reference's classes. Both are counted in cells, by
+decided class and confidence, and the best mixture is tested against the rows. Three other faults
+show only in the rows themselves, and are marked before those are summed.
 """
 
 import math
-from statistics import NormalDist
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from monitor.arrays import Floats, Integers, Mask
-from monitor.quantify.capped import capped
-from monitor.quantify.deviance import binomial_deviance, deviance
-from monitor.quantify.scores import highest, spread_sample
-from monitor.quantify.weights import cautious_rows
+from monitor.quantify.profile import Profile
+from monitor.quantify.scores import STEPS, confidence_at, highest, spread_sample
+from monitor.quantify.sums import Sums, bands, deviance, two_sample_deviance
 
-CONFIDENCE_BANDS = 6
-MIN_CELL_ROWS = 5
-MAX_CELLS = 2000
-MAX_STEPS = 2000
-# A misfit is worth an alert once no mixture explains this share of all rows, or of one class's.
-SMALLEST_MISFIT, SMALLEST_CLASS_MISFIT = 0.05, 0.25
-CLEARING = 0.7  # of the thresholds at which it fired
-
-# Rows that share one exact score. Its share matters sooner, as all of it pulls the same way.
-SMALLEST_STUCK = 0.02
-# Chance takes one value past it once in a billion. That leaves room for a forest's scores, which
-# have hundreds of repeated values, any of which the reference may happen to lack.
+FEWEST_ROWS = 5  # in a cell or at one score: the usual least for a G test
+# As docs/method.md promises, a misfit matters from this share of all rows, or of one class's. A
+# share of stuck rows matters sooner, as all of it pulls the same way.
+SMALLEST_MISFIT, SMALLEST_CLASS_MISFIT, SMALLEST_STUCK = 0.05, 0.25, 0.02
+# Derived: chance takes one value past it once in a billion. A forest's scores have hundreds of
+# repeated values, any of which the reference may happen to lack.
 STUCK_DEVIANCE = 36.0
-STUCK_CELLS, COMMONEST = 20_000, 4  # the scores searched, and the repeated values tested
-_SAME = 1e-6  # scores this close are one value, written to different precisions
-
-# Without a reference: the share from which EMQ's answer is checked against the scores' own prior,
-# and the mean likelihood ratio below which they cannot be calibrated to it.
-NEARLY_ALL, LOWEST_RATIO = 0.9, 0.5
-
-# Confidence goes in steps of its log-odds, so that a cut can lie between two values that many
-# rows share, and never on one, where a last digit would send them all to the other side.
-_STEPS, _STEPS_PER_UNIT, _MOST_ODDS = 400, 20, 9.2
-_OFF_ROUND = 0.37  # of a step. Any odd part keeps a round score, such as 0.5, off a step's edge
-
-
-def predictions(scores: Floats) -> tuple[Integers, Integers]:
-    """Each row's predicted class, and the step of its confidence."""
-    predicted, top = highest(scores)
-    rest = scores @ np.ones(scores.shape[1], scores.dtype) - top
-    odds = np.log(top / np.maximum(rest, 1e-9)).clip(-_MOST_ODDS, _MOST_ODDS)
-    step = _STEPS_PER_UNIT * odds + _STEPS / 2 + _OFF_ROUND
-    return predicted, step.astype(np.uint16)
+STUCK_ROWS = 10_000  # a cap on the rows that are searched
+LONE_Z = 4.75  # derived: one look at rows of pure label shift passes it once in a million
+PREDICTED_CLASSES = (
+    "every score is 0 or 1, unlike the reference's: the server is sending predicted labels. "
+    "Set it to send probabilities"
+)
+MISORDERED = (
+    "the scores fit the reference far better in another order, so their classes are probably "
+    "swapped. Send the class names with them, or set classes to the order in which they come"
+)
+# Scores are out of order if this share of them is unexplained, and another order leaves no more
+# than this part of that, and brings their means this much nearer to the reference's. Set so that no
+# window of the real streams passes, nor any wave of one class in them.
+MISORDERED_SHARE, REORDERED_PART, REORDERED_NEARER = 0.25, 0.25, 0.5
 
 
-class Unexplained(NamedTuple):
-    """Rows that no mix of the reference's classes explains."""
+class Misfit(NamedTuple):
+    """For each run of rows. A strength of 1 or more is a finding."""
 
-    share: float
-    # Where the largest excess lies: the class that those rows score highest, and that score.
-    predicted: int
-    lowest: float
-    highest: float
+    unexplained: Floats  # the share of the rows that no mixture explains
+    unexplained_strength: Floats
+    cell: Integers  # which holds the largest excess
+    stuck: Floats  # the share of the rows
+    stuck_strength: Floats
+    stuck_scores: Floats
+    off_prior: Mask
+
+    def of_run(self, run: int) -> "Misfit":
+        return Misfit._make(column[run] for column in self)
+
+    def strengths(self) -> dict[str, Floats]:
+        by_prior = 1.0 * self.off_prior
+        return {
+            "stuck": self.stuck_strength,
+            "scores": self.unexplained_strength,
+            "prior": by_prior,
+        }
 
 
-class Stuck(NamedTuple):
-    """More rows have one exact score than any class could give."""
+def misfit(profile: Profile, sums: Sums, z: Floats | float = LONE_Z) -> Misfit:
+    """`z` is as far out in a normal's tail as the test is to be."""
+    mix = np.maximum(sums.mean(sums.votes), 0) + 1e-3 * profile.expected_mix
+    mix /= mix.sum(axis=-1, keepdims=True)
+    stuck = sums.mean(sums.stuck)[:, 0]
+    nothing = (0 * stuck, 0 * stuck, np.zeros(len(sums), int))
+    share, strength, cell = (
+        _unexplained(profile, sums, mix, z) if profile.has_reference else nothing
+    )
+    return Misfit(
+        share,
+        strength,
+        cell,
+        stuck,
+        stuck / _smallest_stuck(mix, profile.expected_mix),
+        sums.stuck_scores / (sums.stuck + 1e-300),
+        sums.mean(sums.off_prior)[:, 0] > 1 / 2,
+    )
 
-    share: float
-    row: Floats  # their scores
-    evidence: float = 0  # over its threshold
 
-    def among(self, scores: Floats) -> Mask:
-        top = int(self.row.argmax())
-        same: Mask = np.abs(scores[:, top] - self.row[top]) <= _SAME
-        return same
+def _unexplained(
+    profile: Profile, sums: Sums, mix: Floats, z: Floats | float
+) -> tuple[Floats, Floats, Integers]:
+    counts, seen = profile.cell_counts, sums.mean(sums.calls_by_cell)
+    class_rows = counts.sum(axis=0) + 1
+    # Each class has one more row, spread as these rows are, in case the reference lacks it.
+    own, blank = counts / class_rows, 1 / class_rows
+
+    def mixture(weights: Floats) -> Floats:
+        cells: Floats = weights @ own.T + (weights @ blank)[:, None] * seen + 1e-12
+        return cells
+
+    for _ in range(5):  # EM, from votes that are already close
+        mix = mix * ((ratio := seen / mixture(mix)) @ own + (ratio * seen).sum(1)[:, None] * blank)
+    expected, rows = mixture(mix), sums.tested_rows()
+    # As many rows as would be as noisy in each cell as the reference is.
+    reference_rows = expected / (mixture(mix**2 / class_rows) + 1e-12 * expected)
+    # Rows in a cell that the reference leaves nearly empty may be of any class that is present.
+    reference_rows = np.minimum(reference_rows, 1 / (mix**2 @ blank + 1e-300)[:, None])
+    pooled = (rows * seen + reference_rows * expected) / (rows + reference_rows)
+    statistic = rows * deviance(seen, pooled) + reference_rows * deviance(expected, pooled)
+    # Wilson and Hilferty's form of the chi-square's quantile.
+    freedom = max(int(counts.any(axis=1).sum()) - 1, 1)
+    critical = freedom * (1 - 2 / (9 * freedom) + z * np.sqrt(2 / (9 * freedom))) ** 3
+
+    apart = np.abs(seen - expected) / 2
+    # A class that has all but gone is measured by its share of the reference.
+    present = mix / np.maximum(mix, class_rows / class_rows.sum())
+    by_class = (apart / np.maximum(expected, seen)) @ own * present
+    share = apart.sum(axis=1)
+    size = np.maximum(share / SMALLEST_MISFIT, by_class.max(axis=1) / SMALLEST_CLASS_MISFIT)
+    return share, np.minimum(size, statistic.sum(axis=1) / critical), (seen - expected).argmax(1)
 
 
-class MisfitTest:
-    def __init__(self, scores: Floats, labels: Integers, evidence: Floats | None = None) -> None:
+def is_misordered(
+    profile: Profile, means: Floats, reference_means: Floats, sums_in: Callable[[Integers], Sums]
+) -> bool:
+    """Whether rows with these mean scores would fit far better with their columns in another order.
+
+    The order tried is the one that ranks them as the reference's. A wave of one class ranks them
+    otherwise too, but fits as it is. `sums_in` sums the rows with their columns in some order.
+    """
+    order = means.argsort()[reference_means.argsort().argsort()]
+    apart, reordered = (np.abs(each - reference_means).sum() / 2 for each in (means, means[order]))
+    if apart - reordered < REORDERED_NEARER:
+        return False
+    found = misfit(profile, sums_in(np.arange(len(order)))).of_run(0)
+    if found.unexplained < MISORDERED_SHARE or found.unexplained_strength < 1:
+        return False
+    other = misfit(profile, sums_in(order)).of_run(0)
+    return bool(other.unexplained_strength < REORDERED_PART * found.unexplained_strength)
+
+
+def explain(profile: Profile, classes: Sequence[str], found: Misfit) -> dict[str, str]:
+    """A sentence for each cause, on one run of rows."""
+
+    def named(decided: int) -> int:
+        """Of two classes, users know the rarer one's score."""
+        return int(1 - profile.expected_mix.argmax()) if len(classes) == 2 else decided
+
+    decided, band = divmod(int(found.cell), bands(len(classes)))
+    steps = profile.band_of[decided].searchsorted([band, band + 1])
+    ends = np.array([confidence_at(step) for step in steps])
+    ends[0] = max(ends[0], 0 if profile.threshold else 1 / len(classes))
+    low, high = (f"{end:.2g}" for end in (ends if named(decided) == decided else 1 - ends[::-1]))
+    where = f"near {low}" if low == high else f"from {low} to {high}"
+    stuck = named(int(found.stuck_scores.argmax()))
+    return {
+        "scores": f"{_percent(found.unexplained)} of the scores fit no mix of the reference's "
+        f'classes, with the largest excess {where} for "{classes[named(decided)]}"',
+        "stuck": f"{_percent(found.stuck)} of rows have exactly {found.stuck_scores[stuck]:.4g} "
+        f'for "{classes[stuck]}"',
+        "prior": "the scores cannot be calibrated to the stated training_prior, or one class has "
+        "taken over. A model trained with balanced weights assumes even shares. Give a reference "
+        "to be sure",
+    }
+
+
+def _percent(share: Floats) -> str:
+    return f"{share:.0%}" if share >= 0.02 else f"{100 * share:.1g}%"
+
+
+def cut_into_bands(steps: Integers, labels: Integers, classes: int) -> Integers:
+    """(classes, STEPS): each step's band, by quantile of the reference's rows of that decision."""
+    # Half of the weight goes by class, so that a rare class's range is cut finely too.
+    weights = 1 / len(labels) + 1 / (classes * np.bincount(labels)[labels])
+    weighed = np.bincount(steps, weights, classes * STEPS).reshape(classes, STEPS)
+    most = np.minimum(np.bincount(steps // STEPS, minlength=classes) // FEWEST_ROWS, bands(classes))
+    found = np.zeros((classes, STEPS), np.uint8)
+    for own, counts, count in zip(found, weighed, most, strict=True):
+        if count > 1 and len(used := np.flatnonzero(counts)) > 1:
+            below = counts[used].cumsum()[:-1] / counts.sum()
+            gaps = np.unique(np.abs(below - np.arange(1, count)[:, None] / count).argmin(axis=1))
+            own[:] = np.searchsorted((used[gaps] + used[gaps + 1]) / 2, np.arange(STEPS))
+    return found
+
+
+class StuckTest:
+    """Finds one exact score that more rows have than any class could give."""
+
+    def __init__(self, scores: Floats, labels: Integers, evidence: Floats | None) -> None:
         """Takes the reference's scores as the model gave them, and what each row counts for."""
-        self._scores, classes = scores, scores.shape[1]
-        self._evidence = np.ones(len(labels)) if evidence is None else evidence
-        predicted, steps = predictions(scores)
-        places = predicted.astype(int) * _STEPS + steps
-        # Half of the weight goes by class, so that a rare class's range is cut finely too.
-        weights = 1 / len(labels) + 1 / (classes * np.bincount(labels)[labels])
-        weighed = np.bincount(places, weights, classes * _STEPS).reshape(classes, _STEPS)
-        most = np.bincount(predicted, minlength=classes) // MIN_CELL_ROWS
-        most = np.minimum(most, min(CONFIDENCE_BANDS, MAX_CELLS // classes))
-        bands = np.array(list(map(_bands, weighed, most)))
-        sizes = bands[:, -1] + 1
-        self._cell_of = bands + (sizes.cumsum() - sizes)[:, None]
-        cells = self._cell_of[predicted, steps] * classes + labels
-        self._counts = np.bincount(cells, evidence, sizes.sum() * classes).reshape(-1, classes)
-        self._class_rows = self._counts.sum(axis=0)
-        self._as_counted = self._counts / np.maximum(self._class_rows, 1)
-        self._sure = np.bincount(labels, _one_hot(scores.round(2)) * self._evidence, classes)
+        order = (values := values_of(scores)).argsort()
+        counts = np.ones(len(order)) if evidence is None else evidence
+        self._values, self._before = values[order], np.r_[0, counts[order].cumsum()]
+        self._class_rows = np.bincount(labels, counts, scores.shape[1]).astype(float)
 
-    def unexplained(
-        self,
-        predicted: Integers,
-        steps: Integers,
-        weights: Floats | None,
-        rows: float,
-        mix: Floats,
-        bar: float,  # multiplies the thresholds
-        chance: float,
-    ) -> Unexplained | None:
-        """The part of the window that no mixture explains, if that is more than noise."""
-        counts = self._counts
-        window = np.bincount(self._cell_of[predicted, steps], weights, len(counts))
-        window = window / window.sum()
-        if self._size(window, self._as_counted, mix) < bar:
-            return None
+    def find(self, scores: Floats, weights: Floats | None, mix: Callable[[], Floats]) -> float:
+        """That score's entry in `values_of`, or NaN. `mix` gives these rows' estimate."""
+        values = values_of(spread_sample(scores, STUCK_ROWS))
+        weights = np.ones(len(values)) if weights is None else spread_sample(weights, STUCK_ROWS)
+        ordered, expected = np.sort(values), self._class_rows / self._class_rows.sum()
+        later = ordered[FEWEST_ROWS - 1 :]
+        if not len(common := np.unique(later[later == ordered[: len(later)]])):
+            return math.nan
+        places = np.minimum(common.searchsorted(values), len(common) - 1)
+        shares = np.bincount(places, weights * (common[places] == values)) / weights.sum(
+            dtype=float
+        )
+        # Scores this close are one value, written to different precisions.
+        had = np.diff(self._before[self._values.searchsorted(common[:, None] + [-5e-7, 5e-7])])
+        notable = shares > np.maximum(
+            had[:, 0] / self._before[-1], _smallest_stuck(expected, expected)
+        )
+        if not notable.any():
+            return math.nan
+        common, shares, had = common[notable], shares[notable, None], had[notable]
+        # The two-sample G for the class that could most easily have given all those rows.
+        known, estimate, squares = self._class_rows > 0, mix(), np.square(weights, dtype=float)
+        rows = weights.sum(dtype=float) * squares.sum() / (squares @ weights)
+        then, now = self._class_rows[known], np.maximum(estimate[known], shares) * rows + 1e-9
+        had, has = np.minimum(had / then, 1), shares * rows / now
+        statistics = np.where(has > had, two_sample_deviance(had, then, has, now), 0).min(axis=1)
+        stuck = (statistics > STUCK_DEVIANCE) & (shares[:, 0] > _smallest_stuck(estimate, expected))
+        return float(common[(stuck * shares[:, 0]).argmax()]) if stuck.any() else math.nan
 
-        # Beyond a few times the reference's size, more rows add no power and only slow the fit.
-        rows = min(rows, 4 * counts.sum())
-        freedom = len(counts) - 1
-        # A normal's tail is the shorter. Most windows pass by it, and need not load scipy.
-        least = bar * (freedom - NormalDist().inv_cdf(chance) * math.sqrt(2 * freedom))
-        class_rows = self._class_rows
-        profiles = (counts + window[:, None]) / (class_rows + 1)
-        mix = mix + 1 / rows
-        previous = np.inf
-        # EM on both samples together: the reference's cells are uncertain too.
-        for _ in capped(MAX_STEPS, "the misfit test"):
-            expected = profiles @ mix
-            statistic = rows * deviance(window, expected / expected.sum()).sum()
-            held = counts > 0
-            statistic += deviance(counts[held], (profiles * class_rows)[held]).sum()
-            if statistic < least:
-                return None
-            if statistic < (critical := bar * scipy.special.chdtri(freedom, chance)):
-                return None
-            if previous - statistic < 1e-3 * (statistic - critical):
-                break
-            assigned = profiles * mix * (rows * window / (expected + 1e-300))[:, None]
-            mix, previous = assigned.sum(axis=0) / rows, statistic
-            profiles = (counts + assigned) / (class_rows + rows * mix + 1e-300)
-        profiles = np.where(class_rows > 0, self._as_counted, profiles)
-        if self._size(window, profiles, mix) < bar:
-            return None
-        excess = window - profiles @ mix
-        in_cell = self._cell_of[predicted, steps] == excess.argmax()
-        odds = np.exp((steps[in_cell] - _STEPS / 2) / _STEPS_PER_UNIT)
-        lowest, highest = np.quantile(odds / (1 + odds), [0.05, 0.95]).tolist()
-        share = float(np.abs(excess).sum() / 2)
-        return Unexplained(share, int(predicted[in_cell.argmax()]), lowest, highest)
 
-    def _size(self, window: Floats, profiles: Floats, mix: Floats) -> float:
-        """How far the window is from a mixture, where 1 is the least that matters."""
-        expected = profiles @ mix
-        apart = np.abs(window - expected) / 2
-        # A class that has all but gone from the window is measured by its share of the reference.
-        present = mix / np.maximum(mix, (self._class_rows + 1) / self._class_rows.sum())
-        by_class = (apart / (np.maximum(expected, window) + 1e-12)) @ profiles * present
-        return float(max(apart.sum() / SMALLEST_MISFIT, by_class.max() / SMALLEST_CLASS_MISFIT))
+def values_of(scores: Floats) -> Floats:
+    """One number for each row, which rows share if they have the same top class and top score."""
+    top_class, top = highest(scores)
+    values: Floats = top_class + top.astype(float) / 2
+    return values
 
-    def stuck(self, scores: Floats, weights: Floats | None, mix: Floats) -> Stuck | None:
-        """The commonest exact score that the reference rules out, whichever class had it."""
-        wanted = max(STUCK_CELLS // len(mix), 1000)
-        scores = spread_sample(scores, wanted)
-        weights = None if weights is None else spread_sample(weights, wanted)
-        rows = cautious_rows(len(scores), weights)
-        predicted, top = highest(scores)
-        places = predicted + top.astype(float) / 2
-        values, counts = np.unique(places, return_counts=True)
-        rarest = np.maximum(mix, self._class_rows / self._class_rows.sum()).min()
-        smallest = min(SMALLEST_STUCK, SMALLEST_CLASS_MISFIT * rarest)
-        common = np.flatnonzero(counts >= max(MIN_CELL_ROWS, smallest * len(scores)))
-        for value in values[common[np.argsort(-counts[common])[:COMMONEST]]]:
-            same = places == value
-            stuck = Stuck(float(np.average(same, weights=weights)), scores[same.argmax()].copy())
-            if (evidence := self._deviance_of(stuck, mix, rows) / STUCK_DEVIANCE) > 1:
-                return stuck._replace(evidence=evidence)
-        return None
 
-    def _deviance_of(self, stuck: Stuck, mix: Floats, rows: float) -> float:
-        """The two-sample G for the class that could most easily have given all those rows."""
-        known = self._class_rows > 0
-        then, now = self._class_rows[known], np.maximum(mix[known], stuck.share) * rows + 1e-9
-        had, has = np.minimum(stuck.among(self._scores) @ self._evidence, then), stuck.share * rows
-        pooled = (had + has) / (then + now)
-        statistic = then * binomial_deviance(had / then, pooled)
-        statistic += now * binomial_deviance(has / now, pooled)
-        return float(np.where(has / now > had / then, statistic, 0).min())
-
-    def are_hard_labels(self, scores: Floats) -> bool:
-        """Whether rows hold only 0s and 1s, which even the surest class would not give."""
-        if not _one_hot(scores[-20:]).all():
-            return False
-        surest = (self._sure + 0.5) / (self._class_rows + 0.5)
-        chance = surest[self._counts.any(axis=0)].max() ** len(scores)
-        return bool(chance < 1e-6 and _one_hot(scores).all())
+def _smallest_stuck(mix: Floats, expected: Floats) -> Floats:
+    rarest = np.maximum(mix, expected).min(axis=-1)
+    smallest: Floats = np.minimum(SMALLEST_STUCK, SMALLEST_CLASS_MISFIT * rarest)
+    return smallest
 
 
 def contradicts_prior(scores: Floats, prior: Floats, emq: Floats) -> bool:
-    """Whether EMQ gives nearly all rows to one class only because `prior` is not the scores' own.
+    """Whether EMQ gives nine rows in ten to one class only because `prior` is not the scores' own.
 
     It is the one check that needs no reference.
     """
     top = int(emq.argmax())
-    if emq[top] < NEARLY_ALL:
+    if emq[top] < 0.9:
         return False
     said = spread_sample(scores, 5000)[:, top].astype(float).clip(1e-7, 1 - 1e-7)
-    if prior[top] < 1 - NEARLY_ALL and said.mean() < 0.5:
+    if prior[top] < 0.1 and said.mean() < 0.5:
         return True  # A rare class has taken over, though the model mostly says otherwise.
     # Over rows of one class, the likelihood ratio against it has mean 1. A sample's own mean is
-    # mostly too low, as rare rows carry it, so that of a log-normal must agree.
+    # mostly too low, as rare rows carry it, so that of a log-normal must be under a half too.
     logs = np.log((1 - said) / said * prior[top] / (1 - prior[top]))
     error = np.sqrt((logs.var() + logs.var() ** 2 / 2) / len(logs))
-    too_low = max(np.log(np.exp(logs).mean()), logs.mean() + logs.var() / 2 + 3 * error)
-    return bool(too_low < np.log(LOWEST_RATIO) and said.mean() < 0.995)
-
-
-def _bands(counts: Floats | Integers, bands: int) -> Integers:
-    """Number the steps of confidence by quantile of one predicted class's reference rows."""
-    if bands < 2 or len(used := np.flatnonzero(counts)) < 2:
-        return np.zeros(_STEPS, int)
-    below = counts[used].cumsum()[:-1] / counts.sum()
-    gaps = np.unique(np.abs(below - np.arange(1, bands)[:, None] / bands).argmin(axis=1))
-    return np.searchsorted((used[gaps] + used[gaps + 1]) / 2, np.arange(_STEPS))
-
-
-def _one_hot(scores: Floats) -> Mask:
-    sure: Mask = ((scores < 1e-30) | (scores == 1)).all(axis=1)
-    return sure
+    highest_mean = max(np.log(np.exp(logs).mean()), logs.mean() + logs.var() / 2 + 3 * error)
+    return bool(highest_mean < np.log(1 / 2) and said.mean() < 0.995)

@@ -1,38 +1,54 @@
-"""From a model's reference to estimates of the class mix."""
+"""A model's reference, fitted. It is also the estimator's Python interface."""
 
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, get_args
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
+from xxhash import xxh3_64_intdigest
 
 from monitor import limits
 from monitor.arrays import Floats, Integers, take_rows
 from monitor.errors import ScoreError
-from monitor.quantify.arguments import as_mix, as_named_scores, as_prior, column_names, index_labels
+from monitor.quantify.arguments import (
+    as_named_mix,
+    as_named_scores,
+    as_prior,
+    column_names,
+    index_labels,
+)
 from monitor.quantify.calibration import Calibration, Method, calibrate, refit_prior
-from monitor.quantify.correction import ClassProfiles, Correction, Spread
-from monitor.quantify.em import adjust, maximise
-from monitor.quantify.hedge import Drift, Shares, doubt, hedge, uncertainty
+from monitor.quantify.em import Fit, adjust, maximise
+from monitor.quantify.estimator import estimate, noise_weights, under_label_shift
+from monitor.quantify.interval import normalised
 from monitor.quantify.likelihood import Likelihood
-from monitor.quantify.misfit import MisfitTest, Stuck, contradicts_prior, predictions
-from monitor.quantify.reference import Labelled, class_shares, even_sample
-from monitor.quantify.scores import decimals, spread_sample
-from monitor.quantify.strain import Strain, StrainMemory, StrainTest
-from monitor.quantify.threshold import PrecisionCurve, Restored, Threshold
-from monitor.quantify.weights import effective_rows, rows_by_column
+from monitor.quantify.misfit import (
+    StuckTest,
+    contradicts_prior,
+    cut_into_bands,
+    is_misordered,
+    misfit,
+    values_of,
+)
+from monitor.quantify.performance import PrecisionCurve
+from monitor.quantify.profile import Profile, Voting
+from monitor.quantify.reference import Classes, Labelled, class_shares, even_sample
+from monitor.quantify.scores import Threshold, are_certain, decimals, spread_sample, steps_of
+from monitor.quantify.summing import Scored, ideal_sums, sum_rows
+from monitor.quantify.sums import Sums, bands
 from monitor.reference import Reference, check_order
 from monitor.report import Basis
 
-PROFILE_ROWS = 16_000  # enough to describe the classes, unless the window is large
-STRAIN_ROWS = 64_000  # of the reference; a few times what the test takes of a window
-# An interval this many times as wide as under label shift no longer rests on that.
-WIDENED = 1.25
-LONE_MISFIT_CHANCE = 1e-6  # that a lone window of pure label shift is called a misfit
+# Resource caps: the rows that describe the classes unless a window is large, and the anchors kept.
+SAMPLE_ROWS, ANCHORS_KEPT = 16_000, 16
+ORDER_ROWS = 1000  # a cap on the rows that are tried in another order
+# Anchors lie this factor apart in each class's odds. The residuals make up for what lies between.
+ANCHOR_STEP = 4.0
 
 
 @dataclass(frozen=True)
@@ -45,39 +61,16 @@ class Estimate:
     emq: Floats  # before the correction; the `start` for the next estimate
     iterations: int
     converged: bool
-    spread: Spread = field(repr=False)
-    if_shifted: Floats = field(repr=False)  # `prevalence`, were it all label shift
-    rows: Floats = field(repr=False)  # their effective number, for each class
-    basis: Basis = "label_shift"
-    # Whether more than the mix has changed. None where nothing could show it.
-    misfit: bool | None = None
-
-    @property
-    def shares(self) -> Shares:
-        return Shares(self.prevalence, self.lower, self.upper)
-
-    def moved(self, shares: Shares, basis: Basis) -> "Estimate":
-        mix, lower, upper = shares
-        return replace(self, prevalence=mix, lower=lower, upper=upper, basis=basis)
+    basis: Basis
+    misfit: bool | None  # whether more than the mix has changed. None where nothing could show it
 
 
-class Inspection(NamedTuple):
-    """What a window's scores say against label shift."""
+class Anchored(NamedTuple):
+    """EMQ on some rows, and their sums at its result."""
 
-    strain: Strain | None = None
-    stuck: Stuck | None = None
-    wrong_prior: bool = False
-
-
-class Hedged(NamedTuple):
-    estimate: Estimate
-    mean_score: Floats
-    drift: Drift | None  # None while the evidence says label shift
-
-    @property
-    def doubt(self) -> float:
-        """Of label shift, from 0 to 1."""
-        return doubt(self.drift.excess) if self.drift else float(self.estimate.basis == "scores")
+    fit: Fit
+    profile: Profile
+    sums: Sums
 
 
 class Quantifier:
@@ -89,18 +82,16 @@ class Quantifier:
         training_prior: Floats,
         reference: Labelled | None = None,
         method: Method = "none",
+        threshold: Threshold | None = None,
+        name: str = "",
         places: int | None = None,
     ) -> None:
-        self.classes = list(classes)
-        self.training_prior = self.score_prior = training_prior
-        self.expected_mix = training_prior  # the one that the mean score assumes
+        """`name` stands for the reference's rows. `places` are those that live scores have."""
+        self.classes, self.threshold, self.name = list(classes), threshold, name
+        self.training_prior = self.score_prior = self.expected_mix = training_prior
         self.calibration = Calibration()
         self.reference: Labelled | None = None
-        self.profiles: ClassProfiles | None = None
         self._method, self._places = method, places
-        self._rounded: dict[int, Quantifier] = {}
-        self._sampled: dict[int, ClassProfiles] = {}
-        self._curves: dict[Threshold, PrecisionCurve] = {}
         if reference is None:
             return
         # Either may have been balanced on purpose, so the less even one is nearer to traffic.
@@ -109,14 +100,9 @@ class Quantifier:
         self.reference = reference = _working_copy(reference, places)
         scores, labels, evidence = reference.scores, reference.labels, reference.evidence()
         self.calibration = calibrate(scores, labels, training_prior, method, evidence)
-        calibrated = self.calibration.apply(scores)
         if self.calibration.kind != "none":
-            mean = np.average(calibrated.astype(float), axis=0, weights=evidence)
-            mean = np.maximum(mean, 0.5 / len(labels))
-            self.score_prior = mean / mean.sum()
-        self.profiles = ClassProfiles.from_labels(
-            reference._replace(scores=calibrated), self.score_prior
-        )
+            mean = np.average(self.calibration.apply(scores).astype(float), 0, evidence)
+            self.score_prior = normalised(np.maximum(mean, 0.5 / len(labels)))
 
     @classmethod
     def from_reference(
@@ -182,24 +168,25 @@ class Quantifier:
     def estimate(self, scores: ArrayLike, start: ArrayLike | None = None) -> Estimate:
         """Estimate the mix behind (n, k) scores. `start` is an earlier prevalence."""
         checked = as_named_scores(scores, self.classes)
-        first = None if start is None else as_mix(start, "start", len(self.classes))
+        first = None if start is None else as_named_mix(start, "start", self.classes)
         fitted = self.rounded_like(checked)
-        calibrated = fitted.calibration.apply(checked)
-        shifted = fitted.estimate_calibrated(calibrated, start=first)
-        found = fitted.inspect(checked, calibrated, None, shifted)
-        estimate = fitted.hedge(checked, calibrated, None, shifted, found, StrainMemory()).estimate
-        misfit: bool | None = found.wrong_prior or None
-        if test := fitted.misfit_test:
-            window = (*predictions(checked), None, len(checked), shifted.prevalence)
-            misfit = bool(found.stuck or test.unexplained(*window, 1, LONE_MISFIT_CHANCE))
-        return replace(estimate, misfit=misfit)
+        fit, profile, sums = fitted.anchored(fitted.scored(checked), first)
+        found = estimate(profile, sums, np.zeros((1, 2))).take(0)
+        if found.misordered:
+            raise ScoreError(found.refusal)
+        amiss = any(each[0] >= 1 for each in misfit(profile, sums).strengths().values())
+        doubted = bool(amiss or found.refused) or (False if self.reference else None)
+        emq = (fit.prevalence, fit.iterations, fit.converged)
+        return Estimate(*found.shares, *emq, found.basis, doubted)
 
-    def adjust(self, scores: ArrayLike, prevalence: ArrayLike) -> Floats:
+    def adjust(self, scores: ArrayLike, prevalence: Mapping[Any, Any] | ArrayLike) -> Floats:
         """Calibrate (n, k) scores, and give their posteriors under another class mix."""
         checked = as_named_scores(scores, self.classes)
-        mix = as_mix(prevalence, "prevalence", len(self.classes))
+        mix = as_named_mix(prevalence, "prevalence", self.classes)
         fitted = self.rounded_like(checked)
         return adjust(fitted.calibration.apply(checked).astype(float), fitted.score_prior, mix)
+
+    # The rest serves the daemon.
 
     def rounded_like(self, scores: Floats) -> "Quantifier":
         """This quantifier, refitted on a rounded reference if `scores` come rounded."""
@@ -207,155 +194,190 @@ class Quantifier:
             return self
         if places not in self._rounded:
             already = np.array_equal(self.reference[0], _working_copy(self.reference, places)[0])
-            settings = (self.classes, self.training_prior, self.reference, self._method, places)
-            self._rounded[places] = self if already else Quantifier(*settings)
+            settings = (self.reference, self._method, self.threshold, self.name, places)
+            refit = self if already else Quantifier(self.classes, self.training_prior, *settings)
+            self._rounded[places] = refit
         return self._rounded[places]
 
-    def within(self, reference: Labelled) -> "Quantifier":
-        """The same calibration, with the score prior and correction of one segment's rows."""
-        narrowed = copy.copy(self)
-        narrowed._rounded, narrowed._sampled, narrowed._curves = {}, {}, {}
-        for name, member in vars(Quantifier).items():
-            if isinstance(member, cached_property):
-                vars(narrowed).pop(name, None)
-        narrowed.expected_mix = reference.shares()
-        narrowed.reference = own = _working_copy(reference, self._places)
-        own = own._replace(scores=self.calibration.apply(own.scores))
-        narrowed.score_prior = refit_prior(own.scores, own.labels, self.score_prior, own.evidence())
-        narrowed.profiles = ClassProfiles.from_labels(own, narrowed.score_prior)
-        return narrowed
-
-    def estimate_calibrated(
-        self,
-        scores: Floats,
-        weights: Floats | None = None,
-        start: Floats | None = None,
-        entities: Integers | None = None,
-    ) -> Estimate:
-        """The estimate if only the class mix has changed.
-
-        With `entities`, which are 0 for none, the noise is measured on the rows. That takes a pass
-        over them, and is needed where they have entities or weights of their own.
-        """
-        likelihood = Likelihood(scores, self.score_prior, weights)
-        fit = maximise(likelihood, self.training_prior if start is None else start)
-        rows = effective_rows(len(scores), weights)
-        profiles = self.profiles_for(scores, fit.prevalence + 1 / rows)
-        anchor = profiles.best_anchor(fit.prevalence, rows)
-        correction = Correction(profiles, anchor)
-        mix = fit.prevalence
-        if self.profiles is not None:
-            mix = correction.solve(anchor * likelihood.gain(anchor))
-        spread = correction.spread(mix)
-        by_class = np.full(len(mix), rows)
-        if entities is not None:
-            by_class = rows_by_column(correction.votes_of(scores), weights, entities)
-        lower, upper = spread.interval(mix, by_class)
-        found = (fit.prevalence, fit.iterations, fit.converged, spread, mix, by_class)
-        return Estimate(mix, lower, upper, *found)
-
-    def restored(self, threshold: Threshold, mix: Floats) -> Restored | None:
-        """The reference's precision at `threshold`, and the threshold that has it under `mix`."""
-        if self.reference is None or self.profiles is None:
-            return None
-        if threshold not in self._curves:
-            self._curves[threshold] = PrecisionCurve(threshold, self.reference[0], self.profiles)
-        return self._curves[threshold].restored(self.expected_mix, mix)
-
-    @cached_property
-    def misfit_test(self) -> MisfitTest | None:
-        if self.reference is None or self.profiles is None:
-            return None
-        return MisfitTest(self.reference.scores, self.reference.labels, self.profiles.evidence)
-
-    @cached_property
-    def strain_test(self) -> StrainTest:
-        return StrainTest(self._sampled_profiles(STRAIN_ROWS))
-
-    @cached_property
-    def strength(self) -> Floats:
-        profiles, mix = self._sampled_profiles(STRAIN_ROWS), self.expected_mix
-        weights = profiles.membership @ mix
-        unsure = uncertainty(profiles.scores, weights, self.score_prior, mix)
-        return np.maximum(1 - unsure / (mix * (1 - mix)), 0)
-
-    def as_expected(self, mean_score: Floats) -> Floats:
-        """About what a mean calibrated score would be under `expected_mix`."""
-        scaled = mean_score * self._to_expected
-        normalised: Floats = scaled / scaled.sum()
-        return normalised
-
-    @cached_property
-    def _to_expected(self) -> Floats:
-        profiles = self._sampled_profiles(STRAIN_ROWS)
-        mean: Floats = (profiles.membership @ self.expected_mix) @ profiles.scores
-        return self.expected_mix / np.maximum(mean, 1e-12)
-
-    def inspect(
-        self, scores: Floats, calibrated: Floats, weights: Floats | None, shifted: Estimate
-    ) -> Inspection:
-        """`scores` are as the model gave them, and `shifted` is their `estimate_calibrated`."""
-        if self.misfit_test is None:
-            wrong_prior = contradicts_prior(calibrated, self.score_prior, shifted.emq)
-            return Inspection(wrong_prior=wrong_prior)
-        strain = self.strain_test.measure(calibrated, weights, shifted.prevalence)
-        return Inspection(strain, self.misfit_test.stuck(scores, weights, shifted.prevalence))
-
-    def hedge(
-        self,
-        scores: Floats,
-        calibrated: Floats,
-        weights: Floats | None,
-        shifted: Estimate,
-        found: Inspection,
-        memory: StrainMemory,
-    ) -> Hedged:
-        """The estimate that allows for what was `found` in these rows, and in those before."""
-        prior, shares, drift, excess = self.expected_mix, shifted.shares, None, 0.0
-        mean_score = prior * Likelihood(calibrated, self.score_prior, weights).gain(prior)
-        if found.wrong_prior:
-            # The predicted classes need no prior, and nothing here bounds their error.
-            calls = np.bincount(scores.argmax(axis=1), weights, len(prior))
-            unknown = Shares(calls / calls.sum(), np.zeros(len(prior)), np.ones(len(prior)))
-            return Hedged(shifted.moved(unknown, "scores"), mean_score, None)
-        if found.strain and (excess := memory.excess(found.strain)):
-            unsure = uncertainty(calibrated, weights, self.score_prior, prior)
-            noise = shifted.spread.about_realised(shifted.prevalence, found.strain.rows)
-            drift = Drift(excess, noise, prior, unsure, self.strength)
-            shares = hedge(shares, mean_score, drift)
-        if found.stuck and (kept := ~found.stuck.among(scores)).any():
-            # They may be real, such as one attack's rows, or a default that says nothing.
-            rest = self.estimate_calibrated(
-                calibrated[kept], None if weights is None else weights[kept], shifted.emq
+    def within(self, segment: str, reference: Labelled) -> "Quantifier":
+        """The same calibration, with the score prior and correction of the rows named `segment`."""
+        if segment not in self._segments:
+            own = copy.copy(self)
+            for name, member in vars(Quantifier).items():
+                if isinstance(member, cached_property):
+                    vars(own).pop(name, None)
+            own.name, own.expected_mix = f"{self.name} {segment}", reference.shares()
+            own.reference = rows = _working_copy(reference, self._places)
+            calibrated = self.calibration.apply(rows.scores)
+            own.score_prior = refit_prior(
+                calibrated, rows.labels, self.score_prior, rows.evidence()
             )
-            shares = shares.holding(rest.lower, rest.upper)
-        wide = WIDENED * (shifted.upper - shifted.lower)
-        # An interval that holds nearly every share has no room to show the doubt.
-        widened = np.where(wide < 1, shares.upper - shares.lower > wide, doubt(excess) == 1)
-        estimate = shifted.moved(shares, "scores" if widened.any() else "label_shift")
-        return Hedged(estimate, mean_score, drift)
+            self._segments[segment] = own
+        return self._segments[segment]
 
-    def profiles_for(self, scores: Floats, mix: Floats) -> ClassProfiles:
-        """What the classes look like, for a window of calibrated scores with about this mix."""
-        if self.profiles is None:
-            sample = spread_sample(scores, PROFILE_ROWS)
-            return ClassProfiles.from_window(sample, self.score_prior, mix)
-        # Reference rows beyond twenty times the window's cost time and add next to nothing.
-        rows = 4 ** math.ceil(math.log(max(20 * len(scores), 500 * len(mix), PROFILE_ROWS), 4))
-        return self._sampled_profiles(rows)
+    def scored(self, scores: Floats, weights: Floats | None = None) -> Scored:
+        steps = steps_of(scores, self.threshold)
+        return Scored(scores, self.calibration.apply(scores), steps, weights=weights)
 
-    def _sampled_profiles(self, rows: int) -> ClassProfiles:
-        assert self.profiles is not None
+    def emq(self, rows: Scored, start: Floats | None = None) -> Fit:
+        likelihood = Likelihood(rows.calibrated, self.score_prior, rows.weights)
+        return maximise(likelihood, self.training_prior if start is None else start)
+
+    def anchored(self, rows: Scored, start: Floats | None = None) -> Anchored:
+        fit, count = self.emq(rows, start), len(rows.scores)
+        if self.reference is None:
+            profile = self.profile_of(rows, fit.prevalence)
+            sums = sum_rows(profile, rows, np.zeros(1, int))
+            # At EMQ's own result, calibrated scores need no correction.
+            sums.votes = sums.weight * fit.prevalence
+            sums.off_prior = sums.weight * self.is_off_prior(rows, fit.prevalence)
+            return Anchored(fit, profile, sums)
+        stuck = self.stuck_test.find(rows.scores, rows.weights, lambda: fit.prevalence)
+        rows = rows if math.isnan(stuck) else rows._replace(stuck=values_of(rows.scores) == stuck)
+        profile = self.profile_at(fit.prevalence, count)
+        sums = sum_rows(profile, rows, np.zeros(1, int))
+        sums.misordered = sums.weight * self.is_misordered(rows.scores, rows.weights)
+        return Anchored(fit, profile, sums)
+
+    def is_misordered(self, scores: Floats, weights: Floats | None) -> bool:
+        scores = spread_sample(scores, ORDER_ROWS)
+        weights = None if weights is None else spread_sample(weights, ORDER_ROWS)
+
+        def sums_in(order: Integers) -> Sums:
+            return sum_rows(self.profile, self.scored(scores[:, order], weights), np.zeros(1, int))
+
+        return is_misordered(self.profile, np.average(scores, 0, weights), self._means, sums_in)
+
+    @cached_property
+    def _means(self) -> Floats:
+        """Of the reference's scores as the model gave them, at the expected mix."""
         assert self.reference is not None
-        if 2 * rows > len(labels := self.reference[1]):
-            return self.profiles
-        if rows not in self._sampled:
-            kept = even_sample(labels, rows)
-            sample = self.reference.take(kept)._replace(
-                scores=take_rows(self.profiles.scores, kept)
-            )
-            self._sampled[rows] = ClassProfiles.from_labels(sample, self.score_prior)
-        return self._sampled[rows]
+        means: Floats = self._classes.means(self.reference.scores.T) @ self.expected_mix
+        return means
+
+    def is_off_prior(self, rows: Scored, emq: Floats) -> bool:
+        return contradicts_prior(rows.calibrated, self.score_prior, emq)
+
+    @cached_property
+    def profile(self) -> Profile:
+        """Anchored at the expected mix. Without a reference it only stands in for `profile_of`."""
+        if self.reference is None:
+            return self.profile_of(self.scored(np.eye(len(self.classes))), self.expected_mix)
+        (scores, labels, *_), classes = self.reference, self._classes
+        count, evidence = len(self.classes), classes.evidence
+        steps = steps_of(scores, self.threshold)
+        band_of = cut_into_bands(steps, labels, count)
+        cells = (band_of + bands(count) * np.arange(count)[:, None]).take(steps) * count + labels
+        counts = np.bincount(cells, evidence, count**2 * bands(count)).reshape(-1, count)
+        exact, rounded = (
+            np.bincount(labels, are_certain(each) * (1 if evidence is None else evidence), count)
+            for each in (scores, scores.round(2))
+        )
+        # Half a row is added, since few rows cannot show that a class is never certain.
+        rounded = np.where(counts.any(axis=0), (rounded + 0.5) / (classes.rows + 0.5), 0)
+        certain = np.array([exact / classes.rows, rounded])
+        return self._profile("", classes, self.expected_mix, band_of, counts, certain)
+
+    def profile_at(self, mix: Floats, rows: int) -> Profile:
+        """With about the best anchor for so many rows of this mix."""
+        profile = self.profile
+        best = noise_weights(profile.voting.class_rows, mix, rows) / self.expected_mix
+        steps = np.round(np.log(best / best[mix.argmax()]) / np.log(ANCHOR_STEP))
+        if not steps.any():
+            return profile
+        # Reference rows beyond twenty times as many cost time and add next to nothing.
+        sample = 4 ** math.ceil(math.log(max(20 * rows, 500 * len(mix), SAMPLE_ROWS), 4))
+        key = (
+            *steps.tolist(),
+            round(math.log(rows, 4)),
+            mix.min() * rows < 1,
+            min(sample, len(self._classes.scores)),
+        )
+        if (found := self._anchors.pop(key, None)) is None:
+            anchor = normalised(self.expected_mix * ANCHOR_STEP**steps)
+            found = msgspec.structs.replace(profile, voting=Voting.of(self._sample(sample), anchor))
+            # The ledger's anchor gives periods the window's figures. It stays unless the gain is over a
+            # tenth, or a class is absent.
+            ledgers, own = (_widths(each, mix, rows) for each in (profile, found))
+            found = found if (ledgers > 1.1 * own).any() or mix.min() * rows < 1 else profile
+        self._anchors[key] = found
+        for oldest in list(self._anchors)[:-ANCHORS_KEPT]:
+            self._anchors.pop(oldest, None)
+        return found
+
+    def profile_of(self, rows: Scored, mix: Floats) -> Profile:
+        """Without a reference, rows of about this mix show what the classes look like."""
+        count, mix = len(self.classes), normalised(mix + 1 / len(rows.scores))
+        scores, steps = (spread_sample(each, SAMPLE_ROWS) for each in (rows.calibrated, rows.steps))
+        weights = None if rows.weights is None else spread_sample(rows.weights, SAMPLE_ROWS)
+        classes = Classes.from_scores(scores, weights, self.score_prior, mix)
+        band_of = cut_into_bands(steps, np.zeros(len(steps), int), count)
+        counts = np.zeros((count * bands(count), count))
+        cells = (band_of + bands(count) * np.arange(count)[:, None]).take(steps)
+        np.add.at(counts, cells, classes.membership)
+        variant = str(xxh3_64_intdigest(np.ascontiguousarray(scores).data))
+        return self._profile(variant, classes, mix, band_of, counts, np.ones((2, count)))
+
+    def _profile(self, variant: str, classes: Classes, anchor: Floats, *cells: Any) -> Profile:
+        mix = self.expected_mix
+        scores = adjust(classes.scores, self.score_prior, mix).T
+        means, squares = classes.means(scores), classes.means(np.square(scores))
+        key = f"{self.name} {self.classes} {self._places} {self.threshold} {variant}"
+        return Profile(
+            xxh3_64_intdigest(key.encode()) >> 1,
+            self.name,
+            self.calibration,
+            self.threshold,
+            self.score_prior,
+            mix,
+            Voting.of(classes, anchor),
+            means,
+            np.maximum(squares - means**2, 0),
+            np.maximum(1 - (means - squares) @ mix / (mix * (1 - mix)), 0),
+            *cells,
+        )
+
+    @cached_property
+    def stuck_test(self) -> StuckTest:
+        assert self.reference is not None
+        return StuckTest(self.reference.scores, self.reference.labels, self._classes.evidence)
+
+    @cached_property
+    def precision_curve(self) -> PrecisionCurve | None:
+        if self.reference is None or self.threshold is None:
+            return None
+        return PrecisionCurve(self.threshold, self.reference.scores, self._classes)
+
+    @cached_property
+    def _classes(self) -> Classes:
+        assert self.reference is not None
+        calibrated = self.calibration.apply(self.reference.scores)
+        return Classes.from_labels(self.reference._replace(scores=calibrated), self.score_prior)
+
+    def _sample(self, rows: int) -> Classes:
+        assert self.reference is not None
+        if 2 * rows > len(self.reference.labels):
+            return self._classes
+        kept = even_sample(self.reference.labels, rows)
+        sample = self.reference.take(kept)._replace(scores=take_rows(self._classes.scores, kept))
+        return Classes.from_labels(sample, self.score_prior)
+
+    @cached_property
+    def _rounded(self) -> dict[int, "Quantifier"]:
+        return {}
+
+    @cached_property
+    def _segments(self) -> dict[str, "Quantifier"]:
+        return {}
+
+    @cached_property
+    def _anchors(self) -> dict[tuple[float, ...], Profile]:
+        return {}
+
+
+def _widths(profile: Profile, mix: Floats, rows: int) -> Floats:
+    sums = ideal_sums(profile, mix[None], np.array([[rows]], float))
+    return under_label_shift(profile, sums).shares.width
 
 
 def _working_copy(reference: Labelled, places: int | None) -> Labelled:

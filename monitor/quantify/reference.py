@@ -1,11 +1,14 @@
-"""Labelled rows: counting and sampling them."""
+"""Labelled rows: counting and sampling them, and what each class looks like in them."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import msgspec
 import numpy as np
 
 from monitor.arrays import Floats, Integers
-from monitor.quantify.weights import by_entity, effective_rows, rows_by_column
+from monitor.quantify.em import adjust
+
+HALF_TRUST = 20.0  # a class of so many reference rows is described half by the calibration
 
 
 class Labelled(NamedTuple):
@@ -31,11 +34,7 @@ class Labelled(NamedTuple):
         """How many plain labels would give `shares` as precisely, for the worst class."""
         if self.weights is None and self.entities is None:
             return len(self.labels)
-        each = (
-            rows_by_column((self.labels == own)[:, None] * 1.0, self.weights, self.entities)[0]
-            for own in np.unique(self.labels)
-        )
-        return float(min(each))
+        return min(self._worth(self.labels == own, slice(None)) for own in np.unique(self.labels))
 
     def evidence(self) -> Floats | None:
         """What each row counts for in a fit, if not 1.
@@ -48,23 +47,85 @@ class Labelled(NamedTuple):
             return None
         evidence = np.ones(len(labels)) if weights is None else weights.astype(float)
         for index in np.unique(labels).tolist():
-            own = labels == index
-            rows = effective_rows(int(own.sum()), evidence[own])
+            own = np.flatnonzero(labels == index)
             shares = evidence[own] / evidence[own].sum()
+            rows = 1 / (shares @ shares)
             if entities is not None:
-                rows /= _repetition(scores[own, index], shares, entities[own])
+                apart = self._replace(entities=None)._worth(scores[own, index], own)
+                rows *= min(self._worth(scores[own, index], own) / apart, 1)
             evidence[own] = shares * rows
         return None if np.allclose(evidence, 1) else evidence
 
+    def _worth(self, values: Floats, rows: Integers | slice) -> float:
+        """How many plain rows would give the mean of these rows' values as precisely."""
+        shares = np.ones(len(values)) if self.weights is None else self.weights[rows].astype(float)
+        shares /= shares.sum()
+        apart, groups = values - shares @ values, np.arange(len(values))
+        if self.entities is not None:
+            named = np.unique(entities := self.entities[rows], return_inverse=True)[1]
+            groups = np.where(entities > 0, named + len(values), groups)
+        together, sizes = np.bincount(groups, apart * shares), np.bincount(groups, shares)
+        # A few entities cannot show how they differ, so their rows are taken to be copies.
+        plain = shares @ apart**2 + 1e-30
+        return float(plain / (together @ together + plain * (sizes @ sizes) ** 2))
 
-def _repetition(scores: Floats, shares: Floats, entities: Integers) -> float:
-    """By how much the variance of a mean score grows, because one entity's rows are alike."""
-    terms = np.c_[(scores - shares @ scores) * shares, shares]
-    together, apart = (np.square(each).sum(axis=0) for each in (by_entity(terms, entities), terms))
-    # A few entities cannot show how they differ, so their rows are taken to be copies.
-    units, most = 1 / together[1], together[1] / apart[1]
-    measured = (together[0] + 1e-30) / (apart[0] + 1e-30)
-    return float(np.clip(measured + most / units, 1, most))
+
+class Classes(msgspec.Struct, frozen=True, eq=False):
+    """What each class's calibrated scores look like: a weighting of some rows."""
+
+    scores: Floats  # (m, k)
+    prior: Floats  # the mix that they assume
+    membership: Floats  # (m, k), each column summing to 1
+    rows: Floats  # the labelled rows behind each column; with weights, their effective number
+    # Only with weights that differ within a class: what each row counts for in a fit, and (m, k)
+    # the weight that a row like it would have in each class, relative to that class's typical one.
+    evidence: Floats | None = None
+    heaviness: Floats | None = None
+
+    @classmethod
+    def from_labels(cls, reference: Labelled, prior: Floats) -> Self:
+        """The reference's scores are calibrated."""
+        (scores, labels, weights, _), evidence = reference, reference.evidence()
+        counts = np.bincount(labels, evidence, len(prior))
+        posteriors = adjust(scores, prior, class_shares(labels, len(prior), evidence))
+        membership = _posterior_membership(posteriors, evidence) * np.float32(HALF_TRUST)
+        membership[np.arange(len(labels)), labels] += 1 if evidence is None else evidence
+        membership /= (counts + HALF_TRUST).astype(np.float32)
+        heaviness = None
+        if weights is not None and evidence is not None:
+            totals, squares = (np.bincount(labels, w, len(prior)) for w in (weights, weights**2))
+            heaviest = np.zeros(len(prior))
+            np.maximum.at(heaviest, labels, weights)
+            # Weights may follow the score or the class. So a row that a class has not yet shown is
+            # taken to weigh what others with its score do, up to twice the class's heaviest.
+            like = np.minimum(weights[:, None], 2 * heaviest)
+            heaviness = np.where(totals > 0, like * totals / (squares + 1e-300), 1).astype("f4")
+        return cls(scores, prior, membership, np.maximum(counts, 0.1), evidence, heaviness)
+
+    @classmethod
+    def from_scores(
+        cls, scores: Floats, weights: Floats | None, prior: Floats, mix: Floats
+    ) -> Self:
+        """For rows of about this mix that are taken to be calibrated, and so need no labels."""
+        membership = _posterior_membership(adjust(scores, prior, mix), weights)
+        return cls(scores, prior, membership, np.full(len(prior), np.inf))
+
+    def by_posterior(self) -> Floats:
+        """As `membership`, but by the calibration alone."""
+        mix = self.rows / self.rows.sum()
+        return _posterior_membership(adjust(self.scores, self.prior, mix), self.evidence)
+
+    def means(self, values: Floats) -> Floats:
+        """Of (..., m) values, within each class."""
+        return (values @ self.membership).astype(float)
+
+
+def _posterior_membership(scores: Floats, evidence: Floats | None) -> Floats:
+    membership: Floats = scores + np.float32(1e-20)
+    if evidence is not None:
+        membership *= (evidence / evidence.max()).astype(np.float32)[:, None]
+    membership /= membership.sum(axis=0)
+    return membership
 
 
 def class_shares(labels: Integers, classes: int, weights: Floats | None = None) -> Floats:
@@ -75,15 +136,11 @@ def class_shares(labels: Integers, classes: int, weights: Floats | None = None) 
     return shares
 
 
-def fair_share(sizes: Integers, total: int) -> float:
-    """The cap on each group that brings their sum down to `total`; small groups stay whole."""
-    ordered = np.sort(sizes)
-    caps = (total - np.cumsum(ordered) + ordered) / np.arange(len(sizes), 0, -1)
-    return float(caps[caps < ordered][0]) if sizes.sum() > total else np.inf
-
-
 def even_sample(labels: Integers, rows: int) -> Integers:
     """Indexes of about `rows` rows, taken at random but sparing the rare classes."""
     counts = np.bincount(labels)
-    chance = fair_share(counts, rows) / counts[labels]
-    return np.flatnonzero(np.random.default_rng(0).random(len(labels)) < chance)
+    ordered = np.sort(counts)
+    # The cap on each class that brings their sum down to `rows`.
+    caps = (rows - np.cumsum(ordered) + ordered) / np.arange(len(counts), 0, -1)
+    cap = float(caps[caps < ordered][0]) if len(labels) > rows else np.inf
+    return np.flatnonzero(np.random.default_rng(0).random(len(labels)) < cap / counts[labels])

@@ -1,12 +1,26 @@
-"""What makes a row of scores usable, and how it was rounded."""
+"""What a row of scores shows by itself: whether it is usable, its decision, and its rounding."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from monitor.arrays import Floats, Integers, Mask
 
 BLOCK_CELLS = 100_000  # worked on at once, so that the temporaries stay in the cache
 # With so few classes and so many rows, numpy is several times quicker by column than by row.
-FEW_CLASSES, MANY_ROWS = 32, 500
+NARROW, TALL = 32, 500
+# Confidence goes in steps of its log-odds, so that a cut can lie between two values that many rows
+# share, and never on one, where a last digit would send them all to the other side.
+STEPS, _STEPS_A_UNIT = 369, 20
+_MIDDLE = 184.37  # Any odd part keeps a round score, such as 0.5, off a step's edge.
+
+
+class Threshold(NamedTuple):
+    """The score from which the user takes a row for the positive class."""
+
+    positive: int
+    score: float
 
 
 def sum_tolerance(classes: int) -> float:
@@ -61,7 +75,7 @@ def diagnose(row: Floats) -> tuple[str, str]:
 def highest(scores: Floats) -> tuple[Integers, Floats]:
     """Each row's first class with the highest score, as uint16, and that score."""
     rows, classes = scores.shape
-    if classes > FEW_CLASSES or rows < MANY_ROWS:
+    if classes > NARROW or rows < TALL:
         found = scores.argmax(axis=1)
         return found.astype(np.uint16), scores[np.arange(rows), found]
     found, top = np.empty(rows, np.uint16), np.empty(rows, scores.dtype)
@@ -73,13 +87,44 @@ def highest(scores: Floats) -> tuple[Integers, Floats]:
     return found, top
 
 
-def spread_sample(scores: Floats, rows: int = 200) -> Floats:
-    return scores[:: len(scores) // rows | 1]
+def steps_of(scores: Floats, threshold: Threshold | None) -> Integers:
+    """Each row's decided class times STEPS, plus the step of its confidence in that class."""
+    if threshold:
+        # In float32, as scores are kept, or a score of exactly 0.9 would fall short of 0.9.
+        own = scores[:, threshold.positive].astype(np.float32)
+        others = scores.copy()
+        others[:, threshold.positive] = np.where(own >= np.float32(threshold.score), 2, -1)
+        decided = highest(others)[0]
+        top = scores[np.arange(len(scores)), decided]
+    else:
+        decided, top = highest(scores)
+    rest = scores @ np.ones(scores.shape[1], scores.dtype) - top
+    odds = np.log(np.maximum(top, 1e-9) / np.maximum(rest, 1e-9))
+    step = np.minimum(np.maximum(_STEPS_A_UNIT * odds + _MIDDLE, 0), STEPS - 1)
+    steps: Integers = decided.astype(np.int32) * STEPS + step.astype(np.int32)
+    return steps
+
+
+def confidence_at(step: float) -> float:
+    """Where a step begins."""
+    return float(1 / (1 + np.exp((_MIDDLE - step) / _STEPS_A_UNIT)))
+
+
+def are_certain(scores: Floats) -> Mask:
+    """The rows that hold only 0s and 1s."""
+    sure: Mask = ((scores < 1e-30) | (scores == 1)).all(axis=1)
+    return sure
+
+
+def spread_sample(column: NDArray[Any], rows: int = 200) -> NDArray[Any]:
+    return column[:: len(column) // rows | 1]
 
 
 def decimals(scores: Floats) -> int | None:
     """The places, 2 to 4, to which the scores were all rounded, if they were."""
-    sample = spread_sample(scores).astype(np.float32)
+    # Fewer rows may all be round by chance, and 0s and 1s show no places.
+    if len(sample := spread_sample(scores).astype(np.float32)) < 20 or are_certain(sample).all():
+        return None
     fewest = None
     for places in (4, 3, 2):  # Most scores are not rounded, which the first try shows.
         # The slack is for a sender's 1 - p, worked out in float32.

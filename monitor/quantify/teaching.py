@@ -1,180 +1,145 @@
-"""Late labels teach the live estimate.
+"""The one place where labels enter an estimate.
 
-The labels of a window, now or past, measure how far its estimate was off, with known noise. Those
-errors are taken to be a Gaussian process over the windows, for each class. Three versions of it
-are weighed by how well they explain the labels: one for label shift, and two for mild and strong
-drift. Labels are summed afresh each time, so their order, repeats and corrections cannot matter.
+The labels of a run of rows, this one or an earlier one, measure how far its estimate was off, with
+known noise. Those errors are taken to be a Gaussian process over the runs, for each class. Three
+versions of it are weighed by how well they explain the labels: one for label shift, and two for
+mild and strong drift. A labelled row is known, so the noise is that of the unlabelled rest alone.
 """
 
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
-from monitor.arrays import Floats, Integers
-from monitor.quantify.correction import Z95
-from monitor.quantify.hedge import Shares, around
-from monitor.quantify.quantifier import Estimate, Hedged
+from monitor.arrays import Floats, Mask
+from monitor.quantify.interval import Z95, Shares, around, normalised
+from monitor.quantify.profile import Profile
+from monitor.quantify.sums import LabelSums, Sums
 
-MOST_STRETCHES = 24  # of the past; the older, the more windows each holds
+# All are tuned on real streams: see the benchmark `constants`.
 # The standard deviation of mild and of strong drift, in those of one label about its score.
 DRIFT_SIZES = (0.12, 0.5)
-# The share of that variance that is new in each window, and the windows over which the rest fades.
+# The share of that variance that is new in each run, and the runs over which the rest fades.
 FLEETING, FADING = 0.05, 4.0
 # Drift may also scale the mean score's move, or the step from there, by this standard deviation.
 SCALING = 0.5
 # The chance of label shift before any label: where the scores show no strain, and where they do.
 TRUSTED, DOUBTED = 0.95, 0.15
-# The step from the mean score is a bet on a wave. On a drifting stream, labels can show a wave
-# better, so up to this part of the step is taken back as they come.
+# EMQ's move from the mean score is right only under label shift. Labels test that directly, so on
+# a drifting stream they undo up to this part of it.
 TAKEN_BACK = 0.7
 FEW_LABELS = 20.0  # as many as this count as much as what the scores alone suggest
 
 
-class Past(msgspec.Struct, frozen=True, array_like=True):
-    """What the scores said of earlier stretches, oldest first, for the labels that come late."""
+class Labelling(NamedTuple):
+    """What labels say of each run of rows, and of the time before it."""
 
-    ends: Floats  # the time of each one's newest row
-    windows: Floats  # its length
-    mean_scores: Floats  # (stretches, k)
-    estimates: Floats
+    own: LabelSums
+    awaited: Floats  # the share of the run's rows that came after its newest label
+    unreached: Floats  # by cell, the share of the rows for which no label speaks
+    # Earlier runs, on a second axis, and how many of the run's own lengths ago their middles lie.
+    profile: Profile
+    earlier: Sums
+    earlier_labels: LabelSums
+    ages: Floats
 
-    @classmethod
-    def empty(cls, classes: int) -> "Past":
-        nothing = np.empty((0, classes), np.float32)
-        return cls(np.empty(0), np.empty(0), nothing, nothing)
-
-    def reordered(self, order: Integers) -> "Past":
-        return Past(self.ends, self.windows, self.mean_scores[:, order], self.estimates[:, order])
-
-    def plus(self, end: float, hedged: Hedged) -> "Past":
-        """With one more window. To stay small, it merges the two shortest for their age."""
-        ends = np.append(np.minimum(self.ends, end), end)
-        windows = np.append(self.windows, 1)
-        means, estimates = (
-            np.vstack([earlier, newest], dtype=np.float32)
-            for earlier, newest in [
-                (self.mean_scores, hedged.mean_score),
-                (self.estimates, hedged.estimate.prevalence),
-            ]
-        )
-        if len(ends) <= MOST_STRETCHES:
-            return Past(ends, windows, means, estimates)
-        at = int(((windows[:-1] + windows[1:]) / windows[::-1].cumsum()[:0:-1]).argmin())
-        pair = slice(at, at + 2)
-        for shares in (means, estimates):
-            shares[at + 1] = np.average(shares[pair], axis=0, weights=windows[pair])
-        windows[at + 1] += windows[at]
-        return Past(*(np.delete(part, at, axis=0) for part in (ends, windows, means, estimates)))
+    def take(self, runs: slice) -> "Labelling":
+        own, awaited, unreached, profile, *earlier = self
+        cut = (each[runs] for each in earlier)  # type: ignore[index]
+        return Labelling(own[runs], awaited[runs], unreached[runs], profile, *cut)
 
 
-class LabelledRows(NamedTuple):
-    """In order of time."""
+class Scores(NamedTuple):
+    """What the scores alone say."""
 
-    times: Floats
-    surprises: Floats  # (m, k): 1 for the true class and 0 for others, less the posterior
-    weights: Floats  # the rows that each stands for
-
-
-class WindowFacts(NamedTuple):
-    """The rows that the estimate is for."""
-
-    rows: Floats  # their effective number, for each class
-    labels: int  # how many of the newest labels are theirs
-    unlabelled: float  # the share of them without a label
-    awaited: float  # the share of them that came after the newest label
-    overlap: float  # the share of them that the newest stretch of the past holds too
-    unsure: Floats  # the variance of a label, as their scores have it
+    shares: Shares
+    rows: Floats  # their effective number
+    noise: Floats  # the variance under label shift, about the realised shares
+    of_reference: Floats  # the part of that which all runs share
+    doubt: Floats  # of label shift, from 0 to 1
+    earlier: Floats  # the earlier runs' estimates
+    profile: Profile
 
 
-def teach(
-    hedged: Hedged, prior: Floats, window: WindowFacts, past: Past, labels: LabelledRows
-) -> Estimate:
-    """The estimate from scores and labels together. `prior` is what the mean score assumes."""
-    estimate = hedged.estimate
-    # The window comes last, after a past of one stretch or more.
-    now, surprises, weights = len(past.ends), labels.surprises, labels.weights
-    stretch = np.minimum(past.ends.searchsorted(labels.times), now - 1)
-    stretch[len(stretch) - window.labels :] = now
-    seen, firsts, counts = np.unique(stretch, return_index=True, return_counts=True)
-    totals = np.add.reduceat(weights, firsts)
-    shares = weights / totals.repeat(counts)
-    surprise = np.add.reduceat(surprises * shares[:, None], firsts)
-    noise = np.add.reduceat(shares**2, firsts)
-    count = float((1 / noise).sum())
+def teach(sums: Sums, scores: Scores, labelling: Labelling) -> tuple[Shares, Mask]:
+    """The estimate from scores and labels together, and whether the labels left label shift."""
 
-    # The variance of one label about its stretch's mean, leaning on the scores while they are few.
-    about_mean = np.square(surprises - surprise.repeat(counts, axis=0))
-    squares = (shares**2 / np.square(noise).repeat(counts)) @ about_mean
-    # Where doubtful rows are labelled more often, the labels' noise is less than that variance.
-    variance, noise_variance = (
-        (each + FEW_LABELS * window.unsure) / (count - len(seen) + FEW_LABELS)
-        for each in ((shares / noise.repeat(counts)) @ about_mean, squares)
+    def with_own(earlier: Floats, own: Floats) -> Floats:
+        """(runs, earlier runs and then the run itself, ...)"""
+        return np.concatenate([earlier, own[:, None]], axis=1)
+
+    rows = Sums(with_own(labelling.earlier.values, sums.values), sums.classes)
+    labels = LabelSums(
+        with_own(labelling.earlier_labels.values, labelling.own.values), sums.classes
     )
-    if seen[-1] == now:  # Once every row has a label, the window's shares are known.
-        noise[-1] *= max(window.unlabelled, 1e-3)
+    effective, seen = labels.effective, labels.labels > 0
+    count = effective.sum(axis=1)
 
-    # From here on: one row for each stretch with labels, then one for the window's estimate.
-    taken = np.append(seen, now)
-    mean_scores = np.vstack([past.mean_scores, hedged.mean_score])[taken]
-    steps = np.vstack([past.estimates, estimate.prevalence])[taken] - mean_scores
-    weakness = 1 - hedged.drift.strength if hedged.drift else 0
-    guesses = steps * (1 - TAKEN_BACK * hedged.doubt * weakness * count / (count + FEW_LABELS))
-    lengths = np.append(past.windows, 1)
-    ages = lengths[::-1].cumsum()[::-1] - lengths / 2
-    ages[-1] += window.overlap
+    # The variance of one label about its score, leaning on the scores while labels are few.
+    unsure = np.maximum(sums.mean(sums.scores - sums.score_squares), 1e-9)
+    scatter = (effective * labels.scatter()).sum(axis=1) + FEW_LABELS * unsure
+    variance = scatter / (count - seen.sum(axis=1) + FEW_LABELS)
+    unlabelled = np.clip(1 - rows.mean(labels.known), 1e-9, 1)
+    noises = np.where(seen, variance[:, None] * unlabelled / (effective + 1e-9), 1e6)
+    # Labels on the run's first part alone miss how the rest has drifted.
+    noises[:, -1] += (labelling.awaited * DRIFT_SIZES[0]) ** 2 * variance
 
-    processes = _covariances(
-        estimate, window, ages[taken], lengths[taken], variance, mean_scores - prior, steps
+    mean_scores = rows.mean(rows.scores)
+    steps = with_own(scores.earlier, scores.shares.prevalence) - mean_scores
+    undone = (
+        TAKEN_BACK * scores.doubt * (1 - scores.profile.strength) * count / (count + FEW_LABELS)
     )
-    noises = np.eye(len(seen)) * np.outer(noise_variance, noise)[:, None]
-    if seen[-1] == now:  # Labels on the window's first part alone miss how the rest has drifted.
-        noises[:, -1, -1] += (window.awaited * DRIFT_SIZES[0]) ** 2 * variance
-    trust = TRUSTED + (DOUBTED - TRUSTED) * hedged.doubt
+    guesses = steps * (1 - undone[:, None])
+    errors = (labels.mean(labels.truths - labels.scores) - guesses) * seen
+
+    lengths = np.maximum(rows.rows / (sums.rows[:, None] + 1e-9), 1e-3)[..., 0]
+    ages = with_own(labelling.ages, np.zeros(len(sums)))
+    moves = (mean_scores - scores.profile.expected_mix, steps)
+    processes = _covariances(scores, ages, lengths, variance, moves)
+    trust = TRUSTED + (DOUBTED - TRUSTED) * scores.doubt
     error, error_variance, shifted = _posterior(
-        processes, noises, (surprise - guesses[:-1]).T, trust
+        processes, noises.swapaxes(1, 2), errors.swapaxes(1, 2), trust
     )
 
-    mix = np.maximum(hedged.mean_score + guesses[-1] + error, 0) + 1e-12
-    mix /= mix.sum()
-    taught = _interval(estimate.shares, mix, error_variance, window.rows, count, shifted)
-    return estimate.moved(taught, estimate.basis if shifted.min() > 0.5 else "labels")
+    mix = normalised(np.maximum(mean_scores[:, -1] + guesses[:, -1] + error, 0) + 1e-12)
+    taught = _interval(scores.shares, mix, error_variance, scores.rows, count, shifted)
+    taught = _allowing_for_unreached(taught, scores, sums, labelling.unreached)
+    some = count > 0
+    shares = Shares(*map(np.where, [some] * 3, taught, scores.shares))
+    return shares, some[:, 0] & (shifted.min(axis=1) <= 1 / 2)
 
 
 def _covariances(
-    estimate: Estimate,
-    window: WindowFacts,
-    ages: Floats,
-    lengths: Floats,
-    variance: Floats,
-    *moves: Floats,
+    scores: Scores, ages: Floats, lengths: Floats, variance: Floats, moves: tuple[Floats, ...]
 ) -> Floats:
-    """(versions, k, stretches, stretches): of the estimates' errors. Label shift comes first."""
-    apart = np.abs(ages - ages[:, None])
-    own = (apart == 0) / lengths
-    of_reference = estimate.spread.from_reference(estimate.prevalence, Z95)
-    in_all = estimate.spread.about_realised(estimate.prevalence, window.rows)
+    """(versions, runs, k, times, times): of the estimates' errors. Label shift comes first."""
+
+    def by_class(values: Floats) -> Floats:
+        return values[..., None, None]
+
+    apart = np.abs(ages[:, None] - ages[..., None])[:, None]
+    own = (np.eye(ages.shape[1]) / lengths[:, None])[:, None]
     # No error is larger than the interval allows, however weak the model.
-    cap = np.minimum(np.square((estimate.upper - estimate.lower) / 2 / Z95) / in_all, 1)
-    shift = np.multiply.outer(cap * (in_all - of_reference), own)
-    shift += (cap * of_reference)[:, None, None]
-    scaled = sum(SCALING**2 * move.T[:, None] * move.T[:, :, None] for move in moves)
-    lasting = (1 - FLEETING) / np.sqrt(1 + apart / FADING)
-    drift = np.multiply.outer(variance, FLEETING * own + lasting)
+    cap = np.minimum(scores.shares.variance / (scores.noise + 1e-18), 1)
+    shift = by_class(cap * (scores.noise - scores.of_reference) + 1e-12) * own
+    shift += by_class(cap * scores.of_reference)
+    across = [move.swapaxes(1, 2) for move in moves]
+    scaled = sum(SCALING**2 * move[..., None] * move[..., None, :] for move in across)
+    drift = by_class(variance) * (FLEETING * own + (1 - FLEETING) / np.sqrt(1 + apart / FADING))
     return np.stack([shift, *(shift + scaled + size**2 * drift for size in DRIFT_SIZES)])
 
 
 def _posterior(
-    processes: Floats, noises: Floats, errors: Floats, trust: float
+    processes: Floats, noises: Floats, errors: Floats, trust: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """For each class: the window's error, its variance, and the chance of label shift."""
-    observed, cross = processes[..., :-1, :-1] + noises, processes[..., :-1, -1]
+    """For each class: the run's own error, its variance, and the chance of label shift."""
+    observed = processes + noises[..., None] * np.eye(errors.shape[-1])
+    cross = processes[..., -1]
     solved = np.linalg.solve(observed, np.stack(np.broadcast_arrays(errors, cross), axis=-1))
     means = (solved[..., 1] * errors).sum(axis=-1)
-    variances = np.maximum(processes[..., -1, -1] - (solved[..., 1] * cross).sum(axis=-1), 1e-18)
+    variances = np.maximum(cross[..., -1] - (solved[..., 1] * cross).sum(axis=-1), 1e-18)
     fit = -((solved[..., 0] * errors).sum(axis=-1) + np.linalg.slogdet(observed)[1]) / 2
-    before = np.r_[trust, np.full(len(DRIFT_SIZES), (1 - trust) / len(DRIFT_SIZES))]
-    chances = before[:, None] * np.exp(fit - fit.max(axis=0))
+    before = np.stack([trust, *[(1 - trust) / len(DRIFT_SIZES)] * len(DRIFT_SIZES)])
+    chances = before * np.exp(fit - fit.max(axis=0))
     chances /= chances.sum(axis=0)
     # Weighing the versions by their density comes near the median, whose absolute error is least.
     error = np.average(means, axis=0, weights=chances / np.sqrt(variances))
@@ -182,11 +147,11 @@ def _posterior(
 
 
 def _interval(
-    untaught: Shares, mix: Floats, variance: Floats, rows: Floats, labels: float, shifted: Floats
+    untaught: Shares, mix: Floats, variance: Floats, rows: Floats, labels: Floats, shifted: Floats
 ) -> Shares:
     """`shifted` is each class's chance of label shift, given the labels."""
     binomial = mix * (1 - mix)
-    taught = Z95**2 * (variance + binomial / rows)
+    taught = Z95**2 * (variance + binomial / rows) + (Z95**2 / rows) ** 2
     # As in Wilson's interval, the end that is nearer to one half has that end's larger variance.
     tilt = np.sqrt(taught) * (1 - 2 * mix) / (binomial + 1e-12)
     # The scores' own interval gives way as labels come, so that one label changes little.
@@ -201,3 +166,26 @@ def _interval(
         return half
 
     return around(mix, half_width(untaught.lower, 1 - tilt), half_width(untaught.upper, 1 + tilt))
+
+
+def _allowing_for_unreached(
+    shares: Shares, scores: Scores, sums: Sums, unreached: Floats
+) -> Shares:
+    """Labels speak only for the scores that they reach. Rows beyond may be of any class, since a
+    fault there looks just like a wave."""
+    if not unreached.any():
+        return shares
+    beyond, guess = beyond_labels(scores.profile, sums, unreached, scores.shares.prevalence)
+    mix = shares.prevalence + beyond * (scores.shares.prevalence - shares.prevalence)
+    moved = around(mix, shares.prevalence - shares.lower, shares.upper - shares.prevalence)
+    return around(mix, mix - moved.lower + guess, moved.upper - mix + beyond - guess)
+
+
+def beyond_labels(
+    profile: Profile, sums: Sums, unreached: Floats, mix: Floats
+) -> tuple[Floats, Floats]:
+    """The share of the rows that no label reaches, and each class's part of it under `mix`."""
+    by_cell = sums.mean(sums.calls_by_cell) * unreached
+    likelihoods = profile.cell_counts / (profile.cell_counts.sum(axis=0) + 1e-9) + 1e-9
+    guess = (by_cell / (mix @ likelihoods.T + 1e-300)) @ likelihoods * mix
+    return by_cell.sum(axis=-1, keepdims=True), guess

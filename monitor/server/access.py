@@ -45,6 +45,9 @@ class Access:
     def _use_current_certificate(self, connection: ssl.SSLObject, *_: object) -> None:
         connection.context = self._current_tls or connection.context
 
+    def may_read(self, headers: Mapping[str, str]) -> bool:
+        return self.refusal("GET", headers) is None
+
     def refusal(self, method: str, headers: Mapping[str, str]) -> tuple[int, str] | None:
         """The status and reason with which to refuse a request, if it is to be refused."""
         host = headers.get("Host", "localhost")

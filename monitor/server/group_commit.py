@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 import msgspec
@@ -12,8 +12,8 @@ import numpy as np
 
 from monitor.arrays import Integers
 from monitor.batch import Rejection
-from monitor.formats.documents import GZIP_MAGIC
-from monitor.formats.message import Message
+from monitor.errors import RefusedError
+from monitor.formats.message import Message, inflated
 from monitor.hashing import request_key
 from monitor.live.model import LiveModel
 from monitor.server.turns import Turns
@@ -23,6 +23,7 @@ from monitor.tracking.inbox import Receipt, Stored
 
 # A group takes no further message past this size, so that decoding it stays a short step.
 GROUP_BYTES = 2**19
+LARGE_BYTES = 2 * GROUP_BYTES
 INLINE_SECONDS = 0.02  # of the event loop's time, after which a turn's rest moves to the decoder
 CROWDED_SECONDS = 1.0
 REASONS_KEPT = 5
@@ -62,10 +63,12 @@ class GroupCommit:
         self._open: dict[LiveModel, _Group] = {}  # each model's latest
         self._turns = Turns(self._take_turn)
         self._tasks: set[asyncio.Task[None]] = set()
-        # Large bodies are decoded here, a piece at a time. Each model has one piece in the
-        # queue at most, so the models take turns however much one of them is sent.
+        # What the event loop has no time for is decoded here, a piece at a time.
         self._decoder = ThreadPoolExecutor(1, "decode")
         self._decoding: dict[str, asyncio.Lock] = {}
+        # A parsed body takes many times its size, so large ones go one at a time. Each model has
+        # at most one in this line, so the models take turns however much one of them is sent.
+        self._large = asyncio.Lock()
 
     def submit(
         self, model: LiveModel, message: Message, key: str | None
@@ -94,7 +97,8 @@ class GroupCommit:
         _answer_once_stored([group for group in groups if group.done])
 
     async def _take_aside(self, group: "_Group") -> None:
-        async with self._decoding.setdefault(group.model.name, asyncio.Lock()):
+        own = self._decoding.setdefault(group.model.name, asyncio.Lock())
+        async with own, nullcontext() if group.small else self._large:
             while not group.done:
                 await asyncio.wrap_future(self._decoder.submit(group.take_piece))
                 await _wait_for_room(group.model)
@@ -144,10 +148,11 @@ class _Group:
     def add(self, message: Message, key: str | None) -> asyncio.Future[Outcome]:
         if key:
             self._attempts[len(self._messages)] = Progress(request_key(key, message.body))
-        self.size += len(message.body)
-        # A few compressed bytes may stand for many rows.
-        if self.size > 2 * GROUP_BYTES or message.body.startswith(GZIP_MAGIC):
-            self.small = False
+        try:
+            self.size += len(inflated(message.body, LARGE_BYTES))
+        except RefusedError:
+            self.size += len(message.body)  # Reading it will give the refusal.
+        self.small = self.size <= LARGE_BYTES
         self._messages.append(message)
         self._outcomes.append(Outcome())
         self._answers.append(answer := self._loop.create_future())

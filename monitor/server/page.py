@@ -10,9 +10,9 @@ from aiohttp import web
 from monitor.export.html import LIVE_SCRIPTS, content_policy, render_page
 from monitor.export.panel import Panel
 from monitor.export.periods import PeriodsPanel
+from monitor.ledger.calendar import Period
 from monitor.live.model import LiveModel
 from monitor.names import plain_name
-from monitor.periods import Period
 from monitor.report import Report
 from monitor.status import DaemonStatus
 

@@ -16,9 +16,9 @@ from monitor.errors import ConfigError
 from monitor.export import metrics
 from monitor.export.periods import as_csv
 from monitor.formats.message import Message
+from monitor.ledger.calendar import Period
 from monitor.live.model import LiveModel
 from monitor.names import plain_name
-from monitor.periods import Period
 from monitor.report import Report
 from monitor.server.access import Access
 from monitor.server.group_commit import REASONS_KEPT, GroupCommit, Outcome, Refusals, Together
@@ -143,10 +143,15 @@ class Routes:
         return _json(self._latest(request))
 
     async def periods(self, request: web.Request) -> web.Response:
-        model, segment, query = self._model(request), self._latest(request).segment, request.query
+        model, query = self._model(request), request.query
+        segment = plain_name(query.get("segment", ""))
         try:
             period = Period.parse(query.get("by") or "1d")
-            reports = await asyncio.to_thread(model.periods, period, segment)
+            reports = await asyncio.to_thread(
+                model.periods, period, None if segment == "*" else segment
+            )
+            if not reports and segment != "*":
+                self._latest(request)  # which refuses a segment that is unknown
             reports = between(reports, query, model.loaded.schema.timezone)
         except ConfigError as error:
             raise _RefusedError(400, str(error)) from None
@@ -163,7 +168,7 @@ class Routes:
         if model.inbox.lacks_place(segment):
             problem = "has no place: every place is held by a segment with more traffic"
         else:
-            problem = "has had no rows before a tick"
+            problem = "is not being reported: it has had no recent rows, or they came only just now"
         raise _RefusedError(404, f"the segment {segment[:200]!r} {problem}")
 
     async def queue(self, request: web.Request) -> web.Response:
@@ -184,7 +189,9 @@ class Routes:
         if name not in models:
             if request.method == "POST":
                 self.misaddressed.note(name)
-            raise _RefusedError(404, f"no model {name[:200]!r}. The models are {list(models)[:20]}")
+            known = f"The models are {list(models)[:20]}"
+            remedy = known if self._access.may_read(request.headers) else "Check its name"
+            raise _RefusedError(404, f"no model {name[:200]!r}. {remedy}")
         return models[name]
 
     async def _take(self, request: web.Request) -> Outcome:

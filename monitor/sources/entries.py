@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from monitor.formats.documents import GZIP_MAGIC
+from monitor.formats.message import GZIP_MAGIC
 
 _TEXT_FIELDS = frozenset((b"segment", b"id", b"entity_id", b"version", b"label"))
 _BODY_KEY = re.compile(rb'"(?:scores?|labels?|predictions|outputs|data)"\s*:')

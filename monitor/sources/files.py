@@ -34,6 +34,8 @@ _TABLE = re.compile(r"\.(csv|tsv|parquet)(\.gz)?$", re.IGNORECASE)
 
 
 class FileSource:
+    handover_error = None
+
     def __init__(self, config: FileConfig, intake: Intake) -> None:
         self._pattern, self._intake = config.path, intake
         self._position = FilePosition(intake.position() or {}, str(config.path))

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from copy import copy
 from functools import partial
 from typing import Any
-from urllib.parse import parse_qsl, quote, unquote
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import msgspec
 import redis
@@ -31,10 +31,11 @@ LAG_EVERY = 0.5
 SIGN_OF_LIFE = 2.0  # seconds within which a running consumer asks for entries
 GONE_SECONDS = 60.0  # a consumer that has been idle so long shares the entries no more
 CLOCK_IDS = range(10**12, 10**13)  # milliseconds, from 2001 on; other ids were numbered by hand
+_MOVED = re.compile(r"(?:MOVED |ASK )?\d+ (\S*):(\d+)")  # Newer clients take the word off.
 
 
 class RedisSource:
-    problem: str | None = None
+    problem = handover_error = None
 
     def __init__(
         self, config: RedisConfig, model: str, intakes: Mapping[str, Intake], secrets: Secrets
@@ -48,20 +49,28 @@ class RedisSource:
         self._looked: float = position.get("looked", -math.inf)
         self._tally = msgspec.convert(position, Tally)
         self._consumer = position.get("consumer", f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}")
-        self._redis: Any = redis.Redis.from_url(
-            _resolve_url(config.url, secrets),
-            protocol=2,
-            socket_timeout=TIMEOUT,
-            socket_connect_timeout=TIMEOUT,
-            # A silent retry would hide entries whose first reply was lost on the way.
-            retry=Retry(NoBackoff(), 0),
-        )
-        self._redis.set_response_callback("XREADGROUP", lambda reply, **_: reply)
+        self._url = _resolve_url(config.url, secrets)
+        self._redis = _client(self._url)
         self._joined, self._settled = False, False
         self._count, self._lag_time, self._share = 1, 0.0, 1.0
         self.lag: float | None = None
 
     def read(self) -> bool:
+        try:
+            return self._read()
+        except redis.ResponseError as error:
+            if not (moved := _MOVED.fullmatch(str(error))):
+                raise
+        # In a Redis Cluster a stream lives on one node, so the plain client need only go there.
+        url = urlsplit(self._url)
+        login, at, _ = url.netloc.rpartition("@")
+        host = moved[1] or url.hostname or ""
+        node = f"[{host}]:{moved[2]}" if ":" in host else f"{host}:{moved[2]}"
+        self._redis.close()
+        self._redis, self._joined = _client(url._replace(netloc=login + at + node).geturl()), False
+        return False
+
+    def _read(self) -> bool:
         if not self._joined:
             self._join()
         # Entries that were handed to us and never stored come before new ones.
@@ -179,6 +188,19 @@ class RedisSource:
     def _group_info(self) -> dict[str, Any]:
         groups = self._redis.xinfo_groups(self._stream)
         return next((group for group in groups if group["name"] == self._group.encode()), {})
+
+
+def _client(url: str) -> Any:
+    client = redis.Redis.from_url(
+        url,
+        protocol=2,
+        socket_timeout=TIMEOUT,
+        socket_connect_timeout=TIMEOUT,
+        # A silent retry, such as the cluster client's, would hide entries whose reply was lost.
+        retry=Retry(NoBackoff(), 0),
+    )
+    client.set_response_callback("XREADGROUP", lambda reply, **_: reply)
+    return client
 
 
 def _resolve_url(written: str, secrets: Secrets) -> str:

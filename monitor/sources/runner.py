@@ -45,6 +45,7 @@ class Runner:
         self._lags: dict[str, float | None] = {}
         self._up, self._failures, self._backoff = False, 0, PAUSE
         self._error: str | None = None
+        self._handover_error: str | None = None
         self._logged_lost = {model: self._lost(model) for model in intakes}
         self._next_loss_log = 0.0
 
@@ -73,6 +74,7 @@ class Runner:
                 failures=self._failures,
                 lag=self._lags.get(model),
                 lost=self._lost(model),
+                handover_error=self._handover_error,
             )
             for model in self._intakes
         ]
@@ -141,6 +143,8 @@ class Runner:
             busy = [source.read() for source in distinct]
             self._lags = {model: source.lag for model, source in sources.items()}
             self._log_losses()
+            stranded = distinct[0].handover_error
+            self._handover_error = stranded and self._secrets.scrub(stranded)
             problem = next(filter(None, (source.problem for source in distinct)), None)
             if problem == CONNECTING:
                 trusted_from = time.monotonic() + (STEADY if self._error else 0)

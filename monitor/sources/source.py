@@ -17,6 +17,10 @@ class Source(Protocol):
         """A fault that leaves the rest readable, such as one bad file."""
 
     @property
+    def handover_error(self) -> str | None:
+        """Why what is learnt cannot follow the messages to another replica, where it should."""
+
+    @property
     def lag(self) -> float | None:
         """Unread messages, or None while that is not known."""
 

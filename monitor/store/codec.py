@@ -11,11 +11,8 @@ from xxhash import xxh3_64_digest
 from monitor.arrays import constant, is_constant
 
 T = TypeVar("T")
+Plain = dict[str, Any]  # a stored struct, read without its class
 
-# Most columns of a small batch are constants that all batches share, and are encoded once.
-# They are found by their `id`, and held here so that no other object can get it.
-_constants: dict[int, tuple[msgspec.Raw, object]] = {}
-_MOST_CONSTANTS = 1000
 _WORTH_A_VIEW = 1000  # values. Fewer are quicker to copy
 
 
@@ -37,20 +34,13 @@ def _code(dtype: np.dtype[Any]) -> str:
 
 
 def _to_plain(value: Any) -> Any:
-    if known := _constants.get(id(value)):
-        return known[0]
     if not isinstance(value, np.ndarray):
         return value.item() if isinstance(value, np.generic) else float(value)
     if value.size and not is_constant(value):
         small = value.size < _WORTH_A_VIEW
         data = value.tobytes() if small else np.ascontiguousarray(value).data
         return _code(value.dtype), value.shape, data
-    plain = _code(value.dtype), value.shape, (value if value.size < 2 else value[:1]).tobytes()
-    if not any(value.strides) and not (value.size and value.flags.writeable):
-        if len(_constants) > _MOST_CONSTANTS:
-            _constants.clear()
-        _constants[id(value)] = msgspec.Raw(msgspec.msgpack.encode(plain)), value
-    return plain
+    return _code(value.dtype), value.shape, (value if value.size < 2 else value[:1]).tobytes()
 
 
 _encode = msgspec.msgpack.Encoder(enc_hook=_to_plain).encode
@@ -72,3 +62,7 @@ def unpack(stored: object, kind: type[T]) -> T:
         return msgspec.msgpack.decode(data, type=kind, dec_hook=to_array)
     except msgspec.DecodeError as error:
         raise DamagedError(f"a record cannot be read: {error}") from None
+
+
+def from_plain(value: object, kind: type[T]) -> T:
+    return msgspec.convert(value, kind, dec_hook=to_array)

@@ -13,7 +13,7 @@ from monitor.store.migration import migrate
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE_NAME = "state.sqlite"
 CHECKPOINT_BYTES = 16_000_000  # of the write-ahead log
 TABLES = (
@@ -74,9 +74,9 @@ def connect(
             # large batches a little sooner, and write three times as much for small ones.
             connection.executescript("PRAGMA page_size = 4096; PRAGMA journal_mode = WAL;")
             connection.executescript(";".join(["BEGIN", *TABLES, "COMMIT"]))
-        elif version == 1:
-            log.info("bringing %s from format 1 to format %d", path, FORMAT_VERSION)
-            migrate(connection, TABLES)
+        elif version < FORMAT_VERSION:
+            log.info("bringing %s from format %d to format %d", path, version, FORMAT_VERSION)
+            migrate(connection, version, TABLES)
         # Syncing only at checkpoints survives the process's death, and keeps the file whole
         # through the machine's.
         (page,) = connection.execute("PRAGMA page_size").fetchone()

@@ -14,12 +14,12 @@ import numpy as np
 
 from monitor import limits
 from monitor.arrays import Floats, Integers, Mask, constant
-from monitor.batch import Batch, Rejection
+from monitor.batch import Batch, Lost, Rejection
 from monitor.config.values import spell_duration
 from monitor.hashing import NO_ID, combine, id_keys, row_sums, text_keys
+from monitor.labels.queue import Candidates
 from monitor.model import Model
 from monitor.rows import NO_TRUTH, Labels, Rows
-from monitor.tracking.queue import Candidates
 
 NO_SAMPLING = (
     "labels are off. Set labels.sampling to queue, random or by_score in the model's config, "
@@ -42,6 +42,7 @@ class Arrival(msgspec.Struct, frozen=True):
     classes: tuple[str, ...]
     rows: Rows  # without their segments and version, which the inbox gives
     origins: Integers  # each row's message
+    clock: Floats  # when each came
     segment_names: list[str]
     segments: Integers  # indexes into the names
     named: Mask | None  # the rows that have an id
@@ -52,6 +53,7 @@ class Arrival(msgspec.Struct, frozen=True):
     label_origins: Integers
     rejections: tuple[Rejection, ...]
     refused_labels: tuple[Rejection, ...]
+    lost: Lost | None  # each with a time
     # Of the messages that have a key, by origin. Their arrivals share it, and each moves it on.
     attempts: dict[int, Progress] = {}
 
@@ -65,6 +67,7 @@ class Arrival(msgspec.Struct, frozen=True):
             self.classes,
             self.rows[rows],
             self.origins[rows],
+            self.clock[rows],
             segment_names=self.segment_names,
             segments=self.segments[rows] if self.segment_names else self.segments,
             named=cut(self.named),
@@ -75,6 +78,7 @@ class Arrival(msgspec.Struct, frozen=True):
             label_origins=self.label_origins[labels],
             rejections=tuple(each for each in self.rejections if each.origin in rejections),
             refused_labels=tuple(each for each in self.refused_labels if each.origin in rejections),
+            lost=self.lost if rejections else None,
         )
 
 
@@ -88,11 +92,15 @@ def source_code(source: str) -> int:
     return zlib.crc32(source.encode(errors="replace")) & 0xFFFF
 
 
-def prepare(model: Model, batch: Batch, now: float, source: str) -> Arrival:
-    """`source` is `http`, or a source's identity."""
-    batch, times = _in_time(batch, now, model.span.max_age)
+def prepare(model: Model, batch: Batch, clock: float | Floats, source: str) -> Arrival:
+    """`clock` is when the batch came, or each of its rows. `source` is `http`, or an identity."""
+    now = float(clock[-1]) if isinstance(clock, np.ndarray) else clock
+    batch, times, clock = in_time(batch, np.full(len(batch), clock), model.span.max_age)
     refused, size = list(batch.refused_labels), len(batch)
-    columns = {"sources": constant(source_code(source), np.uint16, size), **_weighing(batch)}
+    columns = {
+        "sources": constant(source_code(source), np.uint16, size),
+        **own_columns(model, batch, refused),
+    }
     named = contents = waits = None
     if batch.ids is not None:
         columns["keys"] = id_keys(batch.ids.tolist())
@@ -102,7 +110,6 @@ def prepare(model: Model, batch: Batch, now: float, source: str) -> Arrival:
     if model.config.labels.sampling:
         waits = named
         if batch.truths is not None:
-            columns["truths"] = _truths(model, batch, refused)
             # Rows beside label cells need no id to be part of the audit, only a key to sample by.
             made_up = _made_up_keys(batch, times)
             columns["keys"] = (
@@ -118,6 +125,7 @@ def prepare(model: Model, batch: Batch, now: float, source: str) -> Arrival:
         model.classes,
         Rows.of(times, batch.scores, **columns),
         batch.origins,
+        clock,
         segment_names=segment_names,
         segments=segments,
         named=named,
@@ -128,20 +136,28 @@ def prepare(model: Model, batch: Batch, now: float, source: str) -> Arrival:
         label_origins=label_origins,
         rejections=batch.rejections,
         refused_labels=tuple(refused),
+        lost=batch.lost and _dated(batch.lost, times, now, model.span.max_age),
     )
 
 
-def past_rows(batch: Batch, now: float) -> tuple[Rows, list[str]]:
-    """The rows with a time up to `now`, in order, and the names that their segments index."""
-    past = (batch.times > 0) & (batch.times <= now)
-    batch = batch[past if batch.weights is None else past & (batch.weights > 0)]
-    names, segments = segments_of(batch)
-    columns = _weighing(batch) | ({"segments": segments} if names else {})
-    return Rows.join([Rows.of(batch.times, batch.scores, **columns)]), names
+def _dated(lost: Lost, times: Floats, now: float, max_age: float) -> Lost:
+    """Rows without a plausible time are spread over the `times` of the rows beside them."""
+    oldest = min(now - max_age, times.min(initial=now))
+    unknown = ~((lost.times >= max(oldest, 0)) & (lost.times <= now))
+    others = lost.take(unknown)
+    if not len(times) or times[0] == times[-1]:
+        return lost.take(~unknown).plus(others._replace(times=np.full(len(others.rows), now)))
+    rows = np.maximum(others.rows, 1).astype(int)
+    places = np.linspace(0, len(times) - 1, rows.sum() + 2)[1:-1].astype(int)
+    spread = Lost(times[places], others.segments.repeat(rows), np.sign(others.rows).repeat(rows))
+    return lost.take(~unknown).plus(spread)
 
 
-def _weighing(batch: Batch) -> dict[str, Any]:
+def own_columns(model: Model, batch: Batch, refused: list[Rejection]) -> dict[str, Any]:
+    """Those that are the same wherever the rows came from. `refused` gets the unusable labels."""
     columns: dict[str, Any] = {}
+    if model.config.labels.sampling and batch.truths is not None:
+        columns["truths"] = _truths(model, batch, refused)
     if batch.entities is not None:
         columns["entities"] = text_keys(batch.entities.tolist())
     if batch.weights is not None:
@@ -149,16 +165,17 @@ def _weighing(batch: Batch) -> dict[str, Any]:
     return columns
 
 
-def _in_time(batch: Batch, now: float, max_age: float) -> tuple[Batch, Floats]:
-    """The rows that are neither too old nor ahead, and their times."""
+def in_time(batch: Batch, clock: Floats, max_age: float) -> tuple[Batch, Floats, Floats]:
+    """The rows that are neither too old nor ahead, their times, and when they came."""
     unknown = np.isnan(batch.times)
-    times = np.where(unknown, now, batch.times)
-    earliest, latest = max(now - max_age, 0), now + limits.SECONDS_AHEAD
-    if np.count_nonzero(unknown) == len(times) or earliest <= times.min() <= times.max() <= latest:
-        return batch, times
-    batch = replace(batch, times=times)
-    timely = batch.reject(
-        times > latest,
+    if np.count_nonzero(unknown) == len(batch):
+        return batch, clock, clock
+    times = np.where(unknown, clock, batch.times)
+    ahead, old = times > clock + limits.SECONDS_AHEAD, times < np.maximum(clock - max_age, 0)
+    if not (ahead.any() or old.any()):
+        return batch, times, clock
+    timely = replace(batch, times=times).reject(
+        ahead,
         "future",
         lambda row: f"the time {_spell(times[row])} is over 5m ahead. {_CHECK_CLOCK}",
     )
@@ -169,8 +186,8 @@ def _in_time(batch: Batch, now: float, max_age: float) -> tuple[Batch, Floats]:
             return BACKLOG
         return f"the time {_spell(time)} is before {reach}. {_CHECK_CLOCK}"
 
-    batch = timely.reject(timely.times < earliest, "too_old", too_old)
-    return batch, batch.times
+    batch = timely.reject(old[~ahead], "too_old", too_old)
+    return batch, batch.times, clock[~(ahead | old)]
 
 
 def segments_of(batch: Batch) -> tuple[list[str], Integers]:
@@ -208,9 +225,11 @@ def _labels(
         sent = Counter(label.origin for label in batch.labels)
         refused += [Rejection(at, "labels_off", NO_SAMPLING, n) for at, n in sent.items()]
         return None, batch.origins[:0]
-    known = dict(zip(model.classes, count()))
-    unknown = Counter((origin, name) for origin, _, name in batch.labels if name not in known)
-    refused += [_unknown_class(model, origin, name, n) for (origin, name), n in unknown.items()]
+    known: dict[Any, int] = dict(zip(model.classes, count()))
+    unknown = Counter((origin, name) for origin, _, name, _ in batch.labels if name not in known)
+    refused += [
+        _unknown_class(model, origin, str(name), n) for (origin, name), n in unknown.items()
+    ]
     usable = [label for label in batch.labels if label.name in known]
     truths = np.array([known[label.name] for label in usable], np.int16)
     labels = Labels(np.full(len(usable), now), id_keys(label.id for label in usable), truths)

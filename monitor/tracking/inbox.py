@@ -2,9 +2,11 @@
 
 import math
 import threading
+import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from itertools import chain, count
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,27 +15,25 @@ import numpy as np
 from monitor import limits
 from monitor.arrays import Floats, Integers, Mask, constant
 from monitor.batch import Rejection
+from monitor.clock import Step
 from monitor.config.values import HOUR
+from monitor.hashing import FIRST_OF_BATCH
 from monitor.identity import Identity
+from monitor.labels.join import Page, have_rows, in_sample, sample_labels, sample_rows
+from monitor.labels.queue import Candidates, Drawn, Queue, in_fair_order
 from monitor.model import Model
 from monitor.rows import NO_TRUTH, WHOLE, Columns, Labels, Rows
-from monitor.tracking import clock
 from monitor.tracking.arrival import Arrival, source_code, source_kind
-from monitor.tracking.change import Change, TrackerState, Version
-from monitor.tracking.labels import WaitingKeys, in_sample, sample_labels, sample_rows
+from monitor.tracking.change import Change, Opened, Seen, TrackerState
 from monitor.tracking.places import Places
-from monitor.tracking.queue import Candidates, Drawn, Queue, in_fair_order
 from monitor.tracking.rejections import Rejections
 from monitor.tracking.repeats import Repeats, Sent
-from monitor.tracking.retries import Retries
 
-CROWDED_CHANGES = 5000
-KNOWN_VERSIONS = 20
+CROWDED_CHANGES, KNOWN_VERSIONS = 5000, 20  # resource caps
+# Threads read the clock a moment before they pass it on, so a smaller step is none.
+SMALLEST_STEP = 5.0
 # Beyond three intervals and this, a silence of the tracker itself may be a step of the clock.
-SHORTEST_GAP = 60.0
-
-# A clock that has stayed back for over a weekend was put right, so no later leap undoes the step.
-LONGEST_BEHIND = 72 * HOUR
+SHORTEST_SILENCE = 60.0
 
 Stored = Future[bool] | None
 Table = TypeVar("Table", bound=Columns)
@@ -47,7 +47,7 @@ class Held:
     window_strides: Floats | None = None  # by segment, while the window is thinned
     waiting_start: float = -math.inf  # the time of the oldest row that waits for a label
     waiting_stride: int = 1
-    waiting_keys: WaitingKeys = field(default_factory=WaitingKeys)
+    waiting_pages: Sequence[Page] = ()
     alerting: Collection[str] = ()  # segments, which keep their places
     answered: Rows | None = None  # the rows from the label queue that have their labels
 
@@ -67,28 +67,26 @@ class Receipt(msgspec.Struct, frozen=True):
 class Inbox:
     """Owns the segments' codes, the counts, the sources' positions and the order of changes.
 
-    It outlives reloads. Each change is handed to `store` as it is numbered. Where the clock
-    is `doubtful`, as a wall clock is, long silences are noted as gaps.
+    It outlives reloads. Each change is handed to `store` as it is numbered. Where the clock is a
+    wall clock, `skew` says how far that is ahead of one that cannot be set.
     """
 
     def __init__(
         self,
         store: Callable[[Change], Stored] | None = None,
-        *,
-        doubtful: bool = False,
+        skew: Callable[[], float] | None = None,
     ) -> None:
-        self._store, self._doubtful = store, doubtful
+        self._store, self._skew, self._last_skew = store, skew, skew() if skew else 0
         self._lock = threading.Lock()
         self._changes: list[Change] = []
         self._number, self._time, self._faded, self._rows = 0, 0.0, 0.0, 0
-        self._gaps: tuple[clock.Gap, ...] = ()
-        self._behind = self._stepped_back = 0.0
+        self._silence: tuple[float, float] = (0, 0)  # the longest not undone. Or else a step back
         self._identities: dict[int, Identity] = {}  # by code, the latest in use last
         self._places, self._repeats, self._held = Places(), Repeats(), Held()
         self._counts: dict[str, int] = {}
         self._positions: dict[str, dict[str, Any]] = {}
-        self._rejections, self._queue, self._retries = Rejections(), Queue(), Retries()
-        self._rng = np.random.default_rng(0)
+        self._rejections, self._queue = Rejections(), Queue()
+        self._rng, self._rows_a_message = np.random.default_rng(0), 1.0
 
     def restore(self, changes: Iterable[Change], state: TrackerState, number: int) -> None:
         """Carry on from stored changes, the last of which had `number`."""
@@ -101,26 +99,38 @@ class Inbox:
             for sent in change.sent:
                 self._repeats.find(sent)
             for progress in change.requests:
-                self._retries.note(progress)
+                self._repeats.note(progress)
             if change.number > state.number:
                 self._time = change.time
-        self._stepped_back = self._time
 
     def resume_rejections(self, rejections: Rejections) -> None:
         self._rejections = rejections
 
-    def open(self, model: Model) -> Version:
+    def take_codes(self, identities: dict[int, Identity]) -> None:
+        """From the next `open` on, versions have the codes that another replica gave them."""
+        with self._lock:
+            self._identities = dict(identities)
+
+    def open(self, model: Model) -> Opened:
         """From here on, rows are this model's."""
         with self._lock:
-            known = self._identities
-            same = (code for code in reversed(known) if model.identity.continues(known[code]))
-            code = next(same, (max(known, default=-1) + 1) % 2**16)
-            self._model, horizon = model, float(model.config.labels.horizon)
-            self._version = Version(code, model.identity, model.span, horizon)
+            known, codes = dict(self._identities), list[int]()
+            for identity in (version.identity for version in model.versions):
+                same = (
+                    c for c in reversed(known) if c not in codes and identity.continues(known[c])
+                )
+                # Replicas then give a version the same code.
+                first = zlib.crc32(
+                    (identity.version or identity.reference).encode(errors="replace")
+                )
+                free = (code % 2**16 for code in count(first) if code % 2**16 not in known)
+                codes.append(next(chain(same, free)))
+                known[codes[-1]] = identity
+            self._model, self._opened = model, Opened.of(model, codes)
             kinds = ("http", *(source.kind for source in model.config.sources))
             self._counts = {f"rows.{kind}": 0 for kind in kinds} | self._counts
-            self._add(Change(version=self._version))
-            return self._version
+            self._add(Change(opened=self._opened))
+            return self._opened
 
     # What arrives.
 
@@ -130,14 +140,12 @@ class Inbox:
         now: float,
         source: str,
         positions: dict[str, Any] | None = None,
-        *,
-        again: bool = False,
-        learnt: bool = False,
+        seen: Seen = Seen.NEVER,
     ) -> tuple[list[Receipt], Stored]:
         """Add the arrivals and the positions that go with them, as one change."""
         with self._lock:
             self._follow_clock(now)
-            change = Change(again=again, learnt=learnt, positions=positions or {})
+            change = Change(seen=seen, positions=positions or {})
             arrivals, retried = self._without_retries(arrivals, change)
             self._place_segments(arrivals, change)
             parts = _Parts()
@@ -145,10 +153,11 @@ class Inbox:
             change.rows = Rows.join(parts.rows) if parts.rows else None
             change.waiting = Rows.join(parts.waiting) if parts.waiting else None
             change.labels = Labels.join(parts.labels) if parts.labels else None
-            if again:
+            if seen:
                 change.counts = {}
             else:
                 self._note_rejections(receipts, now, source)
+                change.lost = self._lost(arrivals)
             receipts += [self._receipt(each, None, parts) for each in retried]
             return receipts, self._add(change)
 
@@ -166,7 +175,7 @@ class Inbox:
             self._add(self._placed(rows, Change()))
 
     def retire(self, segment: str) -> None:
-        """Free a silent segment's place, unless it has rows on their way."""
+        """Free a segment's place, unless it has rows on their way."""
         with self._lock:
             code, changes = self._places.codes.get(segment), self._changes
             if code and not any(each.rows and code in each.rows.segments for each in changes):
@@ -188,7 +197,7 @@ class Inbox:
             del self._changes[:changes]
             self._rows, self._held = sum(map(_size, self._changes)), held
             if held.answered is not None:
-                self._queue.learn(self._model, self._version.code, held.answered)
+                self._queue.learn(self._model, self._opened.codes[0], held.answered)
 
     # What anybody may read.
 
@@ -204,13 +213,7 @@ class Inbox:
     def rejections(self) -> Rejections:
         with self._lock:
             kept = self._rejections
-            return Rejections(kept.latest.copy(), kept.in_a_row, kept.total, kept.marks.copy())
-
-    def rejected_share(self, rows: int, start: float | None) -> float:
-        """Of the rows that came over the span of a window that holds `rows` from `start` on."""
-        with self._lock:
-            rejected = self._rejections.since(start or self._time - HOUR)
-        return rejected / max(rows + rejected, 1)
+            return Rejections(kept.latest.copy(), kept.in_a_row)
 
     def queue(self) -> list[str]:
         """The ids that were drawn, and wait for a label."""
@@ -243,6 +246,11 @@ class Inbox:
         with self._lock:
             return segment in self._places.traffic and segment not in self._places.codes
 
+    def unplaced(self) -> int:
+        """How many segments are known that have no place."""
+        with self._lock:
+            return len(self._places.traffic.keys() - self._places.codes.keys())
+
     def window_start(self) -> float | None:
         """The time of the oldest row that is in a window, or on its way there."""
         with self._lock:
@@ -262,20 +270,19 @@ class Inbox:
 
     def _note(self, change: Change) -> None:
         self._identities |= change.identities
-        self._queue.note(change.drawn, change.labels, change.clock_step)
-        if version := change.version:
-            self._identities.pop(version.code, None)
-            known = [*self._identities.items(), (version.code, version.identity)]
+        self._queue.note(change.drawn, change.labels, change.step)
+        if opened := change.opened:
+            earlier = {c: each for c, each in self._identities.items() if c not in opened.codes}
+            known = [*earlier.items(), *zip(opened.codes, opened.identities, strict=True)]
             self._identities = dict(known[-KNOWN_VERSIONS:])
-        if change.clock_step:
-            self._repeats.shift(-change.clock_step.seconds)
-            self._rejections.shift(-change.clock_step.seconds)
-        if change.gaps is not None:
-            self._gaps = change.gaps
-        if change.behind is not None:
-            self._behind = change.behind
+        if change.step:
+            self._repeats.shift(change.step.seconds)
+            unexplained = change.step.after == -math.inf and not self._silence[1] < 0
+            self._silence = (0, min(change.step.seconds, 0) * unexplained)
+        if change.silence and (change.silence[1] > self._silence[1] or not change.number):
+            self._silence = change.silence
         if change.forgotten is not None:
-            self._repeats = Repeats()
+            self._repeats.forget_ids()
         for name, added in change.counts.items():
             self._counts[name] = self._counts.get(name, 0) + added
         for source, changed in change.positions.items():
@@ -288,13 +295,13 @@ class Inbox:
                 del self._positions[source]
 
     def _summary(self) -> Change:
+        sent, requests = self._repeats.stored()
         return Change(
             time=self._time,
-            gaps=self._gaps,
-            behind=self._behind,
+            silence=self._silence,
             segments=self._places.codes.copy(),
-            sent=self._repeats.sent(),
-            requests=self._retries.stored(),
+            sent=sent,
+            requests=requests,
             # Past the horizon, rows may only be set aside, and their ids then stay too.
             drawn=self._queue.stored(
                 min(self._held.waiting_start, self._time - self._model.labels.horizon)
@@ -305,22 +312,25 @@ class Inbox:
         )
 
     def _follow_clock(self, now: float) -> None:
-        before, passed = self._time, now - self._time
-        if -clock.SMALLEST_STEP_BACK < passed <= 0:
+        before, skew = self._time, self._skew() if self._skew else 0
+        if abs(stepped := skew - self._last_skew) > SMALLEST_STEP and before:
+            # `now` may have been read before the step.
+            self._time = before = before + stepped
+            now = now if abs(now - before) < abs(now + stepped - before) else now + stepped
+            self._add(Change(step=Step(stepped, before)))
+        self._last_skew, passed = skew, now - before
+        if -SMALLEST_STEP < passed <= 0:
             return
         self._time = now
-        if self._behind and before - self._stepped_back > LONGEST_BEHIND:
-            self._add(Change(behind=0))
         if passed < 0:
-            self._stepped_back = now
-            step, gaps = clock.step_back(self._gaps, -passed)
-            behind = step.seconds - sum(gap.length for gap in step.closed)
-            self._add(Change(clock_step=step, gaps=gaps, behind=behind))
-        elif SHORTEST_GAP < self._behind <= passed < self._behind + clock.MATCHING_STEP:
-            gaps = tuple(clock.Gap(start + self._behind, length) for start, length in self._gaps)
-            self._add(Change(clock_step=clock.ClockStep(-self._behind, ()), gaps=gaps, behind=0))
-        elif self._doubtful and before and passed > SHORTEST_GAP + 3 * self._model.config.interval:
-            self._add(Change(gaps=clock.with_gap(self._gaps, before, now)))
+            # It was set back while the daemon was stopped, perhaps to undo a step like that.
+            start, length = self._silence
+            undone = -passed < length + SHORTEST_SILENCE and now > start - SMALLEST_STEP
+            self._add(Change(step=Step(passed, now, start if undone else -math.inf)))
+        elif (behind := -self._silence[1]) > HOUR and -SMALLEST_STEP < passed - behind < HOUR:
+            self._add(Change(step=Step(behind, now)))  # which undoes that step back
+        elif self._skew and before and passed > SHORTEST_SILENCE + 3 * self._model.config.interval:
+            self._add(Change(silence=(before, passed)))
         elif before:
             self._faded += passed
             if self._faded > HOUR:
@@ -335,7 +345,7 @@ class Inbox:
         for arrival in arrivals:
             # With other classes it is about to be refused, and may then be sent again.
             if arrival.attempts and set(arrival.classes) == set(self._model.classes):
-                arrival, old = self._retries.split(arrival, change.requests)
+                arrival, old = self._repeats.split(arrival, change.requests)
                 retried += [old] if old else []
             new.append(arrival)
         return new, retried
@@ -355,10 +365,10 @@ class Inbox:
 
     def _placed(self, rows: dict[str, int], change: Change) -> Change:
         room, reserved = limits.segments(len(self._model.classes)), self._model.baselines.keys()
-        named = {name: added for name, added in rows.items() if name}
-        change.segments, change.retired = self._places.assign(
-            named, room, reserved - {""}, self._held.alerting
-        )
+        named, busy = {name: added for name, added in rows.items() if name}, self._held.alerting
+        if not self._model.in_time_order:  # A segment with a place must get all of its rows.
+            room, busy = limits.OFFLINE_FACTOR * room, self._places.codes
+        change.segments, change.retired = self._places.assign(named, room, reserved - {""}, busy)
         return change
 
     def _admit(
@@ -393,7 +403,7 @@ class Inbox:
             parts.rows.append(self._for_window(_where(kept, rows)))
             if waits is not None:
                 waiting = _where(waits := waits & kept, rows)
-                if arrival.candidates and len(waiting) and not change.learnt:
+                if arrival.candidates and len(waiting) and change.seen != Seen.SUMMED:
                     waiting = self._draw(waiting, arrival.candidates, waits, now, change)
                 parts.waiting.append(sample_rows(waiting, self._held.waiting_stride))
 
@@ -409,8 +419,9 @@ class Inbox:
         joined = dropped = None
         if (labels := arrival.labels) is not None:
             arrived = [*(each.waiting for each in self._changes), *parts.waiting]
-            recent = WaitingKeys(*(each.keys for each in arrived if each))
-            joined = self._held.waiting_keys.has(labels.keys) | recent.has(labels.keys)
+            keys = np.concatenate([labels.keys[:0], *(each.keys for each in arrived if each)])
+            joined = have_rows(labels.keys, self._held.waiting_pages)
+            joined |= np.isin(labels.keys, keys) | np.isin(labels.keys & ~FIRST_OF_BATCH, keys)
             dropped = ~(joined | in_sample(labels.keys, self._held.waiting_stride))
         origins, rejections, refused = arrival.origins, arrival.rejections, arrival.refused_labels
         return Receipt(
@@ -426,7 +437,7 @@ class Inbox:
         return rows
 
     def _stamp(self, rows: Rows, arrival: Arrival, now: float) -> Rows:
-        columns = {"versions": constant(self._version.code, np.uint16, len(rows))}
+        columns = {"versions": constant(self._opened.codes[0], np.uint16, len(rows))}
         if arrival.segment_names:
             codes = [self._places.codes.get(name, WHOLE) for name in arrival.segment_names]
             columns["segments"] = np.array(codes, np.uint16)[arrival.segments]
@@ -437,7 +448,7 @@ class Inbox:
         named, contents = arrival.named, arrival.contents
         if named is None or contents is None or not self._model.in_time_order:
             return None
-        sent = _where(named, Sent(constant(now, float, len(named)), arrival.rows.keys, contents))
+        sent = _where(named, Sent(np.minimum(arrival.clock, now), arrival.rows.keys, contents))
         change.sent.append(sent)
         if (found := self._repeats.find(sent)) is None:
             return None
@@ -463,12 +474,30 @@ class Inbox:
 
         _count(change, "rejected.wrong_version", len(arrival.rows))
         _count(change, "labels.rejected", len(arrival.label_origins))
-        rows, labels, none = (
-            refusals(arrival.origins),
-            refusals(arrival.label_origins),
-            np.arange(0),
-        )
+        rows = refusals(arrival.origins)
+        labels = refusals(arrival.label_origins)
+        none = np.arange(0)
         return Receipt(none, None, rows, none, None, labels)
+
+    def _lost(self, arrivals: Sequence[Arrival]) -> Rows | None:
+        """An unreadable message is taken to have held as many rows as the last that were read."""
+        parts = []
+        for arrival in arrivals:
+            if rows := len(origins := arrival.origins):
+                self._rows_a_message = rows / (np.count_nonzero(origins[1:] != origins[:-1]) + 1)
+            if (lost := arrival.lost) and len(lost.times):
+                codes = [self._places.codes.get(name, WHOLE) for name in lost.segments.tolist()]
+                sent = (
+                    1
+                    if self._model.replayed or not self._model.in_time_order
+                    else self._rows_a_message
+                )
+                copies = np.where(lost.rows > 0, lost.rows, sent).astype(np.float32)
+                scores = np.empty((len(codes), 0), np.float32)
+                parts.append(
+                    Rows.of(lost.times, scores, segments=np.array(codes, np.uint16), copies=copies)
+                )
+        return Rows.join(parts) if parts else None
 
     def _note_rejections(self, receipts: list[Receipt], now: float, source: str) -> None:
         for receipt in receipts:
@@ -499,4 +528,5 @@ def _where(kept: Mask, table: Table) -> Table:
 
 
 def _size(change: Change) -> int:
-    return max(len(change.rows or ()), len(change.waiting or ())) + len(change.labels or ())
+    rows = max(len(change.rows or ()), len(change.waiting or ()))
+    return rows + len(change.labels or ()) + len(change.lost or ())

@@ -1,169 +1,295 @@
-"""One segment's report, from its estimate and its alerts."""
+"""One segment's report: its window's estimate, its audit, and how its alerts stand."""
 
+import math
+from collections.abc import Callable
 from datetime import UTC, datetime
-from math import isnan
+from functools import cache
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from monitor.alerts.attribution import Part, account_for
+from monitor.alerts.detector import Move
 from monitor.arrays import Floats
-from monitor.model import Model
+from monitor.config.values import HOUR, spell_duration
+from monitor.ledger import evidence
+from monitor.ledger.calendar import local, week_hours
+from monitor.ledger.stretches import Stretches
+from monitor.quantify.estimator import Estimates
+from monitor.quantify.interval import Shares
 from monitor.report import ClassReport, Report, State
 from monitor.rows import Rows
-from monitor.tracking.alerts.misfit import MisfitAlert
-from monitor.tracking.alerts.move import Move
-from monitor.tracking.alerts.shift import ShiftState
-from monitor.tracking.alerts.unusual import UnusualAlert
-from monitor.tracking.estimator import Reading
-from monitor.tracking.segment_state import SegmentState
-from monitor.tracking.stretch import Audited
+from monitor.tracking.reading import Audited, Reading, read_audit, read_window
+from monitor.tracking.segment import WEEK, Segment
+from monitor.tracking.stream import Stream
+from monitor.tracking.usual_shares import band
 
 
-class ReportBuilder:
-    def __init__(
-        self,
-        model: Model,
-        name: str,
-        state: SegmentState,
-        unusual: UnusualAlert,
-        misfit: MisfitAlert,
-    ) -> None:
-        self._model, self._name, self._state = model, name, state
-        self._baseline, self._unusual, self._misfit = model.baselines.get(name), unusual, misfit
+class Recent(NamedTuple):
+    """A class's share during its move."""
 
-    def build(
-        self,
-        now: float,
-        state: State,
-        reason: str | None = None,
-        rows: Rows | None = None,
-        reading: Reading | None = None,
-        audited: Audited | None = None,
-        rejected_share: float | None = None,
-    ) -> Report:
-        kept, timed, incident = self._state, self._timed, self._state.unusual.incident
-        estimate, prior = reading and reading.estimate, self._model.quantifier.training_prior
-        return Report(
-            model=self._model.name,
-            segment=self._name,
-            time=datetime.fromtimestamp(now, UTC),
-            state=state,
-            reason=reason,
-            rows=rows.count() if rows else 0,
-            weighted_by=self._model.config.input.sample_weight,
-            rejected_share=rejected_share,
-            window_start=timed(float(rows.times[0]) if rows else None),
-            last_score=timed(kept.traffic.last_score),
-            last_estimate=timed(kept.last_estimate),
-            basis=estimate.basis if estimate else None,
-            unusual=incident is not None if kept.unusual.learnt else None,
-            unusual_since=timed(incident.since if incident else None),
-            unusual_from=timed(incident.began if incident else None),
-            unusual_reason=kept.unusual.reason,
-            unusual_segments=kept.unusual.segments if incident else (),
-            shift=bool(kept.shift.class_since) if self._baseline else None,
-            shift_since=timed(kept.shift.since if self._baseline else None),
-            misfit=self._misfit.firing,
-            misfit_since=timed(self._misfit.since),
-            misfit_reason=self._misfit.reason,
-            change_points=kept.change_points.count,
-            last_change=timed(kept.change_points.last),
-            divergence=float(np.abs(estimate.prevalence - prior).sum() / 2) if estimate else None,
-            expected_accuracy=reading.expected.accuracy if reading else None,
-            em_iterations=estimate.iterations if estimate else None,
-            em_converged=estimate.converged if estimate else None,
-            audit_start=timed(audited.start if audited else None),
-            audit_end=timed(audited.end if audited else None),
-            audit_labels=audited.labels if audited else None,
-            accuracy=_known(audited.audit.performance.accuracy) if audited else None,
-            classes=self._class_reports(reading, audited),
+    share: float
+    lower: float
+    upper: float
+    start: float
+    end: float | None
+
+
+class Figures(NamedTuple):
+    """All that is worked out for a report."""
+
+    state: State
+    reason: str | None = None
+    rows: Rows | None = None
+    reading: Reading | None = None
+    audited: Audited | None = None
+    recent: dict[str, Recent] = {}  # noqa: RUF012 (never changed)
+    usual: Shares | None = None
+    attribution: tuple[str | None, tuple[str, ...]] = (None, ())
+
+
+def work_out(
+    stream: Stream, segment: Segment, rows: Rows, now: float, *, turn: bool = False
+) -> Figures:
+    """At a `turn`, the ledger may already hold later buckets, which are left aside."""
+    model, state = segment.model, segment.state
+    if turn:
+        buckets = segment.ledger.buckets
+        past = segment.past(buckets[: int(buckets.times.searchsorted(now, "right"))])
+    else:
+        past = segment.past(stream.all_buckets(segment.name) if model.labels.sampling else None)
+    silence = now - (state.traffic.heard or now)
+    found = Figures("ok")
+    if model.in_time_order and silence > (
+        model.config.stale_seconds or state.traffic.usual_silence()
+    ):
+        found = Figures("stale", f"no scores for {spell_duration(silence)}")
+    elif (count := rows.count()) < model.min_rows:
+        found = Figures(
+            "too_few_rows", f"the window has {count} of the {model.min_rows} rows needed"
+        )
+    elif (reading := read_window(stream, segment, rows, past, now)).estimate.refused:
+        found = Figures("error", reading.estimate.refusal)
+    else:
+        found = Figures("ok", _waiting_for_a_cycle(segment, now), reading=reading)
+    found = found._replace(rows=rows, audited=read_audit(segment, past, now))
+    return with_alerts(stream, segment, found, past, now) if len(past.buckets) else found
+
+
+def with_alerts(
+    stream: Stream, segment: Segment, found: Figures, past: Stretches, now: float
+) -> Figures:
+    model, state, buckets = segment.model, segment.state, past.buckets
+    spans = {name: (move.began, None) for name, move in state.shift.moves.items()}
+    spans |= {name: (move.grew_from, None) for name, move in state.unusual.moves.items()}
+    shown: dict[str, tuple[float, float | None]] = {**(spans or segment.just_ended)}
+    if not (shown or segment.usual):
+        return found
+    ends = np.array([len(buckets)])
+    window = model.span.firsts(buckets.times, past.rows_before, ends)
+    complete = past.complete(now, model.labels.delay) if past.sampling else 0
+
+    @cache
+    def between(start: float, end: float | None) -> Estimates:
+        if found.reading and not model.in_time_order:  # No row of a heap is newer than another.
+            return found.reading.estimate
+        first, last = buckets.times.searchsorted([start, end or math.inf], "right")
+        first = min(first, len(buckets) - 1)
+        return past.estimate(*np.array([[first], [max(last, first + 1)], [complete]])).take(0)
+
+    recent = {}
+    for name, (start, end) in shown.items():
+        share, lower, upper = (
+            each[model.classes.index(name)] for each in between(start, end).shares
+        )
+        recent[name] = Recent(float(share), float(lower), float(upper), start, end)
+    found = found._replace(recent=recent)
+    if not (usual := segment.usual):
+        return found
+
+    rows = found.rows
+    start, count = (float(rows.times[0]), float(rows.count())) if rows else (now, 0)
+    first = int(window[0])
+    if moves := state.unusual.moves:  # Its figure is set beside what is usual for its own hours.
+        start = max(move.grew_from for move in moves.values())
+        first = min(int(buckets.times.searchsorted(start, "right")), len(buckets) - 1)
+        count = float(buckets.rows[first:].sum())
+    sums = buckets.sums[first:]
+    worth = float(
+        sums.evidence.sum(dtype=float) ** 2 / (sums.evidence_weights.sum(dtype=float) + 1e-300)
+    )
+    count = max(max(count, model.min_rows) * min(worth / buckets.rows[first:].sum(), 1), 1)
+    latest = found.reading.estimate if found.reading else past.estimate(window, ends, None).take(0)
+    times = np.array([start]), np.array([now])
+    shares = band(usual, segment.lead, *times, np.array([count]), latest)
+    found = found._replace(usual=Shares(*(each[0] for each in shares)))
+    if moves and not segment.name and rows and len(stream.ledgers) > 1:
+        return found._replace(attribution=_attribution(stream, segment, rows, moves, start, now))
+    return found
+
+
+def _attribution(
+    stream: Stream, whole: Segment, rows: Rows, moves: dict[str, Move], began: float, now: float
+) -> tuple[str | None, tuple[str, ...]]:
+    """From the window's rows since the change began, and each segment's ledger before it."""
+    usual, lead, classes = whole.usual, whole.lead, whole.model.classes
+    assert usual
+    if not len(rows := rows.between(began, math.inf)):
+        return None, ()
+    watched = evidence.watched(lead).tolist()
+    scores, weights = np.empty(rows.scores.shape), rows.copies * rows.weights
+    for code, members in rows.by_version():
+        scores[members] = stream.window.quantifiers[code].profile.scores_of(
+            rows.calibrated[members]
+        )
+    hours = week_hours(local(rows.times, usual.zone))
+    expected = (
+        evidence.expit(usual.level.mean[:, None] + usual.offsets[:, hours])
+        @ weights
+        / weights.sum()
+    )
+    observed = weights @ scores[:, watched] / weights.sum()
+    moved = np.abs(np.arcsin(np.sqrt(observed.clip(0, 1))) - np.arcsin(np.sqrt(expected)))
+    at = int((moved * [classes[k] in moves for k in watched]).argmax())
+    k, start = watched[at], min(move.began for move in moves.values())
+
+    def earlier(name: str) -> tuple[float, float]:
+        buckets = stream.ledgers[name].buckets
+        sums = buckets.between(start - max(WEEK, 4 * (now - start)), start).sums
+        weight = float(sums.weight.sum(dtype=float))
+        return weight, float(sums.scores[:, k].sum(dtype=float)) / weight if weight else float(
+            expected[at]
         )
 
-    def _class_reports(
-        self, reading: Reading | None, audited: Audited | None
-    ) -> dict[str, ClassReport]:
-        classes, shift = self._model.classes, self._state.shift if self._baseline else ShiftState()
-        estimate, expected = reading and reading.estimate, reading and reading.expected
-        audit, then = audited and audited.audit, audited and audited.estimate
-        unknown: list[float | None] = [None] * len(classes)
+    (total, level), parts, by_name = earlier(""), {}, dict(stream.by_name(rows))
+    shift = evidence.logit(expected[at]) - evidence.logit(np.array(level))
+    for name in filter(None, stream.ledgers):
+        weight, before = earlier(name)
+        own = by_name.get(name, slice(0))
+        if (traffic := float(weights[own].sum() / weights.sum())) or weight:
+            mean = float(np.average(scores[own, k], weights=weights[own])) if traffic else before
+            usually = float(evidence.expit(evidence.logit(np.array(before)) + shift))
+            parts[name] = Part(traffic, mean, weight / (total or math.inf), usually)
+    return account_for(Part(1, float(observed[at]), 1, float(expected[at])), parts)
 
-        def listed(values: Floats | None) -> list[float | None]:
-            if values is None:
-                return unknown
-            return [None if isnan(value) else value for value in values.tolist()]
 
-        band, learnt, unusual = (
-            self._unusual.band,
-            self._state.unusual.learnt,
-            self._unusual.firing(),
-        )
-        usual, usual_lower, usual_upper = map(listed, band or (None, None, None))
-        moves = {name: each.move for name, each in shift.shifted.items()}
-        if estimate and not self._model.in_time_order:  # Then no rows are newer than others.
-            moves = {name: Move.of(estimate.shares, classes.index(name), 0) for name in moves}
-        moves |= self._unusual.moves
-        prior = self._model.training_prior.tolist()
-        baseline = listed(self._baseline.mix if self._baseline else None)
-        prevalence = listed(estimate.prevalence if estimate else None)
-        lower = listed(estimate.lower if estimate else None)
-        upper = listed(estimate.upper if estimate else None)
-        emq = listed(estimate.emq if estimate else None)
-        predicted = listed(reading.predicted if reading else None)
-        expected_precision = listed(expected.precision if expected else None)
-        expected_recall = listed(expected.recall if expected else None)
-        audited_share = listed(audit.prevalence if audit else None)
-        audited_lower = listed(audit.lower if audit else None)
-        audited_upper = listed(audit.upper if audit else None)
-        audit_estimate = listed(then.prevalence if then else None)
-        precision = listed(audit.performance.precision if audit else None)
-        recall = listed(audit.performance.recall if audit else None)
-        threshold, restored = self._model.threshold, reading.restored if reading else None
-        reports = {
-            name: ClassReport(
-                prevalence=prevalence[k],
-                lower=lower[k],
-                upper=upper[k],
-                emq=emq[k],
-                predicted=predicted[k],
-                training_prior=prior[k],
-                baseline=baseline[k],
-                shift=name in shift.class_since if self._baseline else None,
-                shift_since=self._timed(shift.class_since.get(name)),
-                unusual=name in unusual if learnt else None,
-                usual=usual[k],
-                usual_lower=usual_lower[k],
-                usual_upper=usual_upper[k],
-                recent=move.share if (move := moves.get(name)) else None,
-                recent_lower=move.lower if move else None,
-                recent_upper=move.upper if move else None,
-                recent_start=self._timed(move.start) if move else None,
-                recent_end=self._timed(move.end) if move else None,
-                expected_precision=expected_precision[k],
-                expected_recall=expected_recall[k],
-                audited=audited_share[k],
-                audited_lower=audited_lower[k],
-                audited_upper=audited_upper[k],
-                audit_estimate=audit_estimate[k],
-                precision=precision[k],
-                recall=recall[k],
-            )
-            for k, name in enumerate(classes)
+def _waiting_for_a_cycle(segment: Segment, now: float) -> str | None:
+    cycle, first = segment.model.config.alert.cycle, segment.state.traffic.first_score
+    if cycle and segment.baseline and segment.model.in_time_order and now - first < cycle:
+        return f"the shift alert is waiting for a whole cycle of {spell_duration(cycle)}"
+    return None
+
+
+def report(segment: Segment, now: float, found: Figures) -> Report:
+    model = segment.model
+    kept = segment.state
+    reading = found.reading
+    audited = found.audited
+    rows = found.rows
+
+    def timed(seconds: float | None) -> datetime | None:
+        return datetime.fromtimestamp(seconds, UTC) if seconds and model.in_time_order else None
+
+    estimate, performance = reading and reading.estimate, audited and audited.audit.performance(0)
+    misfits = [each for each in segment.misfits if each.since]
+    tested = model.quantifier.reference is not None or model.labels.sampling
+    moves, last_score = kept.unusual.moves.values(), kept.traffic.last_score
+    return Report(
+        model=model.name,
+        segment=segment.name,
+        time=datetime.fromtimestamp(now, UTC),
+        state=found.state,
+        reason=found.reason,
+        rows=rows.count() if rows else 0,
+        weighted_by=model.config.input.sample_weight,
+        rejected_share=None if rows is None else _rejected_share(segment, rows, now),
+        window_start=timed(float(rows.times[0]) if rows else None),
+        last_score=timed(float(rows.times[-1]) if rows and (last_score or 0) > now else last_score),
+        last_estimate=timed(now if reading else kept.last_estimate),
+        basis=estimate.basis if estimate else None,
+        unusual=bool(moves) if kept.has_usual else None,
+        unusual_since=timed(kept.unusual.since),
+        unusual_from=timed(max((move.grew_from for move in moves), default=None)),
+        unusual_reason=found.attribution[0] or segment.lacking(),
+        unusual_segments=found.attribution[1],
+        shift=bool(kept.shift.since) if segment.baseline else None,
+        shift_since=timed(kept.shift.since),
+        misfit=True if misfits else False if tested else None,
+        misfit_since=timed(min((each.since or 0 for each in misfits), default=None)),
+        misfit_reason="; ".join(each.reason or "" for each in misfits) or None,
+        change_points=kept.change_points,
+        last_change=timed(kept.last_change),
+        divergence=float(np.abs(estimate.prevalence - model.quantifier.training_prior).sum() / 2)
+        if estimate
+        else None,
+        expected_accuracy=reading.expected.accuracy if reading and reading.expected else None,
+        em_iterations=reading.iterations if reading else None,
+        em_converged=reading.converged if reading else None,
+        audit_start=timed(audited.start if audited else None),
+        audit_end=timed(audited.end if audited else None),
+        audit_labels=round(audited.audit.labels.labels[0, 0]) if audited else None,
+        accuracy=performance.accuracy
+        if performance and not math.isnan(performance.accuracy)
+        else None,
+        classes=_class_reports(segment, found, timed),
+    )
+
+
+def _rejected_share(segment: Segment, rows: Rows, now: float) -> float:
+    """Of the rows that came over the window's span, or else in the last hour."""
+    start = float(rows.times[0]) if rows else now - HOUR
+    lost = segment.ledger.lost_since(start if segment.model.in_time_order else -math.inf)
+    return lost / max(rows.count() + lost, 1)
+
+
+def _class_reports(
+    segment: Segment, found: Figures, timed: Callable[[float | None], datetime | None]
+) -> dict[str, ClassReport]:
+    model, state, baseline = segment.model, segment.state, segment.baseline
+    reading, audited = found.reading, found.audited
+    columns: dict[str, Floats] = {"training_prior": model.training_prior}
+    if baseline:
+        columns["baseline"] = baseline.mix
+    if reading:
+        columns |= reading.estimate.shares._asdict() | {
+            "emq": reading.emq,
+            "predicted": reading.predicted,
         }
-        if threshold:
-            name = classes[threshold.positive]
-            reports[name] = msgspec.structs.replace(
-                reports[name],
-                threshold=threshold.score,
-                reference_precision=restored.precision if restored else None,
-                restoring_threshold=restored.threshold if restored else None,
-            )
-        return reports
-
-    def _timed(self, seconds: float | None) -> datetime | None:
-        return (
-            datetime.fromtimestamp(seconds, UTC) if seconds and self._model.in_time_order else None
+    if reading and (expected := reading.expected):
+        columns |= {"expected_precision": expected.precision, "expected_recall": expected.recall}
+    if found.usual:
+        columns |= zip(("usual", "usual_lower", "usual_upper"), found.usual, strict=True)
+    if audited:
+        shares = (each[0] for each in audited.audit.shares)
+        performance = audited.audit.performance(0)
+        columns |= zip(("audited", "audited_lower", "audited_upper"), shares, strict=True)
+        columns |= {"precision": performance.precision, "recall": performance.recall}
+        columns["audit_estimate"] = audited.by_scores.prevalence
+    reports, shifted = {}, state.shift.class_since
+    for name, values in zip(
+        model.classes, np.array(list(columns.values()), float).T.tolist(), strict=True
+    ):
+        fields = {
+            field: value for field, value in zip(columns, values, strict=True) if value == value
+        }
+        if recent := found.recent.get(name):
+            fields |= zip(("recent", "recent_lower", "recent_upper"), recent, strict=False)
+        reports[name] = ClassReport(
+            shift=name in shifted if baseline else None,
+            shift_since=timed(shifted.get(name)),
+            unusual=name in state.unusual.class_since if state.has_usual else None,
+            recent_start=timed(recent.start) if recent else None,
+            recent_end=timed(recent.end) if recent else None,
+            **fields,
         )
-
-
-def _known(value: float) -> float | None:
-    return None if isnan(value) else value
+    if threshold := model.quantifier.threshold:
+        misfit = any(each.since for each in segment.misfits)
+        name, restored = model.classes[threshold.positive], reading.restored if reading else None
+        reports[name] = msgspec.structs.replace(
+            reports[name],
+            threshold=threshold.score,
+            reference_precision=restored.precision if restored else None,
+            restoring_threshold=restored.threshold if restored and not misfit else None,
+        )
+    return reports

@@ -1,491 +1,359 @@
-"""One model: `add(batch)`, then `tick(now)` for reports. The daemon and `replay` share it."""
+"""One model: `add(batch)`, then `tick(now)` for reports. The daemon and `replay` share it.
 
-import copy
+A tick does three things.
+
+1. It takes in what has arrived: rows go to the window and to their ledgers, labels to the join.
+2. It closes the buckets that have ended. Only then do alerts and learning move, and each turn of an
+   alert gets a report of its own, dated by its bucket.
+3. It reads each window.
+
+The first two give the same turns however rarely they run, which is all that `replay` relies on.
+"""
+
 import math
-from collections.abc import Collection, Iterable, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from functools import partial
 from itertools import groupby
-from typing import Literal
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from monitor.arrays import Floats, Integers, Mask, Selection
+from monitor.arrays import Floats
 from monitor.batch import Batch
-from monitor.config.model import MONTH
-from monitor.config.values import DAY
-from monitor.drift.entities import Entities
-from monitor.drift.history import FINEST, INSTANT
-from monitor.drift.local_time import local
+from monitor.ledger.calendar import Period
+from monitor.ledger.stretches import Stretches
 from monitor.model import Model
-from monitor.periods import Period
-from monitor.quantify.quantifier import Quantifier
+from monitor.past import Past
 from monitor.report import PeriodReport, Report
-from monitor.rows import WHOLE, Labels, Rows
-from monitor.status import ModelStatus
-from monitor.tracking.alerts.unusual import ClassUsual, UnusualAlert
-from monitor.tracking.arrival import past_rows, prepare
-from monitor.tracking.change import Aside, Change, TrackerState
-from monitor.tracking.clock import Gap, running_age, step_over
-from monitor.tracking.days import Days, SegmentDays
-from monitor.tracking.history import Histories
+from monitor.rows import WHOLE
+from monitor.status import LabelCounts, ModelStatus
+from monitor.tracking.arrival import prepare
+from monitor.tracking.change import Change, Seen, TrackerState, stream_key
+from monitor.tracking.charting import chart
+from monitor.tracking.history import History
 from monitor.tracking.inbox import Held, Inbox, Receipt
-from monitor.tracking.labels import LabelJoin
-from monitor.tracking.leap import was_a_step
-from monitor.tracking.segment import Segment, Tick
-from monitor.tracking.segment_state import SegmentState
-from monitor.tracking.status import model_status
-from monitor.tracking.versions import Versions
-from monitor.tracking.waiting import Waiting
-from monitor.tracking.window import Window, calibrated
+from monitor.tracking.periods import periods
+from monitor.tracking.reading import scored
+from monitor.tracking.reporting import Figures, report, with_alerts, work_out
+from monitor.tracking.stream import Stream
+from monitor.tracking.usual_shares import ClassUsual, summary
 
-# Scores in one change of a snapshot: so few that storing it never holds up arriving rows.
-SNAPSHOT_CELLS = 250_000
+# A report on a window that has not changed is only dated anew, for at most so many seconds. The
+# usual band and the labels that are due follow the clock.
+LONGEST_REUSE = 60.0
 
-# What has counted a change's rows already: the history and the segments' state (`stored`, as for a
-# snapshot's rows), only the state (`seen`), or neither (`new`).
-Known = Literal["stored", "seen", "new"]
+
+class _Last(NamedTuple):
+    revision: int
+    until: float
+    report: Report
 
 
 class Tracker:
-    """The one writer of the window, the labels and the alerts. One thread at a time may use it.
+    """The one writer of the window, the labels, the ledgers and the alerts.
 
-    Other threads use its `inbox`, and may call `add` and `status`.
+    One thread at a time may use it. Others use its `inbox`, and may call `add` and `status`.
     """
 
-    def __init__(self, model: Model, inbox: Inbox | None = None, *, days: bool = True) -> None:
-        """Without `days` it is quicker, and has no `periods`."""
+    def __init__(self, model: Model, inbox: Inbox | None = None) -> None:
         self.model, self.inbox = model, inbox or Inbox()
-        self._version = self.inbox.open(model)
-        self._reading = self._version  # the version under which the next change's rows came
-        self._window = Window(model.quantifier, model.span, model.sample_rows)
-        self._labels = LabelJoin(len(model.classes), model.config.labels.horizon)
-        self._versions = Versions(self._version)
-        self._gaps: tuple[Gap, ...] = ()
-        self._histories = Histories(model)
-        self._days, self._sums_days = SegmentDays(model, self._version.code), days
-        self._codes = {"": WHOLE}
-        self._only: set[str] | None = None
-        self._segments: dict[str, Segment] = {}
-        self.state = TrackerState(version=self._version.code)
+        self.state, self._codes = TrackerState(), {"": WHOLE}
+        states = self.state.streams.setdefault(key := stream_key(model.classes), {})
+        self.stream = Stream(self.inbox.open(model), self._codes, states, model)
+        self._streams = {key: self.stream}
+        self._reading: Stream | None = None  # that the next change's rows belong to
+        self._unread: list[Change] = []
+        self._turns: list[Report] = []
+        self._last: dict[str, _Last] = {}
         self.share = 1.0  # of the model's stream, and so of its false alarms, among replicas
 
-    def add(self, batch: Batch, now: float, source: str, *, again: bool = False) -> Receipt:
-        """`source` is `http`, or a source's identity."""
-        arrival = prepare(self.model, batch, now, source)
-        return self.inbox.put([arrival], now, source, again=again)[0][0]
+    @property
+    def version(self) -> int:
+        """The code of the model's first version."""
+        return self.stream.codes[0]
+
+    def add(
+        self, batch: Batch, clock: float | Floats, source: str, seen: Seen = Seen.NEVER
+    ) -> Receipt:
+        """See `arrival.prepare`."""
+        arrival = prepare(self.model, batch, clock, source)
+        return self.inbox.put([arrival], float(np.max(clock)), source, seen=seen)[0][0]
 
     def settle(self, now: float) -> None:
-        """Take in what has arrived, and let go what has expired."""
+        """The first two steps of a tick."""
         self._settle(self.inbox.pending(now)[0], now, now)
 
-    def tick(self, now: float) -> list[Report]:
-        """A report for the whole, then one for each segment."""
-        over = self.advance(now, now + self.model.config.interval)
-        return self.judge({name: Tick(now, name in over) for name in self._codes})
+    def sum_days(self, now: float, labels_until: float | None = None) -> None:
+        """In place of that, for a heap of rows: see `Stream.sum_days`."""
+        self._settle(self.inbox.pending(now)[0], now)
+        self.stream.sum_days(labels_until)
 
-    def advance(self, now: float, next_tick: float) -> list[str]:
-        """The first half of a tick. Gives the segments whose round it ends.
+    def tick(
+        self, now: float, segments: Sequence[str] = (), closing_until: float = 0
+    ) -> list[Report]:
+        """A report for the whole, then one for each segment; or only for those named."""
+        self._settle(self.inbox.pending(now)[0], now, max(now, closing_until))
+        return [self._report(name, now) for name in segments or self.segments(now)]
 
-        Rounds end only with a lap, and a segment's with the whole's, so `replay` can foresee them.
-        """
-        self._retire_silent(now)
-        self._settle(self.inbox.pending(now)[0], now, next_tick)
-        if self._histories.waiting_rows or not self._segment("").round_is_over:
-            return []
-        return [name for name, each in self._segments.items() if each.round_is_over]
+    def tick_on_time(self, now: float) -> list[Report]:
+        """As of the last multiple of `interval`, so that all rows shown have been judged."""
+        pending, interval = self.inbox.pending(now)[0], self.model.config.interval
+        due = now // interval * interval
+        if due < self.state.time or any(change.step for change in pending):
+            return self.tick(now)
+        self._settle([change for change in pending if change.time < due], due, due)
+        return [self._report(name, due) for name in self.segments(due)]
 
-    def judge(self, ticks: Mapping[str, Tick], parts: "Tracker | None" = None) -> list[Report]:
-        """The second half, for these segments. A narrowed tracker finds the others in `parts`."""
-        window, reports, waiting = self._window, [], {}
-        if self.model.config.labels.sampling and self._labels.joined:
-            rows = self._labels.within_horizon(self.state.time)
-            waiting = {
-                name: Waiting.of(rows, members, self.model.labels)
-                for name, members in self._by_name(rows)
-                if name in ticks
-            }
-        whole = window.rows_of(WHOLE)
-        rejected = self.inbox.rejected_share(
-            whole.count(), float(whole.times[0]) if whole else None
-        )
-        # The whole comes last, to say which segments account for its move.
-        for name in sorted(ticks, reverse=True):
-            rows = window.rows_of(self._codes[name]) if name else whole
-            own = (waiting.get(name), self._chance(name), {} if name else (parts or self)._parts())
-            reports.append(
-                self._segment(name).tick(ticks[name], window.quantifier, rows, *own, rejected)
-            )
-        if len(self._codes) > 1:
-            self.state.traffic = self.inbox.traffic()
-        return reports[::-1]
+    def turns(self) -> list[Report]:
+        """A report for each turn of an alert since the last call, in order of time."""
+        turns, self._turns = self._turns, []
+        return sorted(turns, key=lambda each: (each.time, each.segment))
 
-    @property
-    def segments(self) -> KeysView[str]:
-        """Those that have a place, and "" for the whole."""
-        return self._codes.keys()
-
-    def foresee(self, rows: Integers, times: Floats, next_ticks: Floats) -> tuple[Mask, Mask]:
-        """Which of some ticks will end a lap, and at which the whole's round would be over.
-
-        Each has new rows, and `rows` more will have come by then.
-        """
-        laps = self._histories.will_be_due(rows, times, next_ticks)
-        return laps, laps & self._segment("").estimator.round_is_over(times, rows.astype(float))
-
-    def may_refit(self, segment: str, rows: int) -> bool:
-        """Whether a new day may change its usual, once so many more of its rows have come."""
-        needed = (
-            self._segments[segment].unusual.rows_before_refit() if segment in self._segments else 0
-        )
-        return rows + self._histories.waiting_rows >= needed
-
-    def narrowed(self, segments: Collection[str]) -> "Tracker":
-        """A shallow copy that follows only these segments."""
-        narrowed, kept = copy.copy(self), self._segments.keys() & segments
-        narrowed._only, narrowed._histories = set(segments), self._histories.narrowed(kept)
-        narrowed._days, narrowed._sums_days = SegmentDays(self.model, self._version.code), False
-        narrowed._segments = {name: self._segments[name] for name in kept}
-        states = {name: self.state.segments[name] for name in kept}
-        narrowed.state = msgspec.structs.replace(self.state, segments=states)
-        return narrowed
-
-    def adopt(self, segment: str, other: "Tracker") -> None:
-        """Go on with one segment as another tracker has it, which has had the same rows."""
-        if self._histories.waiting_rows != other._histories.waiting_rows:
-            for tracker in (self, other):
-                tracker._remember(self.state.time)
-        self._segments[segment] = own = other._segment(segment)
-        self.state.segments[segment] = own.state
-        self._histories.adopt(segment, other._histories)
-
-    def explain(self, leap: Gap, now: float) -> bool:
-        """Before a tick: move the past over this leap of the clock, if the rows show a step.
-
-        False while they have yet to show either way.
-        """
-        self._settle(self.inbox.pending(now)[0], now, now + self.model.config.interval)
-        if not any(gap.holds(leap) for gap in self._gaps):  # The clock has been put right.
-            return True
-        usuals = ((each.unusual.usual, name) for name, each in self._segments.items())
-        learnt = ((usual, self._histories.of(name).buckets) for usual, name in usuals if usual)
-        if stepped := was_a_step(leap, learnt):
-            step, gaps = step_over(self._gaps, leap)
-            self.inbox.record(Change(clock_step=step, gaps=gaps))
-        return stepped is not None
-
-    def save_memory(self) -> None:
-        """The next tick then has to calibrate the whole window again."""
-        self._window.shed()
-        self._days.sum_gathered()
-
-    def learn(self, batches: Iterable[Batch], now: float) -> int:
-        """Add past rows to the history alone, and give how many were new to it.
-
-        Days that a segment's history already holds are left as they are, so that nothing is learnt
-        twice. Rows without a time, or from the future, are left out.
-        """
-        self.settle(now)
-        self._remember(now)
-        timezone, entities, added = self.model.config.timezone, Entities(), 0
-        held: dict[str, Floats] = {}
-        began = self.inbox.time()
-        for batch in batches:
-            rows, names = past_rows(batch, now)
-            if not len(rows):
-                continue
-            if names:
-                counts = zip(names, np.bincount(rows.segments).tolist(), strict=False)
-                self.inbox.place({name: n for name, n in counts if name not in self._codes})
-                self._settle_after(now, began)
-                codes = np.array([self._codes.get(name, WHOLE) for name in names], np.uint16)
-                rows = rows.replace(segments=codes[rows.segments])
-            quantifier = self.model.quantifier.rounded_like(rows.scores)
-            rows = calibrated(rows, quantifier)
-            novelty = entities.novelty(rows.times, rows.entities)
-            days = local(rows.times, timezone) // DAY
-            for name, members in self._by_name(rows):
-                history = self._histories.of(name)
-                if name not in held:
-                    held[name] = np.r_[history.days(timezone), self._days.of(name).dump().days]
-                new = ~np.isin(days[members], held[name])
-                if new.any():
-                    self._segment(name).remember(
-                        quantifier, rows[members][new], novelty[members][new], now
-                    )
-                    if self._sums_days:
-                        self._days_of(name, quantifier).add(rows[members][new])
-                    last = float(rows.times[members][new][-1])
-                    history.learnt_until = max(
-                        history.learnt_until, last // FINEST * FINEST + INSTANT
-                    )
-                    added += 0 if name else int(new.sum())
-        if not len((whole := self._histories.of("")).entities.keys):
-            whole.entities = entities  # which knows the regular ones
-        return added
-
-    def learnt(self, now: float, segment: str = "") -> dict[str, ClassUsual] | str:
-        """What is usual for each class, or else a sentence on what is missing to learn that."""
-        self._remember(now)
-        rows, chance = self._window.rows_of(self._codes[segment]), self._chance(segment)
-        return self._segment(segment).learnt(self._window.quantifier, rows, now, chance)
-
-    def periods(self, period: Period, segment: str) -> list[PeriodReport]:
-        """A report for each day, week or month that has rows."""
-        if segment not in self._codes:  # It has just lost its place.
-            return []
-        self._remember(self.state.time)
-        days, rows = self._days_of(segment), self._labels.rows
-        days.note_sample(self._window.rows_of(self._codes[segment]))
-        members = dict(self._by_name(rows)).get(segment) if self._labels.joined else None
-        waiting = None if members is None else Waiting.of(rows, members, self.model.labels)
-        return list(days.reports(period, waiting, self.state.time))
+    def segments(self, now: float) -> list[str]:
+        """Those that are reported, after "" for the whole."""
+        names = sorted(self._codes)
+        return [name for name in names if not (name and self.stream.segment(name).is_gone(now))]
 
     def standing(self, now: float, failure: str | None = None) -> list[Report]:
         """The alerts as they stand, with no estimate: before a first tick, or for a failed one."""
-        segments = map(self._segment, sorted(self._codes))
-        return [
-            each.reports.build(now, "error" if failure else each.state.last_state, failure)
-            for each in segments
-        ]
+        reports = []
+        for segment in map(self.stream.segment, self.segments(now)):
+            found = Figures("error" if failure else segment.state.last_state, failure)
+            if not failure and len(segment.ledger.buckets):
+                found = with_alerts(self.stream, segment, found, segment.past(), now)
+            reports.append(report(segment, now, found))
+        return reports
+
+    def _report(self, name: str, now: float) -> Report:
+        stream, last = self.stream, self._last.get(name)
+        segment, state = stream.segment(name), stream.segment(name).state
+        if last and last.revision == stream.revision and now < last.until:
+            time, ok = datetime.fromtimestamp(now, UTC), last.report.state == "ok"
+            state.last_estimate = now if ok else state.last_estimate
+            estimated = time if ok else last.report.last_estimate
+            return msgspec.structs.replace(last.report, time=time, last_estimate=estimated)
+        rows = stream.window.rows_of(self._codes[name])
+        found = work_out(stream, segment, rows, now)
+        state.last_state = found.state
+        if found.reading:
+            state.emq = dict(zip(self.model.classes, found.reading.emq.tolist(), strict=True))
+            state.last_estimate = now
+        made = report(segment, now, found)
+        stale = (state.traffic.heard or now) + (
+            self.model.config.stale_seconds or state.traffic.usual_silence()
+        )
+        self._last[name] = _Last(stream.revision, min(now + LONGEST_REUSE, stale), made)
+        return made
+
+    def save_memory(self) -> None:
+        """The next tick then has to calibrate the whole window again."""
+        self.stream.window.shed()
+
+    # What is read on request.
+
+    def periods(self, period: Period, segment: str | None = None) -> list[PeriodReport]:
+        """Of one segment or of all, in order of time. Each has the classes that it had."""
+        found: list[PeriodReport] = []
+        for stream in (each for each in self._streams.values() if "" in each.ledgers):
+            names = stream.ledgers.keys() if segment is None else stream.ledgers.keys() & {segment}
+            whole = stream.with_old_days("", stream.all_buckets(""))
+            for name in names:
+                buckets = stream.with_old_days(name, stream.all_buckets(name)) if name else whole
+                past = Stretches(buckets, stream.profiles, stream.labels.sampling)
+                found += periods(
+                    self.model, stream.classes, name, past, period, whole, self.state.time
+                )
+        return sorted(found, key=lambda each: (each.start, each.segment))
+
+    def charts(self) -> dict[str, Callable[[], Past]]:
+        """By segment. Any thread may then work one out, while the tracker goes on."""
+        model, stream, found = self.model, self.stream, dict[str, Callable[[], Past]]()
+        profiles, now = dict(stream.profiles), self.state.time
+        for name in self.segments(now):
+            segment, charted = stream.segment(name), stream.charted.get(name)
+            buckets = charted.then(segment.ledger.buckets) if charted else segment.ledger.buckets
+            past = Stretches(buckets, profiles, model.labels.sampling)
+            found[name] = partial(chart, model, name, past, segment.usual, segment.lead, now)
+        return found
+
+    def usual(self, name: str = "") -> dict[str, ClassUsual] | str:
+        """What is usual for each class, or else a sentence on what is missing to learn that."""
+        segment = self.stream.segment(name)
+        if not (usual := segment.usual):
+            return segment.lacking() or ""
+        past, ends = segment.past(), np.array([len(segment.ledger.buckets)])
+        found = past.estimate(
+            self.model.span.firsts(past.buckets.times, past.rows_before, ends), ends, ends
+        )
+        return summary(self.model, usual, segment.lead, found.take(0))
 
     def convergence(self, segment: str) -> list[list[float]]:
-        """EM's path from the training prior, on the latest window."""
-        rows, estimator = (
-            self._window.rows_of(self._codes[segment]),
-            self._segment(segment).estimator,
-        )
-        estimator.use(self._window.quantifier)
-        return estimator.path(rows) if rows.count() >= self.model.min_rows else []
+        """EM's path from the training prior, on the latest window's rows of the first version."""
+        window, code = self.stream.window, self.stream.segment(segment).codes[0]
+        rows = window.rows_of(self._codes[segment])
+        if (rows := rows[rows.versions == code]).count() < self.model.min_rows:
+            return []
+        quantifier = self.model.versions[0].quantifier_of(segment, window.quantifiers[code])
+        return [mix.tolist() for mix in quantifier.emq(scored(rows)).path]
 
     def status(self, reports: Iterable[Report], tick_seconds: float = 0) -> ModelStatus:
-        unmatched = self.state.unmatched_labels
-        return model_status(self.model, self.inbox, self._labels, unmatched, reports, tick_seconds)
+        counts, rejections, join = self.inbox.counts(), self.inbox.rejections(), self.stream.join
+
+        def under(prefix: str) -> dict[str, int]:
+            return {k.removeprefix(prefix): n for k, n in counts.items() if k.startswith(prefix)}
+
+        labels = LabelCounts(
+            joined=join.joined,
+            waiting=len(join.labels),
+            received=counts.get("labels.received", 0),
+            rejected=counts.get("labels.rejected", 0),
+            unmatched=self.state.unmatched_labels,
+        )
+        return ModelStatus(
+            name=self.model.name,
+            reports=tuple(reports),
+            rows=under("rows."),
+            rejected=under("rejected."),
+            repeated=counts.get("repeated", 0),
+            recent_rejections=tuple(reversed(rejections.latest.values())),
+            rejected_in_a_row=rejections.in_a_row,
+            rows_past_segment_cap=counts.get("past_segment_cap", 0),
+            segments_past_cap=self.inbox.unplaced() if "past_segment_cap" in counts else 0,
+            labels=labels if self.model.labels.sampling else None,
+            tick_seconds=tick_seconds,
+        )
+
+    # A `history` file.
+
+    def take_history(self, history: History) -> None:
+        """In place of any earlier file's. Its ledgers are used up, to save memory."""
+        self.inbox.place(
+            {name: rows for name, rows in history.rows.items() if name not in self._codes}
+        )
+        self._settle(self.inbox.pending(now := self.inbox.time())[0], now)
+        stream = self.stream
+        stream.profiles |= history.profiles
+        stream.history, stream.revision = history.digest, stream.revision + 1
+        if not len(stream.entities.keys):
+            stream.entities = history.entities  # which knows the regular ones
+        for name in stream.ledgers.keys() | (history.ledgers.keys() & self._codes.keys()):
+            stream.segment(name).take_history(history.ledgers.pop(name, None), history.today)
+
+    # Storing.
 
     def snapshot(self, now: float) -> list[Change]:
         """Changes that rebuild everything up to `state.number`. Later ticks do not alter them."""
         pending, summary = self.inbox.pending(now, summarise=True)
-        self._settle(pending, now, now)
-        self._remember(now)
+        self._settle(pending, now)
         assert summary is not None
-        summary.version = self._version
-        summary.earlier_spans = self._window.earlier_spans.copy()
-        summary.earlier_horizons = self._labels.earlier_horizons.copy()
-        size = max(SNAPSHOT_CELLS // len(self.model.classes), 1)
-        return [
-            summary,
-            *(Change(history=each) for each in self._histories.snapshot()),
-            *(Change(days=each) for each in self._days.snapshot()),
-            *self._versions.snapshot(),
-            *(Change(rows=piece) for piece in self._window.rows.uncalibrated().pieces(size)),
-            *(Change(waiting=piece) for piece in self._labels.rows.pieces(size)),
-            *(Change(labels=piece) for piece in self._labels.labels.pieces(size)),
-        ]
+        streams = sorted(self._streams.values(), key=lambda stream: stream is self.stream)
+        return [summary, *self._unread, *(change for each in streams for change in each.snapshot())]
 
     def restore(self, changes: Sequence[Change], state: TrackerState, now: float) -> None:
         """Carry on from a snapshot and the changes since, made under this model or another."""
-        self.state, began = copy.deepcopy(state), self.inbox.time()
-        if state.version != self._version.code:
-            self._switch_state(changes, now)
-        for change in changes:
-            if change.history:
-                self._histories.restore(change.history)
-            if change.days:
-                self._days.restore(change.days)
-        self._apply(changes, now)
-        self._settle_after(now, began)
+        began, seen = self.inbox.time(), sum(change.number <= state.number for change in changes)
+        self._apply(changes[:seen], now)
+        if any(change.number and (change.rows or change.labels) for change in changes[:seen]):
+            # The ledgers are stored less often than the alerts, and catch up with them here.
+            for stream in self._streams.values():
+                list(stream.advance(state.time, self.share))
+        for key, states in state.streams.items():
+            if key in self._streams:
+                self._streams[key].replace_states(states)
+        self.state = msgspec.structs.replace(state, streams=self.state.streams)
+        self._apply(changes[seen:], now)
+        # If rows came meanwhile, the old `now` would look like a step back.
+        now = now if (latest := self.inbox.time()) == began else latest
+        self._settle(self.inbox.pending(now)[0], now)
+        self.stream.recall()
 
-    def _settle_after(self, now: float, began: float) -> None:
-        """After long work. If rows came meanwhile, its old `now` would look like a step back."""
-        self.settle(now if (latest := self.inbox.time()) == began else latest)
+    # Taking in.
 
-    def _switch_state(self, changes: Sequence[Change], now: float) -> None:
-        """The state is another version's. It is set aside, and what still holds goes on."""
-        state, code = self.state, self._version.code
-        versions = {each.version.code: each.version for each in changes if each.version}
-        asides = [each.aside for each in changes if each.aside and each.aside.segments]
-        mine = next((each.segments for each in asides[::-1] if each.version.code == code), {})
-        mine = copy.deepcopy(mine)
-        if left := versions.get(state.version):  # a failing disk may have lost it
-            segments = state.segments
-            self.inbox.record(Change(aside=Aside(left, now, segments=copy.deepcopy(segments))))
-            if set(left.identity.classes) == set(self.model.classes):
-                mine = {name: kept.for_version(mine.get(name)) for name, kept in segments.items()}
-        state.segments, state.version = mine, code
-
-    def _settle(self, pending: Sequence[Change], now: float, next_tick: float) -> None:
-        state, window, labels = self.state, self._window, self._labels
+    def _settle(
+        self, pending: Sequence[Change], now: float, closing_until: float | None = None
+    ) -> None:
+        state, stream = self.state, self.stream
         try:
             self._apply(pending, now)
-            if self._histories.due(now, next_tick):
-                self._remember(now)
-            window.expire(now, self._gaps)
-            self._versions.expire(now, self._gaps)
-            self._expire_waiting(now)
+            if closing_until:
+                self._close(closing_until)
+            for key, each in list(self._streams.items()):
+                if gave_up := each.expire(now):
+                    state.unmatched_labels += int((gave_up.times > state.unmatched_until).sum())
+                    state.unmatched_until = float(gave_up.times[-1])
+                if each.is_over(now):
+                    del self._streams[key], state.streams[key]
         finally:  # or a change that raises would do so at every tick
             state.number, state.time = pending[-1].number if pending else state.number, now
-            alerting = {name for name, kept in state.segments.items() if kept.alerting}
-            answered = labels.answered() if self.model.labels.sampling == "queue" else None
+            if len(self._codes) > 1:
+                state.traffic = self.inbox.traffic()
+            answered = None
+            if self.model.labels.sampling == "queue" and pending:
+                answered = stream.join.between(-math.inf, math.inf, labelled=True)
+                answered = answered[answered.chances > 0]
             held = Held(
-                window_start=window.start(),
-                window_strides=window.strides,
-                waiting_start=float(labels.rows.times[0]) if labels.rows else math.inf,
-                waiting_stride=labels.stride,
-                waiting_keys=labels.keys,
-                alerting=alerting,
+                window_start=stream.window.start(),
+                window_strides=stream.window.strides if self.model.thins_arrivals else None,
+                waiting_start=stream.join.start,
+                waiting_stride=stream.join.stride,
+                waiting_pages=tuple(stream.join.pages),
+                alerting={name for name, kept in stream.states.items() if kept.alerting},
                 answered=answered,
             )
             self.inbox.taken(len(pending), held)
 
+    def _close(self, now: float) -> None:
+        for stream in self._streams.values():
+            for name, time in stream.advance(now, self.share):
+                segment, rows = stream.segment(name), stream.window.rows_at(self._codes[name], time)
+                found = work_out(stream, segment, rows, time, turn=True)
+                self._turns.append(report(segment, time, found))
+
     def _apply(self, changes: Sequence[Change], now: float) -> None:
-        """Rows are gathered between the edits, as each merge copies the window."""
-        gathered: list[tuple[Known, bool, Aside]] = []
+        """Rows are gathered between the other changes, as each merge copies the window."""
+        gathered: list[Change] = []
         for change in changes:
-            seen = change.number <= self.state.number
-            if change.version:
-                self._note_version(change)
-            if change.edits:
-                self._merge(gathered, now)
-                self._remember(now)
-                self._edit(change, seen=seen)
+            if change.opened or change.edits or change.silence or change.stream or change.ledger:
+                self._take(gathered, now)
                 gathered = []
-            if change.gaps is not None:
-                self._gaps = change.gaps
+                self._edit(change)
             self._codes |= change.segments
-            if change.aside:
-                gathered.append(("stored", False, self._versions.sort(change.aside)))
-            if change.rows or change.waiting or change.labels:
-                held = Aside(
-                    self._reading,
-                    change.time,
-                    [change.rows] if change.rows else [],
-                    [change.waiting] if change.waiting else [],
-                    [change.labels] if change.labels else [],
+            if change.rows or change.waiting or change.labels or change.lost:
+                gathered.append(change)
+            if change.unread:
+                self._unread.append(change)
+        self._take(gathered, now)
+
+    def _take(self, changes: Sequence[Change], now: float) -> None:
+        for _, alike in groupby(changes, key=lambda change: (change.seen, bool(change.number))):
+            assert self._reading
+            self._reading.take(list(alike), now)
+
+    def _edit(self, change: Change) -> None:
+        if opened := change.opened:
+            if (key := stream_key(opened.classes)) not in self._streams:
+                self._streams[key] = Stream(
+                    opened, self._codes, self.state.streams.setdefault(key, {})
                 )
-                if self._reading is not self._version:
-                    held = self._versions.sort(held)
-                stored = change.learnt or not change.number
-                known: Known = "stored" if stored else "seen" if seen else "new"
-                gathered.append((known, change.again, held))
-        self._merge(gathered, now)
-
-    def _note_version(self, change: Change) -> None:
-        """A shorter window or horizon erases nothing that the longer one held."""
-        assert change.version is not None
-        before, self._reading = self._reading, change.version
-        self._window.earlier_spans += change.earlier_spans
-        self._labels.earlier_horizons += change.earlier_horizons
-        if change.number and before.span != self._reading.span:
-            self._window.earlier_spans.append((before.span, change.time))
-        if change.number and before.horizon != self._reading.horizon:
-            self._labels.earlier_horizons.append((before.horizon, change.time))
-
-    def _merge(self, gathered: list[tuple[Known, bool, Aside]], now: float) -> None:
-        for (known, again), run in groupby(gathered, key=lambda each: each[:2]):
-            rows: list[Rows] = []
-            waiting: list[Rows] = []
-            labels: list[Labels] = []
-            for *_, held in run:
-                rows += held.rows
-                waiting += held.waiting
-                labels += held.labels
-            self._labels.add(waiting, labels, again=again)
-            if rows:
-                self._observe(self._window.add(rows), known, now)
-
-    def _observe(self, fresh: Rows, known: Known, now: float) -> None:
-        if known != "stored" and self.model.in_time_order:
-            self._histories.note(fresh, now)
-        for name, members in self._by_name(fresh):
-            segment, rows = self._segment(name), fresh[members]
-            segment.observe(self._window.quantifier, rows, now, seen=known != "new")
-
-    def _remember(self, now: float) -> None:
-        """Add the rows that wait to their segments' histories."""
-        if taken := self._histories.take(now):
-            rows, novelty = taken
-            for name, members in self._by_name(rows):
-                self._segment(name).remember(
-                    self._window.quantifier, rows[members], novelty[members], now
-                )
-                if self._sums_days:
-                    self._days_of(name).add(rows[members])
-
-    def _days_of(self, name: str, shared: Quantifier | None = None) -> Days:
-        """Ready for rows that `shared` calibrated, by default the window's quantifier."""
-        estimator, days = self._segment(name).estimator, self._days.of(name)
-        estimator.use(shared or self._window.quantifier)
-        days.use(estimator.quantifier)
-        return days
-
-    def _expire_waiting(self, now: float) -> None:
-        state, labels = self.state, self._labels
-        if gone := labels.expired_rows(now, self._gaps):
-            self._remember(now)
-            for name, members in (
-                self._by_name(labels.rows) if labels.joined and self._sums_days else ()
-            ):
-                self._days_of(name).keep_labels(
-                    Waiting.of(labels.rows, members, self.model.labels), gone
-                )
-            labels.rows = labels.rows[gone:]
-        if gave_up := labels.expire_labels(now, self._gaps):
-            state.unmatched_labels += int((gave_up.times > state.unmatched_until).sum())
-            state.unmatched_until = float(gave_up.times[-1])
-
-    def _by_name(self, rows: Rows) -> Iterator[tuple[str, Selection]]:
-        names = {code: name for name, code in self._codes.items() if self._follows(name)}
-        return ((names[code], members) for code, members in rows.by_segment() if code in names)
-
-    def _follows(self, segment: str) -> bool:
-        return self._only is None or segment in self._only
-
-    def _parts(self) -> dict[str, UnusualAlert]:
-        return {name: self._segment(name).unusual for name in self._codes if name}
-
-    def _chance(self, segment: str) -> float:
-        """Half of a tick's false-alarm budget is the whole's, and the segments share the rest."""
-        segments = len(self._codes) - 1
-        share = 1 if not segments else 0.5 / segments if segment else 0.5
-        return share * self.share * self.model.false_alarm_chance
-
-    def _edit(self, change: Change, *, seen: bool) -> None:
-        """If the state has `seen` the change, only the rows still need it."""
-        window, labels = self._window, self._labels
-        window.rows, labels.rows = change.edit(window.rows), change.edit(labels.rows)
-        labels.labels = change.edit_labels(labels.labels)
-        self._versions.edit(change)
-        for name in change.retired:
-            self._codes.pop(name, None)
-            self._segments.pop(name, None)
-            if not seen:
-                self.state.segments.pop(name, None)
-        if change.forgotten is not None:
-            window.rows = window.rows[window.rows.sources != change.forgotten]
-            for segment in self._segments.values():
-                segment.expect_rows_again()
-        if change.clock_step:
-            self._histories.move_clock(change.clock_step)
-            self._days.move_clock(change.clock_step)
-        if (step := change.clock_step) and not seen:
-            self.state.unmatched_until = step.apply_to(self.state.unmatched_until)
-            for name in self._codes:
-                self._segment(name).move_clock(step)
-
-    def _segment(self, name: str) -> Segment:
-        if name not in self._segments:
-            state = self.state.segments.setdefault(name, SegmentState())
-            history = self._histories.of(name)
-            self._segments[name] = Segment(self.model, name, self._version.code, state, history)
-            self._histories.make_room(self._codes)
-            self._days.keep_only(self._histories.names())
-        return self._segments[name]
-
-    def _retire_silent(self, now: float) -> None:
-        """Long-silent segments are forgotten, so that stray names do not stay for ever."""
-        longest = max(MONTH, self.model.span.seconds)
-        for name, kept in self.state.segments.items():
-            last = kept.traffic.last_score or self._histories.of(name).learnt_until
-            last = last if last > 0 else now
-            # The tick before this one has noted any gap up to its own time.
-            if name and running_age(last, min(self.state.time, now), self._gaps) > longest:
-                self.inbox.retire(name)
+            before, self._reading = self._reading, self._streams[key]
+            if change.number and before and before is not self._reading:
+                before.hold(change.time)
+            self._reading.open(opened, change.time, edited=bool(change.number and before))
+        if change.silence and change.number:
+            for stream in self._streams.values():
+                stream.hold(end := sum(change.silence), change.silence[1])
+                for state in stream.states.values():
+                    state.traffic = msgspec.structs.replace(state.traffic, first_arrival=end)
+        if change.edits:
+            for stream in self._streams.values():
+                stream.edit(change)
+            for name in change.retired:
+                self._codes.pop(name, None)
+                self._last.pop(name, None)
+        if change.step:
+            self.state.unmatched_until = change.step.move_one(self.state.unmatched_until)
+        if change.stream or change.ledger:
+            assert self._reading
+            self._reading.restore(change)

@@ -1,90 +1,123 @@
-"""One model's recent rows, calibrated, in capped memory."""
+"""One model's recent rows, in capped memory."""
 
-from collections.abc import Sequence
+import math
 
 import numpy as np
 
 from monitor import limits
 from monitor.arrays import Floats, Selection
-from monitor.quantify.misfit import predictions
+from monitor.clock import Hold
 from monitor.quantify.quantifier import Quantifier
-from monitor.quantify.scores import spread_sample
+from monitor.quantify.scores import spread_sample, steps_of
 from monitor.rows import WHOLE, Rows
 from monitor.span import Span
-from monitor.tracking.clock import Gap, without_gaps
 
-ROWS_TO_SHOW_ROUNDING = 20
-FILL = 0.9  # of the cap, after thinning, which leaves room for the next rows
+# Resource caps: thinning leaves room for the next rows, and so many windows are set aside.
+FILL, WINDOWS_SET_ASIDE = 0.9, 3
 
 Parts = dict[int, Selection]
 
 
 class Window:
-    """`rows` may hold more than the windows do, after an edit or a step of the clock."""
-
-    def __init__(self, quantifier: Quantifier, span: Span, cap: int) -> None:
-        self._span, self._cap = span, cap
-        self._exact = self.quantifier = quantifier
+    def __init__(
+        self, classes: int, quantifiers: dict[int, Quantifier], span: Span, cap: int
+    ) -> None:
+        """`quantifiers` are those of the running versions, by their codes."""
+        self._span, self._cap, self._exact = span, cap, quantifiers
+        self.quantifiers = dict(quantifiers)  # refitted, where scores come rounded
         self._rng = np.random.default_rng(0)
-        self.rows = calibrated(Rows.empty(len(quantifier.classes)), quantifier)
+        self.rows = self.aside = Rows.empty(classes)
+        # Rows that an edit or a step of the clock pushed out wait `aside`, in case it is undone.
+        self.hold = Hold()
         self.strides: Floats | None = None  # by which the rows are thinned, if they are
-        # Spans that were edited away, each with when. They hold until their rows are gone.
-        self.earlier_spans: list[tuple[Span, float]] = []
         self._parts: Parts = {}  # each segment's window, within `rows`
+        self._valid_until = -math.inf  # without new rows, no window changes before this
 
     def rows_of(self, code: int) -> Rows:
-        """The window of the whole or of one segment, as of the last `expire`."""
-        if self._is_shed:
-            self.rows = calibrated(self.rows, self.quantifier)
+        """The window of the whole or of one segment, calibrated, as of the last `expire`."""
+        if not self.rows.calibrated.shape[1]:
+            self.rows = self.calibrated(self.rows)
         return self.rows[self._parts.get(code, slice(0))]
+
+    def rows_at(self, code: int, time: float) -> Rows:
+        """The same at some time since then."""
+        rows = self.rows[: int(self.rows.times.searchsorted(time))]
+        own = np.flatnonzero(rows.segments == code) if code else slice(None)
+        first = self._span.start(rows.times[own], rows.copies[own], time)
+        rows = rows[first:] if isinstance(own, slice) else rows[own[first:]]
+        return rows if rows.calibrated.shape[1] else self.calibrated(rows)
 
     def shed(self) -> None:
         """Free what is worked out from the scores, half of the memory, until it is next read."""
         self.rows = self.rows.uncalibrated()
 
-    @property
-    def _is_shed(self) -> bool:
-        return not self.rows.calibrated.shape[1]
-
     def start(self) -> float | None:
         """The time of the oldest row in any segment's window."""
-        firsts = (self.rows.times[part][:1] for part in self._parts.values())
-        return min((float(first[0]) for first in firsts if len(first)), default=None)
+        return float(self.rows.times[0]) if len(self.rows) else None
 
-    def add(self, arrived: Sequence[Rows]) -> Rows:
-        """Take rows in, and give them back calibrated and in order of time."""
-        rows = Rows.join(arrived)
-        self._match_rounding(rows)
-        fresh = calibrated(rows, self.quantifier)
-        self.rows = Rows.join([self.rows, fresh.uncalibrated() if self._is_shed else fresh])
-        return fresh
+    def add(self, rows: Rows) -> None:
+        """They are in order of time."""
+        running = []
+        for version, members in rows.by_version():
+            if version in self._exact:
+                running.append(rows[members])
+                self._match_rounding(version, running[-1])
+            else:
+                self.aside = Rows.join([self.aside, rows[members]])
+        if running:
+            new = Rows.join(running)
+            self.rows = Rows.join(
+                [self.rows, self.calibrated(new) if self.rows.calibrated.shape[1] else new]
+            )
+            self._valid_until = -math.inf
 
-    def expire(self, now: float, gaps: tuple[Gap, ...]) -> None:
-        """Let old rows go, thin the rest to the cap, and find each segment's window."""
-        rows, members = self.rows, dict(self.rows.by_segment())
-        parts = _windows(rows.times, rows, members, self._span, now)
-        others = []
-        if len(rows) and (self.earlier_spans or (gaps and rows.times[0] < sum(gaps[-1]))):
-            times = without_gaps(rows.times, gaps)
-            spans = (self._span, *(span for span, _ in self.earlier_spans))
-            others = [_windows(times, rows, members, span, now) for span in spans]
-        rows, self._parts = _keep(rows, parts, others)
-        oldest = rows.times[0] if len(rows) else np.inf
-        self.earlier_spans = [each for each in self.earlier_spans if oldest <= each[1]]
+    def replace(self, rows: Rows, aside: Rows) -> None:
+        """After an edit, some of those that were set aside may fit again."""
+        self.rows, self.aside, self._valid_until = rows.uncalibrated(), aside[:0], -math.inf
+        self.add(aside)
+
+    def expire(self, now: float) -> bool:
+        """Let old rows go, thin the rest, and find each window. False if none changed."""
+        if len(self.aside) and now >= self.hold.until:
+            self.aside = self.aside[np.arange(0)]
+        if now < self._valid_until:
+            return False
+        parts = _windows(self.rows, self._span, now)
+        rows, gone, self._parts = _keep(self.rows, parts)
+        if (held := self.hold.keeps(now)) > -math.inf and len(left := self.rows[gone]):
+            left = left[left.times <= held].uncalibrated()
+            self.aside = Rows.join([self.aside, left])[-WINDOWS_SET_ASIDE * self._cap :]
 
         self.strides = self._even_strides(rows) if rows.count() > self._cap else None
         if self.strides is not None and len(rows) > self._cap:
             rows = rows.thin(self.strides, self._rng)
-            self._parts = _windows(rows.times, rows, dict(rows.by_segment()), self._span, now)
+            self._parts = _windows(rows, self._span, now)
         self.rows = rows
+        self._valid_until = min(
+            (
+                self._span.lasts_until(rows.times[own], rows.copies[own], now)
+                for own in self._parts.values()
+            ),
+            default=math.inf,
+        )
+        return True
 
-    def _match_rounding(self, arrived: Rows) -> None:
-        sample = np.concatenate([spread_sample(rows.scores) for rows in (self.rows, arrived)])
-        if len(sample) < ROWS_TO_SHOW_ROUNDING:
-            return
-        if (quantifier := self._exact.rounded_like(sample)) is not self.quantifier:
-            self.quantifier = quantifier
-            self.rows = calibrated(self.rows, quantifier)
+    def calibrated(self, rows: Rows) -> Rows:
+        scores, steps = np.empty(rows.scores.shape, np.float32, "F"), np.empty(len(rows), np.int32)
+        for version, members in rows.by_version():
+            quantifier, own = self.quantifiers[version], rows.scores[members]
+            scores[members] = quantifier.calibration.apply(own)
+            steps[members] = steps_of(own, quantifier.threshold)
+        return rows.replace(calibrated=scores, steps=steps)
+
+    def _match_rounding(self, version: int, arrived: Rows) -> None:
+        held = spread_sample(self.rows.scores)[spread_sample(self.rows.versions) == version]
+        quantifier = self._exact[version].rounded_like(
+            np.concatenate([held, spread_sample(arrived.scores)])
+        )
+        if quantifier is not self.quantifiers[version]:
+            self.quantifiers[version] = quantifier
+            self.shed()
 
     def _even_strides(self, rows: Rows) -> Floats:
         """Segments share the cap by the root of their size, so that small ones stay readable."""
@@ -96,35 +129,27 @@ class Window:
         return strides
 
 
-def calibrated(rows: Rows, quantifier: Quantifier) -> Rows:
-    predicted, confidence = predictions(rows.scores)
-    scores = quantifier.calibration.apply(rows.scores)
-    return rows.replace(calibrated=scores, predicted=predicted, confidence=confidence)
-
-
-def _windows(times: Floats, rows: Rows, members: Parts, span: Span, now: float) -> Parts:
+def _windows(rows: Rows, span: Span, now: float) -> Parts:
     parts: Parts = {}
-    for code, own in members.items():
-        first = span.start(times[own], rows.copies[own], now)
+    for code, own in rows.by_segment():
+        first = span.start(rows.times[own], rows.copies[own], now)
         parts[code] = slice(first, None) if isinstance(own, slice) else own[first:]
     return parts
 
 
-def _keep(rows: Rows, parts: Parts, others: list[Parts]) -> tuple[Rows, Parts]:
-    """The rows that any of the windows holds, and where `parts` lie among them."""
-    if len(parts) == 1 and not others:
-        return rows[parts[WHOLE]], {WHOLE: slice(None)}
+def _keep(rows: Rows, parts: Parts) -> tuple[Rows, Selection, Parts]:
+    """The rows that any of the windows holds, the others, and where `parts` lie among the first."""
+    if len(parts) == 1:
+        whole = parts[WHOLE]
+        assert isinstance(whole, slice)
+        return rows[whole], slice(whole.start), {WHOLE: slice(None)}
     # A quiet segment's window reaches further back than the whole's.
     needed = np.zeros(len(rows), bool)
-    for windows in (parts, *others):
-        for members in windows.values():
-            needed[members] = True
-    gone = len(rows) - int(np.count_nonzero(needed))
-    if not gone:
-        return rows, parts
-    places = np.r_[0, needed.cumsum()]
+    for members in parts.values():
+        needed[members] = True
+    gone, places = np.flatnonzero(~needed), np.r_[0, needed.cumsum()]
     moved: Parts = {
         code: slice(int(places[own.start]), None) if isinstance(own, slice) else places[own]
         for code, own in parts.items()
     }
-    return rows[gone:] if needed[gone:].all() else rows[needed], moved
+    return rows[len(gone) :] if needed[len(gone) :].all() else rows[needed], gone, moved

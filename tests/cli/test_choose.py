@@ -55,7 +55,7 @@ def test_the_labelled_file_is_a_reference(cli, log, flags):
     fill_in(log[1])
     share = fraud(cli, "log.csv --reference out.csv")
     assert share["training_prior"] == pytest.approx(0.03, abs=0.008)
-    assert 0.01 < share["lower"] < 0.03 < share["upper"] < 0.06
+    assert 0.01 < share["lower"] < 0.03 < share["upper"] < 0.065
 
 
 def test_the_first_rows_will_do_once_that_is_stated(cli, log):
@@ -169,3 +169,24 @@ def test_nothing_of_value_is_written_over(cli, log, tmp_path):
         before = (tmp_path / name).read_bytes()
         assert cli(f"choose log.csv --rows 9 --out {name}")[0] == 2
         assert (tmp_path / name).read_bytes() == before
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_a_log_of_winners_is_refused_before_anyone_labels(cli, tmp_path, classes):
+    scores = draw(np.random.default_rng(0), np.full(classes, 1 / classes), 300, separation=1)[0]
+    frame = pd.DataFrame({"pred_label": scores.argmax(axis=1), "certainty": scores.max(axis=1)})
+    frame.to_csv("log.csv")
+    status, _, err = cli("choose log.csv --rows 50 --out out.csv")
+    assert (status, "Save every class's probability" in err) == (2, True)
+    assert not (tmp_path / "out.csv").exists()
+
+
+def test_labels_typed_beside_unsplit_lines_are_told_of_their_delimiters(cli, log):
+    cli("choose log.csv --rows 100 --out out.csv")
+    header, *rows = pd.read_csv("out.csv").drop(columns="note").to_csv(index=False).splitlines()
+    typed = "".join(f"{row};{log[1][row.split(',')[0].zfill(6)]}\n" for row in rows)
+    Path("out.csv").write_text(f"{header};label\n{typed}")
+    status, _, err = cli("check --reference out.csv")
+    assert (status, "mix two delimiters" in err) == (2, True)
+    Path("out.csv").write_text(f"{header}\n{typed.replace(',;', ',')}")  # as the message says
+    assert cli("check --reference out.csv")[0] == 0

@@ -27,12 +27,10 @@ def own_names(tmp_path):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_each_remedy_can_be_given_to_the_command(cli, own_names, command):
-    line = f"{command} live.csv --reference own.csv"
-    for remedy in ("--label-column paid", "--score-column risk"):
-        status, _, err = cli(line)
-        assert (status, remedy in err) == (2, True)
-        line += f" {remedy}"
+def test_the_advice_is_the_whole_command(cli, own_names, command):
+    status, _, err = cli(line := f"{command} live.csv --reference own.csv")
+    line += " --label-column paid --score-column risk"
+    assert (status, err.splitlines()[-1]) == (2, f"prevalence-monitor {line}")
     assert cli(line)[0] == 0
 
 
@@ -117,3 +115,29 @@ def test_every_layout_gives_one_estimate(cli, tmp_path, seed):
             estimate("body")
     np.testing.assert_allclose(estimates, [estimates[0]] * len(estimates), atol=1e-4)
     assert estimates[0][0] == 300
+
+
+@pytest.mark.parametrize(
+    "command", [*COMMANDS, "estimate --by 1d", "choose --rows 9 --out out.csv"]
+)
+def test_what_is_left_of_a_mostly_unusable_file_gives_no_figure(cli, scores_file, command):
+    for bad, status in ((240, 0), (260, 2)):
+        weights = ["heavy"] * bad + [1] * (500 - bad)
+        scores_file((0.2, 500), sample_weight=weights, timestamp=["2026-03-01"] * 500)
+        result = cli(f"{command} scores.csv --reference ref.csv")
+        assert result[0] == status
+    assert "260 of 500 rows are unusable" in result[2]
+
+
+def test_rows_of_another_version_do_not_make_a_file_unusable(cli, scores_file, tmp_path):
+    scores_file((0.2, 900), version=["old", "old", "new"] * 300)
+    (tmp_path / "config.yaml").write_text("models: {m: {reference: ref.csv, version: new}}")
+    assert json.loads(cli("estimate --json --config config.yaml scores.csv")[1])["rows"] == 300
+
+
+def test_periods_name_the_column_that_holds_dates(cli, scores_file):
+    scores_file((0.2, 400), count=range(400), day=["2026-03-01", "2026-03-02"] * 200)
+    status, _, err = cli(line := "estimate --json --by 1d --reference ref.csv scores.csv")
+    assert (status, "--timestamp-column day" in err) == (2, True)
+    out = cli(f"{line} --timestamp-column day")[1]
+    assert [json.loads(each)["rows"] for each in out.splitlines()] == [200, 200]

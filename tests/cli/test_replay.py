@@ -18,7 +18,7 @@ def test_every_sets_the_pace(cli, scores_file):
     scores_file((0.2, 2000), (0.6, 2000), (0.2, 1250))
     reports = ticks(cli, "--every 500")
     assert [each["rows"] for each in reports] == [500, *[1000] * 10]
-    assert "".join(str(int(each["shift"])) for each in reports) == "00001111100"
+    assert "".join(str(int(each["shift"])) for each in reports) == "00001111000"
     assert reports[-1]["change_points"] == 2
 
 
@@ -32,9 +32,9 @@ def test_timestamps_set_the_pace_and_quiet_ticks_print_nothing(cli, scores_file,
     (tmp_path / "config.yaml").write_text("models: {m: {reference: ref.csv, window: 1m}}")
     scores_file((0.2, 600), timestamp=START + np.repeat([0, 5, 12, 3600], 150))
     assert [(each["time"], each["rows"]) for each in ticks(cli)] == [
-        ("2030-03-17T17:46:45Z", 300),
-        ("2030-03-17T17:46:52Z", 450),
-        ("2030-03-17T18:46:40Z", 150),
+        ("2030-03-17T17:46:50Z", 300),
+        ("2030-03-17T17:47:00Z", 450),
+        ("2030-03-17T18:46:50Z", 150),
     ]
 
 
@@ -53,14 +53,51 @@ def test_people_get_what_would_have_fired(cli, scores_file):
     out = cli("replay config.yaml scores.csv --every 500")[1]
     assert "row 2,500  Shift alert fired (fraud up). fraud is " in out
     assert re.search(r"You would have had 1 page:\n.*\nrow 2,500 +shift alert fired", out)
-    assert "8 ticks: 0 unusual, 4 with a shift alert, 0 with misfit. Change points: 1." in out
+
+
+def test_events_are_json_lines_with_a_time_or_else_a_row(cli, scores_file):
+    scores_file((0.2, 2000), (0.6, 2000), (0.2, 2000), timestamp=START + np.arange(6000) / 50)
+    timed, counted = (
+        list(
+            map(json.loads, cli(f"replay config.yaml scores.csv --events {every}")[1].splitlines())
+        )
+        for every in ("", "--every 500")
+    )
+    for events in (timed, counted):
+        turns = [(each["segment"], each["alert"], each["event"]) for each in events]
+        assert turns == [("", "shift", "fired"), ("", "shift", "cleared")]
+        assert re.match(r"fraud is [56]\d\.\d% \(", events[0]["message"])
+    assert [each["time"] for each in timed] == ["2030-03-17T17:47:30Z", "2030-03-17T17:48:10Z"]
+    assert [(each["time"], each["row"]) for each in counted] == [(None, 2500), (None, 4500)]
+
+
+@pytest.mark.parametrize(
+    "command", ["replay config.yaml --every 500", "estimate --config config.yaml"]
+)
+def test_fail_on_gives_1_for_the_alerts_that_it_names(cli, scores_file, command):
+    def status(alerts):
+        return cli(f"{command} scores.csv --fail-on {alerts}")[0]
+
+    scores_file((0.2, 2000), (0.6, 2000), (0.2, 2000))  # In a replay, it has cleared by the end.
+    assert (status("Misfit,shift"), status("misfit,unusual")) == (1, 0)
+    assert "failing on shift" in cli(f"{command} scores.csv --json --fail-on shift")[2]
+    assert cli(f"{command} scores.csv")[0] == 0
+    assert status("unusual") == (2 if "estimate" in command else 0)
+    scores_file((0.2, 2000), temperature=4)
+    assert status("misfit") == 1
+    scores_file((0.2, 2000))
+    assert status("shift,misfit,unusual") == 0
+    scores_file((0.2, 20))
+    assert status("shift") == 2
+    with pytest.raises(SystemExit):
+        status("shfit")
 
 
 def test_a_segments_page_is_dated_by_its_own_tick(cli, scores_file, tmp_path):
     model = "reference: ref.csv, alert: {segment_baselines: {eu: {ok: 0.8, fraud: 0.2}}}"
     (tmp_path / "config.yaml").write_text(f"models: {{m: {{{model}}}}}")
-    segments = np.repeat(["eu", "us", "eu", "us"], [300, 1500, 100, 1100])
-    parts = (0.2, 1800), (0.45, 100), (0.2, 1100)
+    segments = np.repeat(["eu", "us", *["eu", "us"] * 100], [300, 1500, *[1, 11] * 100])
+    parts = (0.2, 1800), *[(0.55, 1), (0.17, 11)] * 100
     scores_file(*parts, timestamp=START + 3 * np.arange(3000), segment=segments)
     out = cli("replay config.yaml scores.csv")[1]
     found = re.search(r"(\S+)  Segment eu: shift alert fired.*had 1 page.* (\S+) +eu ", out, re.S)

@@ -1,12 +1,13 @@
 """A two-class model with a generated reference, and what the daemon's tests ask of it."""
 
+import subprocess
 import time
 from datetime import datetime
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from tests.support import draw, eventually, write_table
+from tests.support import draw, eventually, program, write_table
 
 CLASSES = ["ok", "fraud"]
 PRIOR = [0.8, 0.2]
@@ -76,6 +77,25 @@ def with_code(folder, code):
     (folder / "site").mkdir()
     (folder / "site" / "sitecustomize.py").write_text(code)
     return {"PYTHONPATH": str(folder / "site")}
+
+
+def with_clock(clock):
+    """An environment in which the wall clock is off by the seconds that this file holds."""
+    clock.write_text("+0")
+    asking = [program("faketime"), "-m", "-f", "+0", "printenv", "LD_PRELOAD"]
+    return {
+        "LD_PRELOAD": subprocess.check_output(asking, text=True).strip(),
+        "FAKETIME_TIMESTAMP_FILE": str(clock),
+        "FAKETIME_CACHE_DURATION": "1",
+        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        "FAKETIME_FORCE_MONOTONIC_FIX": "0",
+        "NO_FAKE_STAT": "1",
+    }
+
+
+def step(clock, offset):
+    clock.with_name("step").write_text(f"{offset:+}")
+    clock.with_name("step").replace(clock)
 
 
 def refusal(result):

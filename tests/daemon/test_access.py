@@ -83,6 +83,10 @@ def test_the_senders_token_can_only_post_and_is_rotated_by_itself(tmp_path):
             for path in GUARDED:
                 status, answer = daemon.request(path, headers=headers)
                 assert (status, b"can only post" in answer) == (401, True)
+            for route in ("scores", "labels"):
+                status, answer = daemon.post("typo", ROW, route, headers)
+                assert (status, "'m'" in answer["error"]) == (404, False)
+        assert "'m'" in daemon.post("typo", ROW, headers=bearer(TOKEN))[1]["error"]
         secret.write_text("second-secret")
         eventually(lambda: daemon.post("m", ROW, headers=bearer("second-secret"))[0] == 200)
         assert daemon.post("m", ROW, headers=in_url)[0] == 401

@@ -1,6 +1,6 @@
 """State files of every released format must open whole.
 
-After raising FORMAT_VERSION, add its sample with `python -m tests.daemon.test_format`.
+After raising FORMAT_VERSION, add its samples with `python -m tests.daemon.test_format`.
 """
 
 import shutil
@@ -14,6 +14,7 @@ import pytest
 
 from monitor.store.database import FILE_NAME, FORMAT_VERSION
 from tests.daemon.daemons import PLAIN, fraud, likeliest_share, reloaded, send
+from tests.store import weeks
 from tests.support import RunningDaemon
 
 # Nothing in it expires.
@@ -72,3 +73,4 @@ def test_a_stored_sample_opens_whole(tmp_path, version):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         write_sample(Path(name))
+        weeks.write_sample(Path(name) / "weeks")

@@ -8,6 +8,7 @@ import pytest
 from monitor.daemon.notices import Incidents, Notices
 from monitor.events import changes
 from monitor.export.services import Notice
+from monitor.store.migration import records
 from tests.daemon.test_notify import hook  # noqa: F401
 from tests.pages.scenes import RAISED, USUAL, at, report
 from tests.support import eventually
@@ -116,6 +117,8 @@ def test_a_silent_segment_holds_up_no_end_and_is_told_of_if_it_returns():
 def test_notices_of_state_format_2_are_not_repeated_and_each_gets_its_end():
     keys = [json.dumps(["payments", name, "shift"]) for name in ("", "s00")]
     old = {"title": "payments: shift alert fired", "body": "", "severity": "critical"}
-    stored = [msgspec.convert(old | {"key": k, "since": at(1).timestamp()}, Notice) for k in keys]
+    state = {"firing": {key: old | {"key": key, "since": at(1).timestamp()} for key in keys}}
+    state = json.loads(records.translate("notifications", json.dumps(state).encode()))
+    stored = msgspec.convert(list(state["firing"].values()), list[Notice])
     ends = told(tick(2, {"": 1, "s00": 1}), tick(3, {}), incidents=Incidents(stored))
     assert [(notice.key, notice.ended) for notice in ends] == [(key, True) for key in keys]

@@ -2,7 +2,6 @@
 
 import gzip
 import re
-import resource
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,21 +20,29 @@ def memory(daemon, field):
     return 1024 * int(re.search(rf"{field}:\s+(\d+)", status)[1])
 
 
-@pytest.mark.parametrize(("key", "row"), [(b"scores", b"[0.9,0.1]"), (b"score", b"0.1")])
-def test_a_30_mb_body_with_one_id_takes_at_most_300_mb(tmp_path, key, row):
-    rows = 30 * MB // (len(row) + 1)
-    body = b'{"id":"batch","%b":[%b]}' % (key, b",".join([row] * rows))
-    with RunningDaemon(tmp_path, {"m": PLAIN | {"labels": {"sampling": "random"}}}) as daemon:
-        daemon.post("m", {"score": [0.1] * 200})
-        next_report(daemon, "m")
-        before, cap = memory(daemon, "VmRSS"), memory(daemon, "VmData") + 600 * MB
-        resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA, (cap, cap))
-        assert daemon.post("m", body) == (200, {"accepted": rows, "rejected": 0})
-        assert next_report(daemon, "m")["rows"] == rows + 200
-        assert memory(daemon, "VmHWM") - before < 300 * MB
-        assert daemon.post("m", {"labels": {f"batch/{n}": "ok" for n in range(999)}}, "labels")[1][
-            "joined"
-        ]
+def test_large_bodies_for_several_models_take_the_memory_of_one(tmp_path):
+    rows, names = 15 * MB // 10, "abcd"
+    body = gzip.compress(b'{"id":"batch","scores":[%b]}' % b",".join([b"[0.9,0.1]"] * rows))
+    with RunningDaemon(tmp_path, dict.fromkeys(names, PLAIN)) as daemon:
+        before = memory(daemon, "VmRSS")
+        with ThreadPoolExecutor(len(names)) as pool:
+            answers = list(pool.map(lambda name: daemon.post(name, body), names))
+        assert answers == [(200, {"accepted": rows, "rejected": 0})] * len(names)
+        assert next_report(daemon, "a")["rows"] == rows
+        assert memory(daemon, "VmHWM") - before < 700 * MB  # Parsed, each takes 250 MB.
+
+
+def test_one_models_large_bodies_do_not_keep_anothers_waiting(tmp_path):
+    rows = 200_000
+    body = b'{"scores":[%b]}' % b",".join([b"[2.0,2.0]"] * rows)
+    with (
+        RunningDaemon(tmp_path, {"flooded": PLAIN, "other": PLAIN}) as daemon,
+        ThreadPoolExecutor(20) as pool,
+    ):
+        floods = [pool.submit(daemon.post, "flooded", body) for _ in range(20)]
+        eventually(lambda: daemon.metric("rejected_rows_total"))
+        assert daemon.post("other", {"score": [0.125] * rows})[1]["accepted"] == rows
+        assert not all(flood.done() for flood in floods)
 
 
 def test_a_small_gzip_of_bad_lines_holds_up_no_other_model(tmp_path):

@@ -15,22 +15,25 @@ from tests.daemon.daemons import (
     moment,
     referenced,
     refusal,
+    reloaded,
     send,
+    step,
+    with_clock,
     with_code,
 )
-from tests.support import COMMAND, RunningDaemon, eventually, program, run_command
+from tests.support import COMMAND, RunningDaemon, eventually, free_port, run_command
 
 pytestmark = pytest.mark.slow
 
 SLOW_SET_UP = """
 import time
-import monitor.setup
+import monitor.loading
 
-def load_model(*arguments, set_up=monitor.setup.set_up):
+def load_model(*arguments, load=monitor.loading.load_model):
     time.sleep(0.5)
-    return load_model(*arguments)
+    return load(*arguments)
 
-monitor.setup.set_up = set_up
+monitor.loading.load_model = load_model
 """
 
 
@@ -75,7 +78,17 @@ def test_without_a_config_state_is_in_the_working_directory(tmp_path):
             process.kill()
     assert (tmp_path / "prevalence-state" / "state.sqlite").exists()
     assert "--reference FILE" in refusal(run_command("run"))
-    assert "--listen" in refusal(run_command("run", "config.yaml", "--listen", "127.0.0.1:0"))
+    assert "--model" in refusal(run_command("run", "config.yaml", "--model", "m"))
+
+
+def test_listen_takes_the_place_of_the_configs_address_also_after_a_reload(tmp_path):
+    daemon, address = RunningDaemon(tmp_path, {"m": PLAIN}), f"127.0.0.1:{free_port()}"
+    assert "--listen" in refusal(run_command("run", daemon.config, "--listen", "127.0.0.1:port"))
+    daemon.url, daemon.options = f"http://{address}", ["--listen", address]
+    with daemon:
+        daemon.settings["models"]["new"] = PLAIN
+        reloaded(daemon)
+        assert send(daemon, "new", batch(0.2, 200))["rows"] == 200
 
 
 def test_sigterm_stops_it_cleanly_despite_a_sender_that_hangs(tmp_path):
@@ -109,25 +122,6 @@ def test_a_long_start_answers_probes_and_can_be_stopped(tmp_path):
             assert daemon.request("/-/ready")[0] == daemon.post("m0", {"score": 0.5})[0] == 503
         finally:
             assert daemon.stop() == 0
-
-
-def with_clock(clock):
-    """An environment in which the wall clock is off by the seconds that this file holds."""
-    clock.write_text("+0")
-    asking = [program("faketime"), "-m", "-f", "+0", "printenv", "LD_PRELOAD"]
-    return {
-        "LD_PRELOAD": subprocess.check_output(asking, text=True).strip(),
-        "FAKETIME_TIMESTAMP_FILE": str(clock),
-        "FAKETIME_CACHE_DURATION": "1",
-        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-        "FAKETIME_FORCE_MONOTONIC_FIX": "0",
-        "NO_FAKE_STAT": "1",
-    }
-
-
-def step(clock, offset):
-    clock.with_name("step").write_text(f"{offset:+}")
-    clock.with_name("step").replace(clock)
 
 
 @pytest.mark.parametrize("days", [31, 3650])

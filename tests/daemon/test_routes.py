@@ -34,12 +34,12 @@ FAILING_TICK = """
 import pathlib
 from monitor.tracking.tracker import Tracker
 
-def tick(self, now, tick=Tracker.tick):
+def tick(self, now, tick=Tracker.tick_on_time):
     if self.model.name == "failing" and pathlib.Path(__file__).with_name("fail").exists():
         raise ArithmeticError("planted")
     return tick(self, now)
 
-Tracker.tick = tick
+Tracker.tick_on_time = tick
 """
 GOLDEN = Path(__file__).with_name("metric_names.txt")
 AUDITED = {"labels": {"sampling": "random"}}

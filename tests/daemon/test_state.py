@@ -169,12 +169,12 @@ def test_disk_use_follows_the_window_and_not_the_traffic(tmp_path):
     model |= {"positive_class": None, "window": 1000, "interval": "1h"}
     body = b'{"scores": [%s]}' % b",".join([b"[1%s]" % (b",0" * 99)] * 2500)  # 1 MB when stored
     with RunningDaemon(tmp_path, {"m": model}) as daemon:
-        for _ in range(60):
+        for _ in range(200):
             assert daemon.post("m", body)[0] == 200
             time.sleep(0.02)
-    assert state_file(daemon).stat().st_size < 30 * 2**20
+    assert state_file(daemon).stat().st_size < 60 * 2**20
     with daemon:
-        assert (daemon.metric("rows_total"), daemon.report("m")["rows"]) == (150_000, 1000)
+        assert (daemon.metric("rows_total"), daemon.report("m")["rows"]) == (500_000, 1000)
 
 
 def test_after_a_kill_on_a_failing_disk_a_source_reads_the_lost_rows_again(tmp_path):

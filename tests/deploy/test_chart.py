@@ -1,6 +1,9 @@
+import base64
+import gzip
 import json
 import subprocess
 
+import numpy as np
 import pytest
 import yaml
 
@@ -95,10 +98,22 @@ def test_a_config_and_a_reference_arrive_as_written(tmp_path, start, newline):
     }
 
 
+def test_the_largest_reference_that_passes_fits_the_releases_secret(tmp_path):
+    rng = np.random.default_rng(0)
+    text = "".join(f"{rng.bytes(16).hex()},1,{rng.random()}\n" for _ in range(13_000))[:648_000]
+    (path := tmp_path / "holdout.csv").write_text(text)
+    manifest = render(*KAFKA, f"--set-file=references.holdout\\.csv={path}")
+    shipped = (DEPLOY.glob(each) for each in ("rules/*.yaml", "dashboards/*.json", "templates/*"))
+    chart = [base64.b64encode(file.read_bytes()).decode() for files in shipped for file in files]
+    # Helm stores the chart, the values and the manifest.
+    release = json.dumps([chart, text, manifest]).encode()
+    assert len(base64.b64encode(gzip.compress(release))) < 2**20
+
+
 @pytest.mark.parametrize(
     ("setting", "content", "message"),
     [
-        ("references.big\\.csv", b"0.5,0.5\n" * 130_000, "Put the references on referenceVolume"),
+        ("references.big\\.csv", b"0.5,0.5\n" * 82_000, "Put the references on referenceVolume"),
         ("references.r\\.parquet", b"PAR1", "is not UTF-8 text"),
         ("references.r\\.csv", "label\ncafé\n".encode("cp1252"), "is not UTF-8 text"),
         ("references.r.csv", b"label\n", "Escape the dot"),

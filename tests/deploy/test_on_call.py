@@ -122,6 +122,32 @@ def test_a_real_daemon_that_knows_the_usual_pages_on_a_wave(tmp_path):
     assert (recent, normal) == (pytest.approx(0.45, abs=0.1), pytest.approx(usual[1], abs=0.01))
 
 
+def test_a_wave_that_is_over_in_a_nightly_load_pages_once_with_its_figures(tmp_path):
+    rng, usual, midnight = np.random.default_rng(0), [0.95, 0.05], time.time() // 86_400 * 86_400
+    reference = write_table(
+        tmp_path / "reference.csv", ["ok", "fraud"], *draw(rng, usual, 20_000, prior=usual)
+    )
+    mixes = [[0.7, 0.3] if hour == 9 * 24 + 12 else usual for hour in range(10 * 24)]
+    scores = np.vstack([draw(rng, mix, 400, prior=usual)[0] for mix in mixes])
+    times = midnight - np.arange(len(scores), 0, -1) * 9
+    with (
+        RunningDaemon(tmp_path, {"payments": {"reference": reference, "interval": "1s"}}) as daemon,
+        Monitoring(tmp_path, [daemon]) as monitoring,
+    ):
+        for part in (slice(9 * 9600), slice(9 * 9600, None)):
+            daemon.post(
+                "payments", {"scores": scores[part].tolist(), "timestamp": times[part].tolist()}
+            )
+            eventually(lambda: monitoring.query("model:prevalence_unusual_alert:max"))
+        eventually(lambda: monitoring.notified("PrevalenceUnusual", "firing"))
+        (alert,) = monitoring.notified("PrevalenceUnusual", "firing")
+        assert daemon.report("payments")["state"] == "ok"
+    summary = alert["annotations"]["summary"]
+    assert re.match(r"payments: fraud was .* from \S+ 1[12]:\d\d to \S+ 1[34]:\d\d UTC", summary)
+    _, lower, upper, normal = percentages(summary)
+    assert (lower < 0.3 < upper, normal) == (True, pytest.approx(0.05, abs=0.01))
+
+
 def percentages(text):
     return [float(number) / 100 for number in re.findall(r"([\d.]+)%", text)]
 

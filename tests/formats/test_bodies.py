@@ -126,6 +126,26 @@ def test_events_give_the_id_and_time():
     assert batch.times[[0, 2, 5, 6]].round(3).tolist() == [SIX + 0.123, SIX + 0.123, 5, SIX]
 
 
+@pytest.mark.parametrize("text", [b"1,0.75\n0,0.25\n", b"fraud,0.75\r\nok,2.5e-1", b"0.75,0.25"])
+def test_sagemakers_label_before_a_score_is_no_score(text):
+    batch = read(capture(text, "CSV"), positive_only=True)
+    assert (batch.scores[:, 1].tolist(), batch.rejections) == ([0.75, 0.25], ())
+
+
+def test_sagemakers_label_and_score_ask_for_their_setting():
+    batch = read(capture(b"0,0.25\n1,0.75\n", "CSV"))
+    assert (len(batch), reasons(batch)) == (0, [(0, "wrong_width", 2)])
+    assert "input.positive_only" in batch.rejections[0].detail
+
+
+@pytest.mark.parametrize("scores", [[0.25, 0.5], ROWS])
+@pytest.mark.parametrize("write", [lines, lambda answers: dumps({"predictions": answers})])
+def test_linear_learner(scores, write):
+    answers = [{"score": score, "predicted_label": 0} for score in scores]
+    batch = read(capture(write(answers), "JSON"))
+    assert (batch.scores.tolist(), batch.truths, batch.rejections) == (ROWS, None, ())
+
+
 def test_sagemaker_prefers_the_callers_id():
     record = capture(b"0.25", "CSV")
     record["eventMetadata"] |= {"inferenceId": "mine", "customAttributes": ["eu"]}

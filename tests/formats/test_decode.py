@@ -244,12 +244,17 @@ def test_an_application_log():
     assert "input.scores" in read({"answer": [0.75, 0.25]}).rejections[0].detail
 
 
-@pytest.mark.parametrize("padding", [0, 5000])
-@pytest.mark.parametrize(("depth", "rows"), [(limits.NESTING, 1), (65, 0), (100_000, 0)])
-def test_nesting_limit(depth, rows, padding):
-    nest = "[" * (depth - 1) + "]" * (depth - 1)
-    batch = read(f'{{"score": 0.5, "a": {nest}, "b": "{"[" * padding}"}}'.encode())
+@pytest.mark.parametrize(("depth", "rows"), [(64, 1), (100_000, 0)])
+def test_nesting(depth, rows):
+    batch = read(f'{{"score": 0.5, "a": {"[" * depth + "]" * depth}}}'.encode())
     assert (len(batch), reasons(batch)) == (rows, [] if rows else [(0, "over_limit", 1)])
+
+
+@pytest.mark.parametrize("depth", range(600, 1000, 50))
+@pytest.mark.parametrize("form", ['{"scores": [[0.5, 0.5], %s]}', '{"predictions": %s}', "%s"])
+def test_a_row_nested_nearly_too_deep_spoils_no_other_body(form, depth):
+    batch = read((form % ("[" * depth + "]" * depth)).encode(), {"score": 0.25})
+    assert batch.scores[batch.origins == 1].tolist() == [[0.75, 0.25]]
 
 
 def test_the_body_limit_holds_after_decompression():

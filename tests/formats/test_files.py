@@ -12,8 +12,9 @@ import pytest
 from monitor import limits
 from monitor.config.inputs import InputConfig
 from monitor.errors import ScoreError
-from monitor.formats.tables import files
-from monitor.formats.tables.scores import count_rows, read_scores
+from monitor.formats.tables import table
+from monitor.formats.tables.files import count_rows
+from monitor.formats.tables.scores import read_scores
 from tests.formats.senders import SUFFIXES, capture, lines, write_file
 from tests.formats.test_decode import SCHEMA, SIX
 
@@ -120,7 +121,7 @@ def test_a_broken_line_spoils_only_itself(tmp_path):
 
 @pytest.mark.parametrize("shift", range(4))
 def test_a_quoted_cell_may_span_two_chunks(tmp_path, monkeypatch, shift):
-    monkeypatch.setattr(files, "BLOCK_BYTES", 8000)
+    monkeypatch.setattr(table, "BLOCK_BYTES", 8000)
     text = f"score,note\n0.25,{'x' * 5 * shift}\n" + '0.25,"a\n0.9,b\n0.9,c"\n' * 2000 + "bad,\n"
     batches = read_text(tmp_path, text)
     assert len(batches) > 2
@@ -177,6 +178,7 @@ def test_parquet_types(tmp_path, zone, stamp):
         (b"score,score\n0.1,0.2\n", "two columns are named 'score'"),
         ("score\n0.5\n".encode("utf-16"), "UTF-8"),
         (b"PK\x03\x04", "workbook"),
+        (b"SQLite format 3\0\x10\0", "an SQLite database, which is not read"),
         (b"PAR1 and no more", "Parquet"),
         (b"\x1f\x8b\x08\x00", "gzip"),
         (b"score,timestamp\n0.5,46389.25\n", "spreadsheet"),
@@ -185,6 +187,12 @@ def test_parquet_types(tmp_path, zone, stamp):
 def test_a_file_that_cannot_be_read(tmp_path, content, words):
     with pytest.raises(ScoreError, match=rf"scores\.csv: .*{words}"):
         read_text(tmp_path, content)
+
+
+def test_a_class_that_first_scores_late_in_the_file_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "BLOCK_BYTES", 2000)
+    with pytest.raises(ScoreError, match="'p_spam' holds the scores of a class"):
+        read_text(tmp_path, "p_ok,p_fraud,p_spam\n" + "0.5,0.5,0\n" * 500 + "0.1,0.1,0.8\n")
 
 
 def test_a_missing_file(tmp_path):

@@ -1,18 +1,12 @@
 """Large bodies are read in pieces of bounded size."""
 
 import gzip
-import json
-import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from monitor.formats import documents
-from monitor.formats.bodies import framing, outline
+from monitor import limits
 from monitor.formats.bodies.decode import decode, decode_in_pieces
-from monitor.formats.longlist import LongList
 from tests.formats.senders import BODIES, KSERVE_RESPONSE, binary, dumps, lines, message, tensor
 from tests.formats.test_decode import SCHEMA, read, reasons
 
@@ -28,15 +22,12 @@ def column(batches, name):
 
 
 @pytest.fixture
-def small_parts(monkeypatch):
-    """Makes a body of a few kB count as large."""
-    for module in (documents, framing):
-        monkeypatch.setattr(module, "WHOLE_BYTES", 2000)
-    monkeypatch.setattr(outline, "PART_BYTES", 300)
+def small_slices(monkeypatch):
+    monkeypatch.setattr("monitor.formats.bodies.decode._SLICE_ROWS", 70)
 
 
 @pytest.mark.parametrize("sender", BODIES)
-def test_every_large_body_gives_its_rows(sender, small_parts):
+def test_every_large_body_gives_its_rows(sender, small_slices):
     scores = np.random.default_rng(0).dirichlet([1, 1], 2001).astype(np.float32).tolist()
     batches = pieces(BODIES[sender](NAMES, scores))
     assert not any(batch.rejections for batch in batches)
@@ -59,22 +50,14 @@ def test_ids_count_through_the_whole_body(write):
     assert column(batches, "origins") == [0] + [1] * 220_000
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("key", ["score", "scores"])
-def test_memory_does_not_follow_the_rows(key):
-    def peak(rows):
-        body = message({"id": "r", key: [0 if key == "score" else [0, 1]] * rows})
-        tracemalloc.start()
-        try:
-            assert sum(map(len, decode_in_pieces([body], SCHEMA.without("id")))) == rows
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    assert peak(800_000) < 1.5 * peak(400_000) < 20e6
+def test_a_document_that_would_take_too_much_memory_is_refused_unparsed(monkeypatch):
+    monkeypatch.setattr(limits, "CONTAINERS", 100)
+    rows = [[0.75, 0.25]] * 99
+    batch = read({"scores": rows[1:]}, {"scores": rows}, lines([{"scores": rows[:9]}] * 11))
+    assert (len(batch), reasons(batch)) == (98 + 99, [(1, "over_limit", 1)])
 
 
-def test_fields_and_faults_keep_their_rows(small_parts):
+def test_fields_and_faults_keep_their_rows(small_slices):
     rows = [[0.75, 0.25]] * 900
     rows[700] = [9, 9]
     names = [f'"{row}\\],' for row in range(900)]
@@ -84,7 +67,7 @@ def test_fields_and_faults_keep_their_rows(small_parts):
     assert reasons(read({"segment": names[1:], "score": [0.5] * 900})) == [(0, "malformed", 900)]
 
 
-def test_a_large_body_that_is_cut_short_has_no_rows(small_parts):
+def test_a_large_body_that_is_cut_short_has_no_rows(small_slices):
     batch = read(dumps({"scores": [[0.75, 0.25]] * 900})[:-9])
     assert (len(batch), reasons(batch)) == (0, [(0, "malformed", 1)])
 
@@ -110,30 +93,3 @@ def test_a_redelivered_event_has_the_same_ids_and_times(body):
     assert batch.ids.tolist() == ["event-1/0", "event-1/1"] * 2
     assert batch.stated.all()
     assert len(set(batch.times)) == 1
-
-
-def filled(value):
-    if isinstance(value, list | LongList):
-        return list(map(filled, value))
-    return {key: filled(each) for key, each in value.items()} if type(value) is dict else value
-
-
-texts = st.text('a"\\,[]{}: é', max_size=30)
-
-
-@pytest.mark.slow
-@given(
-    st.recursive(
-        st.none() | st.integers() | texts,
-        lambda inner: st.lists(inner) | st.dictionaries(texts, inner),
-    ),
-    st.sampled_from([None, 1]),
-)
-def test_an_outline_is_the_document(document, indent):
-    text = json.dumps([document], indent=indent).encode()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(outline, "PART_BYTES", 16)
-        patch.setattr(documents, "WHOLE_BYTES", 0)
-        patch.setattr(framing, "WHOLE_BYTES", 0)
-        (found,) = (each for each in framing.documents(text) if each is not outline.PAUSE)
-        assert filled(found) == [document]

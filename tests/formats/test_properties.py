@@ -14,13 +14,13 @@ from xxhash import xxh3_64_intdigest
 from monitor.batch import REASONS
 from monitor.config.inputs import InputConfig
 from monitor.config.model import ModelConfig
-from monitor.errors import ConfigError, ScoreError
+from monitor.errors import ConfigError, RefusedError, ScoreError
 from monitor.formats.bodies.decode import decode
-from monitor.formats.cells import float_rows, text, texts
+from monitor.formats.cells import text, texts
 from monitor.formats.message import Message
-from monitor.formats.refusal import RefusedError
+from monitor.formats.tables.files import count_rows
 from monitor.formats.tables.reference import read_reference
-from monitor.formats.tables.scores import count_rows, read_scores
+from monitor.formats.tables.scores import read_scores
 from monitor.hashing import id_keys
 from tests.formats.senders import BODIES, SUFFIXES, dumps, message, write_file
 from tests.formats.test_decode import SCHEMA
@@ -133,20 +133,6 @@ def test_any_document(document, schema, headers):
 def test_every_row_is_accepted_or_rejected(rows, good):
     batch = decode([message({"scores": [ROWS[1]] * good + rows})], SCHEMA)
     assert len(batch) + sum(each.rows for each in batch.rejections) == good + len(rows)
-
-
-@given(st.lists(st.lists(st.floats() | values, min_size=1, max_size=3), min_size=1, max_size=20))
-def test_the_quick_copy_takes_exactly_the_rows_of_floats(rows):
-    if all(list(map(type, row)) == [float, float] for row in rows):
-        np.testing.assert_array_equal(float_rows(rows, 2), rows)
-    else:
-        assert float_rows(rows, 2) is None
-
-
-@pytest.mark.parametrize(("rows", "width"), [(15, 15), (16, 16), (2**16 - 1, 2), (2**16, 2)])
-def test_the_quick_copy_at_each_header_size(rows, width):
-    scores = np.random.default_rng(0).random((rows, width))
-    np.testing.assert_array_equal(float_rows(scores.tolist(), width), scores)
 
 
 @pytest.mark.slow

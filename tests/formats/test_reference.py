@@ -111,6 +111,10 @@ def test_a_class_may_have_no_rows(load, text, settings, classes):
     assert load(text, **settings).classes == classes
 
 
+def test_columns_give_the_order_of_the_classes_beside_a_score(load):
+    assert load("label,prob_1,prob_0,score\n0,.25,.75,.25\n1,.6,.4,.6").classes == ("1", "0")
+
+
 def test_a_class_that_first_appears_late(load):
     text = "score,label,note\n" + f"0.1,ok,{'x' * 500}\n" * 3000 + "0.9,fraud,\n"
     assert load(text, positive_class="ok").classes == ("fraud", "ok")
@@ -137,7 +141,7 @@ def test_logits_in_bodies_do_not_make_the_reference_logits(load):
         ("label,p_a,p_b\n", {"classes": ("a", "b")}, "no rows"),
         ("p_a,p_b\n.5,.5", {}, "no column 'label'"),
         ("label,p_a,p_b\n" + "a,.5,.5\n" * 99 + "c,.5,.5", {}, "line 101: the label 'c' is not"),
-        ("label,p_a,p_b\n0,.5,.5\n1,.5,.5", {}, "line 2: the label '0'"),
+        ("label,p_a,p_b\n0,.5,.5\n1,.5,.5", {}, "where the scores of the labels"),
         ("label,p_a,p_b\na,90,10\nb,20,80", {}, "line 2: .*percentages.*2 of 2 rows"),
         ("label,p_a,p_b\n" + "a,.5,.5\n,.5,.5\n" * 9, {}, "line 3: the label is empty"),
         ("label,p_a,p_b\na,.5,.5", {"classes": ("a", "c")}, "'p_b' holds the scores"),

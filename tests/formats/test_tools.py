@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from monitor.advice import advised_reference
 from monitor.config.inputs import InputConfig
 from monitor.config.model import ModelConfig
 from monitor.errors import ConfigError, ScoreError
@@ -72,6 +73,8 @@ def scores_of(tmp_path, text, schema=BINARY, name="scores.csv"):
         "0,1\n1,0\n0.25,0.75\n",
         ",0,1\n0,1,0\n1,0.25,0.75\n",
         "1.0,0.0\n0.25,0.75\n",
+        "1.0,0.0,\n0.25,0.75,\n",
+        "1,00;0,00\n0,25;0,75\n",
         "1.000e+00 0.000e+00\n2.5e-01 7.5e-01\n",
         "# scores of May\n# 1 0\n0 1\n0.75 0.25\n",
         "0.0\n0.75\n",
@@ -95,7 +98,7 @@ def test_a_row_of_data_is_never_the_header_nor_a_column_guessed(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "schema", "words"),
     [
-        ("id,x,y\n105,1,0\n106,0.3,0.7\n", BINARY, r"\['x', 'y', 'id'\]|\['y', 'x', 'id'\]"),
+        ("id,x,y\n105,1,0\n106,0.3,0.7\n", BINARY, "--class-columns 0=x,1=y"),
         ("a,b,c,d\nok,fraud,1,0\nok,ok,0.3,0.7\n", NAMED, "--class-columns ok=c,fraud=d"),
         ("prob_0,prob_1\n0.3,0.7\n", NAMED, "--class-columns ok=prob_0,fraud=prob_1"),
         ("ok,0.3,0.7\nok,0.4,0.6\n", NAMED, "Write a header"),
@@ -108,6 +111,7 @@ def test_a_row_of_data_is_never_the_header_nor_a_column_guessed(tmp_path, text):
         ("id,kind,score\n1,ok,0.9\n1,fraud,0.1\n2,fraud,0.6\n2,ok,0.4\n", NAMED, "Pivot"),
         ("prediction_label,prediction_score\n" + "0,0.9\n1,0.8\n" * 10, BINARY, "confidence"),
         ("score,timestamp\n0.5,202701\n", BINARY, "YYYYMM"),
+        ("score,timestamp\n0.5,2026\n", BINARY, "years"),
     ],
 )
 def test_doubt_is_refused_with_the_remedy(tmp_path, text, schema, words):
@@ -148,7 +152,7 @@ def load(tmp_path, caplog):
     def load(columns, **settings):
         pd.DataFrame(columns).to_csv(tmp_path / "ref.csv", index=False)
         with caplog.at_level(logging.WARNING):
-            return read_reference(ModelConfig(reference=tmp_path / "ref.csv", **settings))
+            return advised_reference(ModelConfig(reference=tmp_path / "ref.csv", **settings))
 
     return load
 
@@ -170,7 +174,7 @@ def test_one_column_that_names_both_classes(load):
 @pytest.mark.parametrize("names", [["no", "yes"], ["1", "2"]])
 def test_columns_that_the_labels_do_not_name_get_a_mapping(load, names):
     scores, labels = sample(2)
-    with pytest.raises(ConfigError, match="--class-columns {}=prob_0,{}=prob_1".format(*names)):
+    with pytest.raises(ConfigError, match='"{}": "prob_0", "{}": "prob_1"'.format(*names)):
         load({"label": np.take(names, labels), "prob_0": scores[:, 0], "prob_1": scores[:, 1]})
 
 
@@ -183,9 +187,9 @@ def test_none_may_be_a_class(load):
 
 def test_a_label_column_that_was_named_must_exist(load):
     scores, labels = sample(2)
-    with pytest.raises(ConfigError, match=r"no column 'truht'.*--label-column truth"):
+    with pytest.raises(ConfigError, match=r"no column 'truht'.*predict 'truth'"):
         load(
-            {"label": labels, "truth": labels, "score": scores[:, 1]},
+            {"truth": labels, "score": scores[:, 1]},
             input=InputConfig(label="truht"),
         )
 
@@ -205,6 +209,34 @@ def test_the_winners_confidence_is_refused_or_doubted(load, caplog, share):
     except ConfigError as error:
         logging.warning(error)
     assert "confidence in the predicted class" in caplog.text
+
+
+@pytest.mark.parametrize("truth", ["target", "Purchase"])
+def test_a_weak_models_confidence_is_refused_where_label_is_its_prediction(load, truth):
+    scores, labels = draw(np.random.default_rng(0), [0.4, 0.6], 300, separation=0.4)
+    with pytest.raises(ConfigError, match="confidence in the predicted class"):
+        load({truth: labels, "Label": scores.argmax(axis=1), "Score": scores.max(axis=1)})
+
+
+@pytest.mark.parametrize("tool", ["Spark", "BigQuery ML"])
+def test_whole_rows_of_two_classes_are_not_taken_for_a_confidence(tmp_path, caplog, tool):
+    path = saved(tmp_path, (TOOLS | NUMBERED_TOOLS)[tool], ["0", "1"], *sample(2))
+    schema = Schema(
+        ("0", "1"), "1", input=InputConfig(label="label" if tool == "Spark" else "kind")
+    )
+    assert sum(map(len, read_scores(path, schema))) == 200
+    assert "confidence" not in caplog.text
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("2.0", "2"), ("2", "2.0"), ("2.0", "2.0")])
+def test_a_segments_code_takes_the_references_spelling(load, theirs, ours):
+    scores, labels = sample(2)
+    reference = load({"label": labels, "score": scores[:, 1], "segment": ours})
+    schema = Schema.of(ModelConfig(reference="unused"), reference)
+    (batch,) = read_scores({"score": [0.5] * 4, "segment": [theirs, "3.0", "2.10", None]}, schema)
+    assert batch.segments.tolist() == [ours, "3", "2.10", ""]
+    (batch,) = read_scores(pd.DataFrame({"score": 0.5, "segment": [2, None]}), schema)
+    assert batch.segments.tolist() == [ours, ""]
 
 
 def test_a_rare_class_that_never_wins_is_not_doubted(load, caplog):

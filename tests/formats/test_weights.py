@@ -39,10 +39,23 @@ def test_a_bad_weight_spoils_only_its_row(bad):
     assert batch.rejections[0].detail.startswith("row 1: sample_weight is")
 
 
-def test_a_comma_that_may_mark_thousands_is_not_guessed(tmp_path):
-    (path := tmp_path / "s.csv").write_text("score;sample_weight\n0,1;2,5\n0,2;1,500\n0,3;\n")
+@pytest.mark.parametrize(
+    ("rows", "weights"),
+    [
+        ("0,1;3,125\n0,2;38,012", [3.125, 38.012]),
+        ("1;2,5\n0;1,500", [2.5, 1.5]),
+        ("0,1;1.250,5\n0,2;1.250", [1250.5, 1250]),
+        ("0,1;1\xa0250,5\n0,2;12 000", [1250.5, 12_000]),
+        ("0,1;3.5\n0,2;1.250", [3.5, 1.25]),
+        ("0.1;1,250.0\n0.2;1,250,000", [1250, 1_250_000]),
+        ("0.1;1,250\n0.2;7", [1250, 7]),
+        ("1;1,250\n0;7", [7]),  # Nothing shows what this comma is.
+    ],
+)
+def test_other_numbers_show_what_a_weights_comma_marks(tmp_path, rows, weights):
+    (path := tmp_path / "s.csv").write_text(f"score;sample_weight\n{rows}\n")
     (batch,) = read_scores(path, SCHEMA)
-    assert (batch.weights.tolist(), batch.rejections[0].rows) == ([2.5], 2)
+    assert batch.weights.tolist() == weights
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "jsonl"])

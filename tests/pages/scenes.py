@@ -7,10 +7,11 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
 from aiohttp import web
 
-from monitor.events import changes
 from monitor.export.timeline import Timeline
+from monitor.past import Past
 from monitor.report import ClassReport, PeriodClass, PeriodReport, Report
 from monitor.server.page import page_route
 from monitor.status import DaemonStatus, ModelStatus
@@ -89,13 +90,22 @@ def model_status(*reports, **fields):
 
 
 class Recording(Timeline):
-    """A timeline that works out each tick's events, as the daemon does."""
+    """A timeline whose charts are of the made-up reports, where the daemon's are of its ledger."""
 
-    last = ()
+    def __init__(self, events=None):
+        self.points = {}
+        super().__init__(self.drawn, events)
 
-    def add(self, reports, **options):
-        super().add(reports, changes(self.last, reports), **options)
-        self.last = reports
+    def add(self, reports, after_gap=False):
+        self.note_tick(reports[0], after_gap=after_gap)
+        self.note_alerts(reports)
+        for each in reports:
+            if each.window_start:  # A file that is estimated as a whole has no past.
+                self.points.setdefault(each.segment, []).append(Past.empty(()).up_to(each))
+
+    def drawn(self, segment):
+        parts = self.points.get(segment) or [Past.empty(())]
+        return Past(parts[-1].classes, np.concatenate([part.points for part in parts]))
 
 
 class Scene:

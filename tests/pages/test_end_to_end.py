@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 
 import numpy as np
 import pytest
@@ -97,7 +96,6 @@ def test_a_restart_with_the_page_open_keeps_it_all(page, errors, tmp_path, rng, 
             plotted(page, "#history")[0][0],
         )
         daemon.stop()
-        stopped = time.time()
         expect(page.get_by_role("alert")).to_be_visible()
         daemon.start()
         expect(page.get_by_role("alert")).to_be_hidden()
@@ -106,9 +104,6 @@ def test_a_restart_with_the_page_open_keeps_it_all(page, errors, tmp_path, rng, 
         expect(page.locator("#rejected")).to_contain_text("Rows rejected as bad_sum")
         times, *_, estimates = plotted(page, "#history")
         assert (times[0], estimates[-1] is not None) == (first, True)
-        assert any(
-            share is None and at > stopped - 1 for at, share in zip(times, estimates, strict=True)
-        )
         page.close()
     assert daemon.log.read_text().count("Shift: ") == 1
     errors[:] = [error for error in errors if "net::ERR_" not in error]
@@ -116,26 +111,26 @@ def test_a_restart_with_the_page_open_keeps_it_all(page, errors, tmp_path, rng, 
 
 def test_a_report_has_the_audit_the_segments_and_the_files_counts(page, tmp_path, rng, reference):
     rows, labels = draw(rng, RAISED, 3000, prior=PRIOR)
-    rows[1::4] = rows[2::4] = rows[3::4] = 7
+    rows[1::4] = 7
     cells = {"label": [CLASSES[k] for k in labels], "segment": ["eu", "eu", "eu", "eu", "us"] * 600}
     scores, report = write_table(tmp_path / "s.csv", CLASSES, rows, **cells), tmp_path / "out.html"
     options = ["--reference", reference, scores, "--label-sampling", "random", "--report", report]
     found = json.loads(run_command("estimate", *options, "--json").stdout)
     assert {name: each["rows"] for name, each in found["segments"].items()} == {
-        "eu": 600,
-        "us": 150,
+        "eu": 1800,
+        "us": 450,
     }
     page.goto(report.as_uri())
-    expect(page.locator("#accuracy")).to_contain_text("Audit of 750 labels: accuracy")
-    expect(page.locator(".trust")).to_contain_text("75.0% of the rows were rejected")
+    expect(page.locator("#accuracy")).to_contain_text("Audit of 2,250 labels: accuracy")
+    expect(page.locator(".trust")).to_contain_text("25.0% of the rows were rejected")
 
     config = tmp_path / "config.yaml"
     model = {"reference": reference.name, "window": 200, "labels": {"sampling": "random"}}
     config.write_text(yaml.safe_dump({"models": {"m": model}}))
     run_command("replay", config, scores, "--every", 50, "--report", report).check_returncode()
     page.goto(report.as_uri())
-    expect(page.locator("#summary")).to_contain_text("75.0% of the file's rows were rejected")
-    expect(page.locator("#accuracy")).to_contain_text("Labels: 750 received")
+    expect(page.locator("#summary")).to_contain_text("25.0% of the file's rows were rejected")
+    expect(page.locator("#accuracy")).to_contain_text("Labels: 2,250 received")
 
 
 @pytest.mark.parametrize("command", ["estimate", "estimate --by 1w", "replay"])

@@ -303,11 +303,13 @@ def test_a_segment_that_stays_moved_stays_first(page, scene, url):
 
 def test_the_past_is_drawn_and_a_class_is_picked_while_there_is_no_estimate(page, scene, url):
     scene.tick(report(MOSTLY_Q, LETTERS))
-    scene.models["payments"] = model_status(report(None, LETTERS, state="too_few_rows", rows=0))
+    scene.models["payments"] = model_status(
+        report(None, LETTERS, tick=1, state="too_few_rows", rows=0)
+    )
     page.goto(url)
     page.get_by_role("link", name="H", exact=True).click()
     expect(page.locator("figcaption").first).to_have_text("Share of H")
-    assert plotted(page, "#history")[-1] == [0.02]
+    assert plotted(page, "#history")[-1] == [0.02, None]
 
 
 def test_place_focus_and_choices_stay(page, scene, url):

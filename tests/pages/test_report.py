@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from monitor.export.html import Origin, render_report
 from monitor.export.periods import PeriodsPanel
-from monitor.periods import Period
+from monitor.ledger.calendar import Period
 from monitor.status import RecentRejection
 from tests.pages.scenes import (
     MARKUP,
@@ -154,7 +154,7 @@ def test_what_happened_has_a_line_for_each_alert_and_outage(page, scene, open_re
 
 
 def test_a_silence_breaks_the_line_however_old_it_is(page, scene, open_report):
-    scene.tick(report())
+    scene.tick(report(tick=20_279))
     scene.histories["payments"] = timeline = Recording()
     for tick in range(3000):
         timeline.add([report(tick=tick + 17_280 * (tick >= 100))], after_gap=tick == 100)

@@ -8,7 +8,7 @@ from monitor import emq
 from monitor.cli.demo import model_scores
 from monitor.errors import ScoreError
 from monitor.quantify import em
-from monitor.quantify.bounded import bounded_step
+from monitor.quantify.em import bounded_step
 from monitor.quantify.likelihood import Likelihood
 from tests.support import draw
 

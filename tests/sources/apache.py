@@ -27,6 +27,7 @@ SETTINGS = {
     "broker.heartbeat.interval.ms": 500,
     "broker.session.timeout.ms": 6000,  # A killed broker cannot return sooner.
     "controller.listener.names": "CONTROLLER",
+    "create.topic.policy.class.name": "Limits",
     "inter.broker.listener.name": "PLAIN",
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 1000,
@@ -54,7 +55,11 @@ class Node(Server):
 
     def __init__(self, folder, number, controller, keys):
         jars = os.environ.get("KAFKA_JARS") or pytest.skip("KAFKA_JARS names no Kafka broker")
-        self._java = [program("java"), *JAVA, "-cp", f"{jars}/*"]
+        if not (folder / "Limits.class").exists():
+            policy = Path(__file__).with_name("Limits.java")
+            compiler = [program("javac"), "-proc:none", "-cp", f"{jars}/*", "-d", folder]
+            subprocess.run([*compiler, policy], check=True)
+        self._java = [program("java"), *JAVA, "-cp", f"{jars}/*:{folder}"]
         self._config, self.log = folder / f"{number}.properties", folder / f"{number}.log"
         self._closed = socket.socket()  # bound and not listening, so that it refuses
         self._closed.bind(("127.0.0.1", 0))

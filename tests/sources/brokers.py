@@ -35,12 +35,13 @@ class Server:
 
 
 class RedisServer(Server):
-    def __init__(self, folder, password=None):
+    def __init__(self, folder, password=None, options=()):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self.client = redis.Redis("127.0.0.1", self.port, password=password, retry=None)
         self._command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port)]
         self._command += ["--dir", str(folder), "--save", "", "--requirepass", password or ""]
+        self._command += options
         self.come_back()
 
     def go_away(self):

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from monitor.config.load import build_config
+from monitor.tracking.change import Seen
 from tests.support import eventually
 
 
@@ -25,8 +26,8 @@ class Stoppable:
     def __getattr__(self, name):
         return getattr(self._intake, name)
 
-    def take(self, messages, position, **known):
-        return not self._stopped and self._intake.take(messages, position, **known)
+    def take(self, messages, position, seen=Seen.NEVER):
+        return not self._stopped and self._intake.take(messages, position, seen)
 
     def stop(self):
         self._stopped = True
@@ -36,7 +37,7 @@ class FakeIntake:
     can_move = True
 
     def __init__(self):
-        self.learnt, self.firing, self.paused = [], None, False  # It learns bodies by heart.
+        self.summed, self.firing, self.paused = [], None, False  # Its ledger is the bodies.
         self.messages, self.stored = [], None
         self.counted = self.rebuilds = 0
         self.healthy, self.start = True, 0.0
@@ -44,13 +45,13 @@ class FakeIntake:
     def position(self):
         return self.stored and json.loads(self.stored)
 
-    def take(self, messages, position, *, again=False, learnt=False):
+    def take(self, messages, position, seen=Seen.NEVER):
         self.changed = json.loads(json.dumps(position, allow_nan=False))
         merged = (self.position() or {}) | self.changed
         self.stored = json.dumps({key: value for key, value in merged.items() if value is not None})
-        self.counted += 0 if again else len(messages)
-        self.learnt = self.learnt + (
-            [] if learnt else [each.body.decode("latin-1") for each in messages]
+        self.counted += 0 if seen else len(messages)
+        self.summed = self.summed + (
+            [] if seen == Seen.SUMMED else [each.body.decode("latin-1") for each in messages]
         )
         self.messages = [*self.messages, *messages]
         return self.healthy
@@ -70,11 +71,11 @@ class FakeIntake:
     def alerts(self):
         return self.firing
 
-    def dump_learnt(self):
-        return json.dumps([self.learnt, self.firing]).encode()
+    def dump_state(self):
+        return json.dumps([self.summed, self.firing]).encode()
 
     def adopt(self, dumped):
-        self.learnt, self.firing = json.loads(dumped) if dumped else ([], None)
+        self.summed, self.firing = json.loads(dumped) if dumped else ([], None)
         return True
 
     @property

@@ -1,4 +1,4 @@
-"""A model that moves between replicas keeps its alerts and all that it has learnt."""
+"""A model that moves between replicas keeps its alerts and its ledger."""
 
 import json
 import random
@@ -10,10 +10,11 @@ import pytest
 
 from monitor.sources.kafka import handover, state_topic
 from monitor.sources.kafka.state_topic import Publication, StateTopic, UnusableError
+from tests.daemon.daemons import PLAIN
 from tests.sources.apache import USER
 from tests.sources.intake import FakeIntake, bodies
 from tests.support import RunningDaemon, draw, eventually, write_table
-from tests.trials.recovery import Pager, learnt_rows, open_state_topic
+from tests.trials.recovery import Pager, open_state_topic, published_rows
 
 pytestmark = pytest.mark.slow
 
@@ -23,8 +24,8 @@ def feed(apache_kafka):
     return apache_kafka.feed()
 
 
-def learnt(intake):
-    return sorted(json.loads(body)["id"] for body in intake.learnt)
+def summed(intake):
+    return sorted(json.loads(body)["id"] for body in intake.summed)
 
 
 def test_a_large_publication_is_split_and_one_that_is_cut_short_spoils_nothing(feed):
@@ -47,7 +48,7 @@ def test_a_large_publication_is_split_and_one_that_is_cut_short_spoils_nothing(f
         assert [each.publication for each in topic.published("m")] == [second]
 
 
-def test_a_model_goes_back_and_forth_and_each_row_is_learnt_once(start, feed):
+def test_a_model_goes_back_and_forth_and_each_row_is_summed_once(start, feed):
     replicas, sent = [FakeIntake(), FakeIntake()], 0
     replicas[0].firing = "an alert"
     for turn in range(4):
@@ -56,12 +57,12 @@ def test_a_model_goes_back_and_forth_and_each_row_is_learnt_once(start, feed):
         feed.send(bodies(range(sent, sent := sent + 5)), partition=1)
         intake.wait_for(range(sent))
         runner.stop()
-        assert (learnt(intake), intake.firing) == (list(range(sent)), "an alert")
+        assert (summed(intake), intake.firing) == (list(range(sent)), "an alert")
         assert not intake.paused
     assert [each.counted for each in replicas] == [10, 10]
 
 
-def test_after_a_kill_the_rows_since_the_last_publication_are_learnt_and_not_counted(
+def test_after_a_kill_the_rows_since_the_last_publication_are_summed_and_not_counted(
     start, feed, monkeypatch
 ):
     feed.send(bodies([0]), partition=1)
@@ -74,7 +75,7 @@ def test_after_a_kill_the_rows_since_the_last_publication_are_learnt_and_not_cou
         runner.stop()
     start(feed.source, m=(second := FakeIntake()))
     second.wait_for(range(9))
-    assert (learnt(second), second.counted) == (list(range(9)), 0)
+    assert (summed(second), second.counted) == (list(range(9)), 0)
 
 
 def test_a_replica_gives_up_the_models_that_another_takes(start, feed):
@@ -88,8 +89,8 @@ def test_a_replica_gives_up_the_models_that_another_takes(start, feed):
     start(feed.source, **second)
     moved = eventually(lambda: [name for name in "ab" if second[name].firing and second[name].ids])
     eventually(lambda: [name for name in "ab" if not first[name].firing] == moved)
-    assert [learnt(second[name]) for name in moved] == [["ab".index(moved[0])]]
-    assert (first[moved[0]].learnt, first[moved[0]].ids) == ([], [])
+    assert [summed(second[name]) for name in moved] == [["ab".index(moved[0])]]
+    assert (first[moved[0]].summed, first[moved[0]].ids) == ([], [])
 
 
 def test_a_model_whose_key_goes_to_another_partition_is_known_there(start, feed):
@@ -99,10 +100,10 @@ def test_a_model_whose_key_goes_to_another_partition_is_known_there(start, feed)
     feed.send(bodies([1]))
     start(feed.source, m=(intake := FakeIntake()))
     intake.wait_for([1])
-    assert (learnt(intake), intake.firing) == ([0, 1], "an alert")
+    assert (summed(intake), intake.firing) == ([0, 1], "an alert")
 
 
-def test_a_passing_fault_does_not_replace_what_was_learnt(start, feed, monkeypatch):
+def test_a_passing_fault_does_not_replace_the_ledger(start, feed, monkeypatch):
     def fail(_):
         raise UnusableError("its leader is away")
 
@@ -116,7 +117,7 @@ def test_a_passing_fault_does_not_replace_what_was_learnt(start, feed, monkeypat
         start(feed.source, m=(second := FakeIntake()))
         second.wait_for(range(4))
     eventually(lambda: second.firing == "an alert")
-    assert learnt(second) == list(range(4))
+    assert summed(second) == list(range(4))
 
 
 @pytest.mark.parametrize("rights", [(), ("READ", "WRITE")])
@@ -131,11 +132,27 @@ def test_without_its_topic_the_source_reads_and_says_what_is_lost(
     runner = start(feed.source | apache_kafka.login(), m=(intake := FakeIntake()))
     intake.wait_for(range(4))
     eventually(lambda: runner.statuses()[0].up)
-    assert "loses its alerts, its history" in caplog.text
-    assert "uthorization failed" in caplog.text
+    assert "loses its alerts and its history" in caplog.text
+    eventually(lambda: "uthorization failed" in (runner.statuses()[0].handover_error or ""))
     if rights:  # Someone else makes it.
         apache_kafka.create(f"{feed.topic}.{feed.topic}.state", leaders=[1])
         eventually(lambda: intake.position()["publication"])
+        eventually(lambda: runner.statuses()[0].handover_error is None)
+
+
+def test_the_topic_is_made_where_its_segments_cannot_be_set(start, feed):
+    feed.send(bodies(range(4)))
+    start(feed.source | {"group": f"fixed-{feed.topic}"}, m=(intake := FakeIntake()))
+    eventually(lambda: (intake.position() or {}).get("publication"))
+
+
+def test_a_topic_that_cannot_be_made_is_exported_with_the_brokers_reason(tmp_path, feed):
+    feed.send([{"score": 0.5}] * 4)
+    model = PLAIN | {"sources": [feed.source | {"group": f"full-{feed.topic}"}]}
+    reason = "it cannot be made: the cluster has no room for more partitions"
+    with RunningDaemon(tmp_path, {"m": model}) as daemon:
+        eventually(lambda: daemon.metric("state_topic_error", reason=reason))
+        eventually(lambda: daemon.metric("rows_total") == 4 and daemon.metric("source_up") == 1)
 
 
 def test_the_next_daemon_takes_the_labels_that_the_first_asked_for(tmp_path, feed):
@@ -200,4 +217,4 @@ def test_the_next_daemon_ends_the_alert_that_the_first_began(tmp_path, feed):
         eventually(lambda: len(pager.notices) > 1)
         eventually(lambda: second.metric("rows_total", source="kafka") == 6000)
     assert [notice["type"] for notice in pager.notices] == ["failure", "success"]
-    assert learnt_rows(feed, ["m"]) == {"m": 8000}
+    assert published_rows(feed, ["m"]) == {"m": 8000}

@@ -12,6 +12,7 @@ from monitor.formats.message import Message
 from monitor.live.intake import Intake
 from monitor.live.model import LiveModel
 from monitor.loading import load_model
+from monitor.tracking.change import Seen
 from tests.support import draw, write_table
 
 ROWS, WINDOW = 20_000, 2000
@@ -30,28 +31,31 @@ class Replica:
         self.model = LiveModel(load_model("m", config), None, lambda _: None)
         self.intake = Intake(self.model, config.sources[0])
 
-    def take(self, body, **known):
-        self.intake.take([Message(json.dumps(body).encode())], {}, **known)
+    def take(self, body, seen=Seen.NEVER):
+        self.intake.take([Message(json.dumps(body).encode())], {}, seen)
 
-    def read(self, rows, **known):
+    def read(self, rows, seen=Seen.NEVER):
         scores = [{"a": a, "b": b} for a, b in SCORES[rows].tolist()]
         fields = {
             "id": [f"row-{row}" for row in rows],
             "timestamp": [BEGAN + row / 10 for row in rows],
             "segment": ["eu" if row % 4 else "us" for row in rows],
         }
-        self.take({"scores": scores, **fields}, **known)
+        self.take({"scores": scores, **fields}, seen)
 
     def label(self, ids):
         self.take({"labels": {name: "ab"[TRUTHS[int(name[4:])]] for name in ids}})
 
     def take_over(self, other):
-        assert self.intake.adopt(other.intake.dump_learnt())
-        self.read(range(ROWS - WINDOW, ROWS), again=True, learnt=True)
+        assert self.intake.adopt(other.intake.dump_state())
+        self.read(range(ROWS - WINDOW, ROWS), Seen.SUMMED)
         self.intake.pause(False)
 
+    def waiting(self):
+        return self.model._tracker.stream.join.between(-np.inf, np.inf, labelled=False)
+
     def audits(self):
-        self.model.tick()
+        self.model.tick(on_time=False)
         return {
             each.segment: (each.audit_labels, each.classes["b"].audited)
             for each in self.model.reports
@@ -90,7 +94,7 @@ def test_the_queue_and_its_labels_move(tmp_path, classes):
 def test_rows_that_a_killed_replica_never_published_are_drawn_again(tmp_path):
     first, second = Replica(tmp_path, "queue"), Replica(tmp_path, "queue")
     first.read(range(ROWS))
-    second.read(range(ROWS), again=True)
+    second.read(range(ROWS), Seen.COUNTED)
     assert second.model.inbox.queue() == first.model.inbox.queue() != []
 
 
@@ -108,7 +112,7 @@ def test_a_model_that_returns_brings_its_labels_and_has_each_row_once(tmp_path, 
     first.take_over(second)
     assert first.model.inbox.queue() == drawn[:10]
     assert first.audits() == alike(second.audits())
-    rows = first.model._tracker._labels.rows
+    rows = first.waiting()
     assert rows.count() == pytest.approx(ROWS, rel=0 if killed else 0.05)
 
 
@@ -125,7 +129,7 @@ def test_labels_of_rows_that_have_left_the_window_move(tmp_path, version):
         assert report.audit_labels == pytest.approx(WINDOW / 7, rel=0.15)
         assert 0.15 < share.audited_lower < 0.3 < share.audited_upper < 0.45
     assert second.model.status().labels.joined == len(range(0, 15_000, 7))
-    rows = second.model._tracker._labels.rows
+    rows = second.waiting()
     assert len(rows) < ROWS / 2
     assert rows.count() == pytest.approx(ROWS, rel=0.05)
     assert (rows.versions[0] == rows.versions[-1]) == (version == "v1")

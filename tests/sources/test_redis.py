@@ -14,7 +14,7 @@ from monitor.sources.entries import entry_body
 from monitor.sources.trimming import Tally
 from tests.sources.brokers import RedisServer
 from tests.sources.intake import FakeIntake, bodies
-from tests.support import eventually
+from tests.support import eventually, free_port
 
 GROUP = "prevalence:m"
 
@@ -191,7 +191,7 @@ def test_every_entry_is_read_or_lost_whenever_the_looks_come(steps):
 
 def test_lag_is_known_after_a_crash(start, feed):
     class Slow(FakeIntake):
-        def take(self, messages, position, **_):
+        def take(self, messages, position, *_):
             time.sleep(0.3 * bool(messages))
             return super().take(messages, position)
 
@@ -299,3 +299,37 @@ def test_replicas_know_their_share_of_the_stream(start, feed, monkeypatch):
     eventually(lambda: shares() == [0.5, 0.5])
     runners[1].stop()
     eventually(lambda: shares()[0] == 1)
+
+
+@pytest.mark.slow
+def test_a_cluster_is_followed_to_the_node_that_has_the_stream(start, tmp_path_factory):
+    def node():
+        options = ["--cluster-enabled", "yes", "--cluster-port", str(bus := free_port())]
+        return RedisServer(tmp_path_factory.mktemp("node"), "p@ss", options), bus
+
+    def cluster(server, *words):
+        return server.client.execute_command("CLUSTER", *words)
+
+    (seed, _), (home, bus) = node(), node()
+    with seed, home:
+        cluster(home, "ADDSLOTSRANGE", 0, 16383)
+        cluster(seed, "MEET", "127.0.0.1", home.port, bus)
+        eventually(lambda: all(b"cluster_state:ok" in cluster(n, "INFO") for n in (seed, home)))
+        (feed := home.feed()).send(bodies(range(5)))
+        url = f"redis://:p%40ss@127.0.0.1:{seed.port}"
+        runner = start(feed.source | {"url": url}, m=(intake := FakeIntake()))
+        intake.wait_for(range(5))
+
+        slot, (new, old) = (
+            cluster(seed, "KEYSLOT", feed.stream),
+            (cluster(n, "MYID") for n in (seed, home)),
+        )
+        assert runner.statuses()[0].failures == 0
+        cluster(seed, "SETSLOT", slot, "IMPORTING", old)
+        cluster(home, "SETSLOT", slot, "MIGRATING", new)
+        home.client.migrate("127.0.0.1", seed.port, feed.stream, 0, 5000, auth="p@ss")
+        for server in (seed, home):
+            cluster(server, "SETSLOT", slot, "NODE", new)
+        feed.client = seed.client
+        feed.send(bodies(range(5, 9)))
+        intake.wait_for(range(9))

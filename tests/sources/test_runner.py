@@ -83,7 +83,7 @@ def test_a_failed_take_is_repeated_from_the_stored_position(start, tmp_path):
     class Failing(FakeIntake):
         failed = False
 
-        def take(self, messages, position, **_):
+        def take(self, messages, position, *_):
             if messages and not self.failed:
                 self.failed = True
                 raise MemoryError

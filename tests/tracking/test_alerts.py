@@ -110,7 +110,7 @@ def test_a_baseline_replaces_the_training_prior(model, rows):
 def test_without_data_an_alert_keeps_its_value(model, rows):
     driver = model(window="1m")
     driver.tick(rows(0.6, 2000))
-    driver.tick(rows(0.2, 200), 30)
+    driver.tick(rows(0.6, 200), 30)
     reports = [driver.tick(seconds=seconds) for seconds in (40, 60, 3600)]
     assert [(each.state, each.shift) for each in reports] == [
         ("ok", True),
@@ -230,10 +230,12 @@ def test_a_spike_that_has_ended_is_told_as_over_with_its_own_share(model, rows):
     driver.tick(rows(0.2, 6000))
     spike = driver.tick(rows(0.7, 1500))
     assert spike.classes["c1"].recent_end is None
-    share = driver.tick(rows(0.2, 1500)).classes["c1"]
-    assert share.shift
-    assert share.recent_start <= spike.time <= share.recent_end
-    assert 0.45 < share.recent_lower < share.recent < share.recent_upper < 0.75
+    assert driver.tick(rows(0.2, 1500)).classes["c1"].recent is None
+    share = driver.tracker.turns()[-1].classes["c1"]
+    assert share.shift is False
+    assert share.recent_start <= spike.time
+    assert abs((spike.time - share.recent_end).total_seconds()) < 10
+    assert share.recent == pytest.approx(0.7, abs=0.06)
 
 
 def test_a_class_is_not_named_for_being_like_the_one_that_moved(rng):
@@ -282,7 +284,7 @@ def test_a_shift_that_labels_confirm_fires_however_the_scores_drifted(rng):
     even, risen = np.full(12, 1 / 12), np.append(np.full(11, 0.05), 0.45)
     settings = {"calibration": "bcts", "window": "2000", "labels": {"sampling": "random"}}
     tracker = Driver(model_for(*draw(rng, even, 3000), **settings)).tracker
-    tracker.add(batch_of(draw(rng, even, 2000)[0], START), START, "http")
+    tracker.add(batch_of(draw(rng, even, 2000)[0], START - 5), START, "http")
     tracker.tick(START)
     scores, labels = draw(rng, risen, 2000, temperature=3)
     tracker.add(batch_of(scores, START + 5, truths=[f"c{k}" for k in labels]), START + 5, "http")

@@ -6,7 +6,6 @@ from sklearn.metrics import precision_score, recall_score
 
 from monitor import limits
 from monitor.batch import Label
-from monitor.quantify.audit import Stretch, audit
 from tests.driver import Driver, batch_of, column, model_for
 from tests.support import draw
 from tests.trials import audits
@@ -61,17 +60,16 @@ def test_pure_shifts_are_not_contradicted():
 
 
 def test_labels_that_all_agree_leave_the_rule_of_three():
-    truths = np.r_[np.zeros(100, int), np.full(9900, -1)]
-    scores, ones, zeros = np.tile([1.0, 0], (10_000, 1)), np.ones(10_000), np.zeros(10_000, int)
-    found = audit(Stretch(scores, zeros, truths, ones, zeros), np.arange(100), ones[:100])
-    assert found.upper[1] == pytest.approx(3 / 100, abs=0.003)
+    labels = np.repeat([0, 1], 1000)
+    driver = Driver(model_for(np.eye(2)[labels], labels, labels=RANDOM))
+    report = driver.tick(np.tile([1.0, 0], (10_000, 1)), truths=["c0"] * 100 + [""] * 9900)
+    assert report.classes["c1"].audited_upper == pytest.approx(3 / 100, abs=0.003)
 
 
-def test_a_label_counts_for_the_rows_that_its_row_stands_for():
-    truths, weights = np.repeat([0, 1], 100), np.repeat([1.0, 4], 100)
-    stretch = Stretch(np.full((200, 2), 0.5), truths, truths, weights, np.zeros(200, int))
-    found = audit(stretch, np.arange(200), weights)
-    assert found.prevalence == pytest.approx([0.2, 0.8])
+def test_a_label_counts_for_the_rows_that_its_row_stands_for(model):
+    truths, weights = ["c0"] * 100 + ["c1"] * 100, np.repeat([1.0, 4], 100)
+    report = model(labels=RANDOM).tick(np.full((200, 2), 0.5), truths=truths, weights=weights)
+    assert report.classes["c1"].audited == pytest.approx(0.8)
 
 
 def test_labels_alone_can_raise_misfit(model, rng):
@@ -154,10 +152,10 @@ def test_the_stretch_is_the_newest_with_enough_labels(model, rows):
     for labelled in (0, 100, 30, 30):
         cells = ["c0" if labelled and row % (1000 // labelled) == 0 else "" for row in range(1000)]
         times.append(driver.tick(rows(0.2, 1000), 1800, truths=cells).time)
-    report = driver.tick()
-    assert (report.audit_start, report.audit_end, report.audit_labels) == (times[1], times[1], 100)
-    report = driver.tick(seconds=3600)
-    assert (report.audit_start, report.audit_end, report.audit_labels) == (times[2], times[3], 50)
+    for seconds, first, last, labels in ((10, 1, 1, 100), (3600, 2, 3, 62)):
+        report = driver.tick(seconds=seconds)
+        assert abs((report.audit_start - times[first]).total_seconds()) < 1
+        assert (report.audit_end, report.audit_labels) == (times[last], labels)
 
 
 def test_too_few_labels_give_no_number(model, rows):

@@ -78,26 +78,21 @@ def test_the_table_of_ids_agrees_with_a_set(batches):
         assert ([False] * len(batch) if found is None else found.tolist()) == expected
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_repeats_agree_with_a_dict_through_expiry_overflow_and_restarts(monkeypatch, seed):
-    monkeypatch.setattr(limits, "REPEAT_IDS", 1024)
-    monkeypatch.setattr("monitor.tracking.repeats._LAST_NUMBER", 3000)
-    rng, repeats, now = np.random.default_rng(seed), Repeats(), 1e9
-    first_came, added = {}, 0
+@pytest.mark.parametrize("seed", range(3))
+def test_repeats_agree_with_a_dict_through_expiry_and_restarts(seed):
+    rng, repeats, now, first_came = np.random.default_rng(seed), Repeats(), 1e9, {}
     for _ in range(400):
         now += rng.choice([0, 1, 100, 500], p=[0.5, 0.3, 0.15, 0.05])
-        batch = rng.integers(3000, size=rng.choice([1, 30, 300]), dtype=np.uint64)
-        expected, before = [], added
+        batch, expected = rng.integers(3000, size=rng.choice([1, 30, 300]), dtype=np.uint64), []
         for name in batch.tolist():
-            time, number = first_came.get(name, (0, 0))
-            expected.append(now - time < 900 and before - number <= 1024)
+            expected.append(now - first_came.get(name, 0) < 900)
             if not expected[-1]:
-                first_came[name], added = (now, added), added + 1
+                first_came[name] = now
         keys = combine(batch)
         found = repeats.find(Sent(np.full(len(batch), now), keys, keys.astype(np.uint32)))
         assert ([False] * len(batch) if found is None else found.tolist()) == expected
         if rng.random() < 0.1:
-            stored, repeats = repeats.sent(), Repeats()
+            (stored, _), repeats = repeats.stored(), Repeats()
             assert all(repeats.find(sent) is None for sent in stored)
 
 

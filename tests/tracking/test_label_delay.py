@@ -5,9 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from monitor.periods import Period
-from monitor.tracking.offline import periods_of
-from tests.driver import START, Driver, batch_of, model_for
+from monitor.ledger.calendar import Period
+from tests.driver import START, Driver, batch_of, model_for, periods_of
 from tests.support import draw, run_command, write_table
 
 DAY, MIX, ROWS = 86400, [0.95, 0.05], 40_000
@@ -27,7 +26,7 @@ def test_a_files_weeks(rng, delay):
     scores, times, truths = four_weeks(rng)
     model = model_for(*REFERENCE, labels={"sampling": "random", "delay": delay})
     batch = batch_of(scores, times, truths=truths)
-    weeks = periods_of(model, [batch], Period(1, "week"), START + 100 * DAY).reports
+    weeks = periods_of(model, [batch], Period(1, "week"), START + 100 * DAY)[0]
     assert weeks[1].audit_labels > 500
     assert [week.classes["c1"].prevalence for week in weeks] == pytest.approx([0.05] * 5, abs=0.025)
 

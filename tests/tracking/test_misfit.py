@@ -98,7 +98,7 @@ def test_what_is_learnt_does_not_depend_on_how_often_it_ticks(rng):
     model = model_for(*fraud(rng, 20_000), window="4000")
     scores = with_rows(rng, fraud(rng, 40_000)[0], 0.1, 0.1, 0.6)
     found = []
-    for ticks in (20, 200):
+    for ticks in (40, 200):
         (driver := Driver(model)).tick(scores[-4000:])
         reports = [driver.tick(part) for part in np.split(scores, ticks)][ticks // 20 - 1 :]
         found.append([(r.misfit, r.classes["c1"].upper) for r in reports[:: ticks // 20]][5:])

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from monitor.batch import Label
 from monitor.identity import Identity
 from monitor.reference import Reference
+from monitor.tracking.change import Seen
 from tests.driver import Driver, batch_of, model_for
 from tests.support import draw
 
@@ -27,10 +28,10 @@ def label(driver, rows):
 
 def running(**settings):
     """2,000 rows with a firing shift alert, and labels for half of them."""
-    driver = Driver(model_for(*OLD, **LABELS | settings), doubtful=True)
+    driver = Driver(model_for(*OLD, **LABELS | settings), wall_clock=True)
     driver.tick(SCORES, ids=IDS, segments=["eu"] * 2000)
     label(driver, range(0, 2000, 2))
-    assert driver.tick().shift
+    assert driver.tick(seconds=300).shift
     return driver
 
 
@@ -87,7 +88,7 @@ def test_labels_for_an_earlier_versions_rows_still_join_and_are_audited(under):
     report = driver.tick()
     assert (report.rows, report.audit_labels, report.misfit) == (0, 2000, False)
     assert report.classes["c1"].audited == pytest.approx(TRUTHS.mean(), abs=1e-6)
-    assert report.classes["c1"].audit_estimate is None
+    assert report.classes["c1"].audit_estimate == pytest.approx(0.6, abs=0.03)
 
 
 def test_labels_outlast_their_removal_for_as_long_as_their_own_horizon(under):
@@ -105,8 +106,7 @@ def test_what_is_set_aside_expires(under):
     driver = under(driver, model_for(*NEW, window="1h", interval="1h"))
     for _ in range(2):
         driver.tick(seconds=3600)
-    asides = [change.aside for change in driver.tracker.snapshot(driver.now) if change.aside]
-    assert [aside.rows for aside in asides] == [[]]
+    assert not any(change.rows for change in driver.tracker.snapshot(driver.now))
     assert under(driver, model).tick().rows == 0
 
 
@@ -163,7 +163,7 @@ def test_rows_that_are_read_again_bring_no_label_twice(ids):
     driver.tracker.add(batch, driver.now, "kafka:a/scores")
     driver.tick()
     driver.tracker.inbox.forget("kafka:a/scores")
-    driver.tracker.add(batch, driver.now, "kafka:a/scores", again=True)
+    driver.tracker.add(batch, driver.now, "kafka:a/scores", Seen.COUNTED)
     report = driver.tick()
     assert (report.rows, report.audit_labels) == (200, 200)
 

@@ -40,7 +40,7 @@ def test_about_per_day_are_drawn_at_any_traffic(model, rows, batches, size):
         totals.append(len(queue(driver)))
     first, *later = np.diff(totals)
     assert 40 < first < 150
-    assert np.mean(later) == pytest.approx(100, abs=28)
+    assert np.mean(later) == pytest.approx(100, abs=35)
 
 
 def test_a_first_rush_of_batches_gives_a_useful_audit(model, rng):

@@ -39,9 +39,10 @@ def test_rows_follow_their_classes_into_a_new_order(running, rng):
 )
 def test_rows_are_kept_only_while_they_mean_the_same(running, version, same_reference, kept):
     model = running.tracker.model
-    reference = model.identity.reference if same_reference else "another"
-    identity = type(model.identity)(model.identity.classes, None, version, reference)
-    restored = running.restarted(replace(model, identity=identity))
+    (old,) = model.versions
+    reference = old.identity.reference if same_reference else "another"
+    identity = type(old.identity)(model.classes, None, version, reference)
+    restored = running.restarted(replace(model, versions=(replace(old, identity=identity),)))
     report = restored.tick()
     assert (report.rows, report.shift) == (5000 if kept else 0, True)
     assert restored.tracker.status([]).rows == {"http": 5000}
@@ -49,11 +50,13 @@ def test_rows_are_kept_only_while_they_mean_the_same(running, version, same_refe
 
 def test_a_reference_in_another_order_is_the_same_reference(rng):
     scores, labels = draw(rng, np.full(3, 1 / 3), 300)
-    identity = model_for(scores, labels).identity
-    assert model_for(scores[::-1], labels[::-1], classes=["c2", "c0", "c1"]).identity.continues(
-        identity
+    identity = model_for(scores, labels).versions[0].identity
+    assert (
+        model_for(scores[::-1], labels[::-1], classes=["c2", "c0", "c1"])
+        .versions[0]
+        .identity.continues(identity)
     )
-    assert not model_for(scores, np.roll(labels, 1)).identity.continues(identity)
+    assert not model_for(scores, np.roll(labels, 1)).versions[0].identity.continues(identity)
 
 
 def test_a_new_baseline_is_applied_without_waiting_for_rows(model, rows):

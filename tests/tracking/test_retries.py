@@ -6,7 +6,6 @@ import msgspec
 import numpy as np
 import pytest
 
-from monitor.tracking import retries
 from monitor.tracking.arrival import Progress, prepare
 from tests.driver import Driver, batch_of, model_for
 from tests.support import draw
@@ -46,7 +45,7 @@ def test_overlapping_attempts_add_each_row_once(fitted, seed):
 
 
 def test_the_oldest_keys_make_room(fitted, monkeypatch):
-    monkeypatch.setattr(retries, "REMEMBERED", 5)
+    monkeypatch.setattr("monitor.limits.REPEAT_REQUESTS", 5)
     driver, row = Driver(fitted), batch_of(np.array([[0.5, 0.5]]))
     for key in range(1, 10):
         put(driver, row, {0: Progress(key)})
@@ -54,5 +53,5 @@ def test_the_oldest_keys_make_room(fitted, monkeypatch):
     for key in range(5, 10):
         put(driver, row, {0: Progress(key)})
     assert driver.tick().rows == 9
-    put(driver, row, {0: Progress(4)})
+    put(driver, row, {0: Progress(1)})
     assert driver.tick().rows == 10

@@ -37,6 +37,13 @@ def test_the_figures_describe_the_decision(rng, mix):
     assert [share.precision, share.recall] == pytest.approx(performance, abs=0.02)
 
 
+def test_no_threshold_is_advised_during_a_misfit(rng):
+    driver = Driver(model_for(*draw(rng, [0.85, 0.15], 20_000, **MODEL), **AT))
+    report = driver.tick(draw(rng, [0.85, 0.15], 5000, separation=1.5, temperature=2)[0])
+    assert (report.misfit, report.classes["c1"].restoring_threshold) == (True, None)
+    assert "a threshold of" not in " ".join(describe(report))
+
+
 def test_a_score_right_at_the_threshold_is_acted_on(rng):
     scores = draw(rng, [0.5, 0.5], 2000, **MODEL)[0].round(1)
     report = Driver(model_for(*draw(rng, [0.8, 0.2], 2000, **MODEL), **AT)).tick(scores)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from monitor.alerts.changes import ChangeDetector
 from monitor.config.model import LabelsConfig, ModelConfig
-from monitor.drift.changes import ChangeDetector
 from monitor.errors import ConfigError
 from monitor.formats.tables.reference import read_reference
 from monitor.model import fit_model
@@ -122,7 +122,7 @@ def test_copies_of_an_entity_make_a_reference_no_surer(rng):
 def test_weights_refit_a_reference_but_set_no_window_aside(rng):
     reference = draw(rng, [0.7, 0.3], 500)
     plain, weighted = (model_for(*reference, w) for w in (None, rng.random(500) + 0.1))
-    assert weighted.identity.continues(plain.identity)
+    assert weighted.versions[0].identity.continues(plain.versions[0].identity)
     assert weighted.quantifier is not plain.quantifier
     assert not weighted.same_as(plain)
 

@@ -9,7 +9,7 @@ from monitor import limits
 from monitor.config.load import build_config
 from monitor.loading import load_model
 from monitor.rows import Rows
-from tests.driver import Driver, batch_of
+from tests.driver import Driver, batch_of, give_history
 from tests.support import draw, write_table
 
 
@@ -170,7 +170,7 @@ def test_a_long_silent_segment_gives_up_its_place(model, rows):
 def test_so_does_one_that_only_a_history_file_named(model, rows):
     driver = model(window="1000")
     past = batch_of(rows(0.1, 300), driver.now - 3600, segments=["old"] * 300)
-    driver.tracker.learn([past], driver.now)
+    give_history(driver.tracker, [past], driver.now)
     named = []
     for _ in range(34):
         driver.tick(rows(0.1, 100), 86400)

@@ -5,68 +5,35 @@ from river.drift import ADWIN, PageHinkley
 from scipy.stats import ks_2samp
 
 from monitor import Quantifier
-from monitor.drift.shift import ShiftTest, nested_starts, shortest_part, threshold
-from monitor.quantify.misfit import CLEARING, predictions
-from monitor.tracking.alerts.misfit import MISFIT_BUDGET
-from monitor.tracking.alerts.shift import SHIFT_BUDGET
+from tests.driver import START, batch_of, model_for, replayed
 from tests.trials.populations import Population
 
 CHANCE = 10 / (30 * 86400)  # of a false alert on one tick, at the defaults
-TOLERANCE = 1.25
-# Window rows, new rows per tick, and ticks for each reference: a million for 300 references.
+# The window, new rows per tick, and ticks for each reference: a million for 300 references.
 STABLE = [(1000, 200, 2250), (10_000, 500, 1000), (100_000, 2000, 75), (1_000_000, 20_000, 10)]
 ADWIN_DELTA = 1e-4
 WEAK_MIX = np.array([0.3, 0.2, 0.15, 0.1, 0.1, 0.05, 0.05, 0.05])
 TICK_ROWS = 32  # as often as ADWIN looks
 
 
-class Judge:
-    """The tracker's two tests at their defaults, without the estimate that a tick also makes."""
-
-    def __init__(self, population, rng, rows):
-        self.quantifier = quantifier = Quantifier.from_reference(
-            *population.draw(rng, rows), range(population.classes)
-        )
-        prior = quantifier.training_prior
-        self.shift = ShiftTest(quantifier.profiles, prior, rows, prior)
-        self.misfit = quantifier.misfit_test
-        self.shortest = shortest_part(max(100, 10 * population.classes))
-
-    def shifted(self, calibrated, new_rows, firing):
-        starts = nested_starts(len(calibrated), self.shortest)
-        renewed = new_rows / (len(calibrated) - np.array(starts))
-        z = threshold(SHIFT_BUDGET * CHANCE, len(firing), renewed)
-        parts = self.shift.parts_of_rows(calibrated, None, None, starts)
-        return self.shift.judge(parts, z, firing, np.zeros(len(firing), int), TOLERANCE).ways != 0
-
-    def misfits(self, scores, cells, mix, firing=False):
-        """`cells` are the scores' `predictions`."""
-        found = self.misfit.unexplained(
-            *cells, None, len(scores), mix, CLEARING**firing, MISFIT_BUDGET * CHANCE
-        )
-        return bool(found or self.misfit.stuck(scores, None, mix))
+def began(model, scores, rows_a_tick):
+    """Each alert that begins, and the rows that had come by then."""
+    times = START + 10 * (np.arange(len(scores)) + 0.5) / rows_a_tick
+    events = (each for each in replayed(model, batch_of(scores, times))[1] if each.turn == "began")
+    return [(e.subject, times.searchsorted(e.report.time.timestamp())) for e in events]
 
 
-def false_alerts(population, references, plan=STABLE):
+def false_alerts(population, references, plan=STABLE, **settings):
     """Ticks, and how often the shift and the misfit alert began to fire."""
-    rng, ticks, shifts, misfits = np.random.default_rng(3), 0, 0, 0
+    rng, ticks, found = np.random.default_rng(3), 0, []
     for size in np.geomspace(200, 10_000, references).astype(int):
-        judge = Judge(population, rng, size)
-        calibrated = judge.quantifier.calibration.apply(population.scores)
-        cells = predictions(scores := population.scores.astype(np.float32))
-        firing, misfit = np.zeros(population.classes, bool), False
+        reference = population.draw(rng, size)
         for window, step, count in plan:
-            picks = rng.integers(len(calibrated), size=window + step * count)
-            stream, (predicted, confidence) = calibrated.T[:, picks].T, (c[picks] for c in cells)
-            for rows in (slice(at, at + window) for at in range(0, step * count, step)):
-                before = firing.any(), misfit
-                firing = judge.shifted(stream[rows], step, firing)
-                held = scores[picks[rows]], (predicted[rows], confidence[rows])
-                misfit = judge.misfits(*held, population.mix, misfit)
-                shifts += firing.any() and not before[0]
-                misfits += misfit and not before[1]
+            picks = rng.integers(len(population.scores), size=step * count)
+            model = model_for(*reference, window=str(window), **settings)
+            found += [alert for alert, _ in began(model, population.scores[picks], step)]
             ticks += count
-    return np.array([ticks, shifts, misfits])
+    return np.array([ticks, found.count("shift"), found.count("misfit")])
 
 
 def detections(detector, values):
@@ -90,17 +57,13 @@ def delays(population, factor, trials, limit=20_000, history=5000, moved=None):
     """Median rows after one class's odds change: ours, strict ADWIN's and default ADWIN's."""
     rng, found = np.random.default_rng(5), []
     for _ in range(trials):
-        judge = Judge(population, rng, population.reference_rows)
+        model = model_for(*population.draw(rng, population.reference_rows))
         which = rng.integers(population.classes) if population.classes > 2 else 1
         which = which if moved is None else moved
         parts = [(history, None), (limit, population.with_odds(which, factor))]
         scores = np.vstack([population.draw(rng, *part)[0] for part in parts])
-        stream = judge.quantifier.calibration.apply(scores)
-        quiet = np.zeros(population.classes, bool)
-        ends = range(TICK_ROWS, limit, TICK_ROWS)
-        ours = (
-            end for end in ends if judge.shifted(stream[: history + end], TICK_ROWS, quiet).any()
-        )
+        stream, alerts = model.quantifier.calibration.apply(scores), began(model, scores, TICK_ROWS)
+        ours = (row - history for alert, row in alerts if alert == "shift" and row > history)
         found.append([next(ours, np.inf)])
         # ADWIN is told which class to watch, and gets our calibrated score for it.
         for delta in (ADWIN_DELTA, 0.002 / (population.classes if population.classes > 2 else 1)):
@@ -125,12 +88,11 @@ def misfit_rates(population, trials):
     """The share of 10,000-row windows flagged: hotter, colder, stuck, and pure shift."""
     rng, found = np.random.default_rng(6), []
     for _ in range(trials):
-        judge = Judge(population, rng, population.reference_rows)
+        reference = population.draw(rng, population.reference_rows)
+        quantifier = Quantifier.from_reference(*reference, range(population.classes))
 
-        def flagged(scores, judge=judge):
-            mix = judge.quantifier.estimate(scores).emq
-            scores = scores.astype(np.float32)
-            return judge.misfits(scores, predictions(scores), mix)
+        def flagged(scores, quantifier=quantifier):
+            return quantifier.estimate(scores).misfit
 
         scores, _ = population.draw(rng, 10_000, population.shifted(rng, "mild"))
         faulty = [with_temperature(scores, 2), with_temperature(scores, 0.5), stuck(scores, rng)]

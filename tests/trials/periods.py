@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from monitor.periods import Period
-from monitor.tracking.offline import periods_of
-from tests.driver import batch_of, column, model_for
+from monitor.ledger.calendar import Period
+from tests.driver import batch_of, column, model_for, periods_of
 
 DAY = 86400.0
 START = 20_000 * DAY
@@ -14,7 +13,7 @@ def days_of(model, scores, days, labels=None, by="1d"):
     """The reports on rows whose days are given. `labels` has -1 for a row without one."""
     cells = {} if labels is None else {"truths": ["" if k < 0 else f"c{k}" for k in labels]}
     batch = batch_of(scores, START + DAY * days, **cells)
-    return periods_of(model, [batch], Period.parse(by), 2 * START).reports
+    return periods_of(model, [batch], Period.parse(by), 2 * START)[0]
 
 
 def holds(reports, truths):

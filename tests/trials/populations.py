@@ -10,6 +10,8 @@ from monitor.formats.tables.reference import read_reference
 from tests.support import DATA, draw
 
 STREAMS = ("tweets_stream_lr", "occupancy_stream_lr", "elec2_stream_hgb", "weather_stream_nb")
+# These came after the estimator's and the detector's constants were chosen.
+NEWER_STREAMS = ("crisis_tweets", "elderly_activity", "kdd99", "rodents", "spam")
 MORE_STREAMS = DATA.parent / "streams"
 
 
@@ -84,7 +86,7 @@ def real_populations():
 
 
 def real_streams():
-    """The eleven sets that are in time order."""
+    """The sets that are in time order."""
     more = sorted(folder.name for folder in MORE_STREAMS.iterdir() if folder.is_dir())
     return [*(Population.read(name, MORE_STREAMS) for name in more), *map(Population.read, STREAMS)]
 

@@ -12,8 +12,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from monitor.config.secrets import Secrets
-from monitor.drift.history import ROWS
-from monitor.live.learnt import Learnt
+from monitor.live.moving import Moving
 from monitor.sources.kafka.cluster import Cluster, client_settings
 from monitor.sources.kafka.state_topic import StateTopic
 from tests.sources.apache import ApacheKafka
@@ -201,16 +200,17 @@ def open_state_topic(feed):
         yield topic
 
 
-def learnt_rows(feed, models):
-    """How many rows each model's published history holds."""
+def published_rows(feed, models):
+    """How many rows each model's published ledger holds."""
     with open_state_topic(feed) as topic:
         topic.refresh()
-        learnt = {name: Learnt.load(topic.published(name)[0].publication.learnt) for name in models}
+        states = {name: Moving.load(topic.published(name)[0].publication.state) for name in models}
     return {
-        name: int(change.history.buckets.totals[:, ROWS].sum())
-        for name, each in learnt.items()
-        for change in each.sums
-        if change.history and not change.history.segment
+        name: int(change.ledger[1].buckets.rows.sum())
+        + sum(rows.count() for rows in change.ledger[1].open_rows)
+        for name, each in states.items()
+        for change in each.changes
+        if change.ledger and not change.ledger[0]
     }
 
 
@@ -299,8 +299,8 @@ def replica_trial(cluster, folder, models, rows):
         with open_state_topic(group.feed) as topic:
             topic.refresh()
             newest = [topic.published(name)[:1] for name in group.shifted]
-        states = (each and Learnt.load(each[0].publication.learnt).segments for each in newest)
-        return all(state and state[""].alerting for state in states)
+        states = (each and Moving.load(each[0].publication.state).state for each in newest)
+        return all(each and each.streams["0\n1"][""].alerting for each in states)
 
     with closing(Pager()) as pager, ExitStack() as running:
         group.send(rows, age=7200)
@@ -317,11 +317,11 @@ def replica_trial(cluster, folder, models, rows):
     assert [name for name, since in alerts[0].items() if since] == group.shifted
     assert all(later == alerts[0] for later in alerts)
     assert told() == sorted((name, "failure") for name in group.shifted)
-    learnt = learnt_rows(group.feed, group.whole)
-    assert learnt == {name: len(group.sent[name]) for name in group.whole}
+    summed = published_rows(group.feed, group.whole)
+    assert summed == {name: len(group.sent[name]) for name in group.whole}
     whole, split = 100 * np.max(gaps, axis=0)
     return (
         f"off a single daemon by {whole:.4f} points, and the split model, merged, by {split:.4f}; "
         f"{len(group.shifted)} alerts kept their start and were told once; "
-        f"{sum(learnt.values()):,} rows sent, as many in the histories"
+        f"{sum(summed.values()):,} rows sent, as many in the ledgers"
     )

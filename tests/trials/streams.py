@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.batch import Label
-from tests.driver import Driver, batch_of, column, model_for
+from monitor.quantify.estimator import under_label_shift
+from tests.driver import MOMENT, Driver, batch_of, column, model_for
 from tests.trials.populations import Population
 
 WINDOW = 1000
@@ -80,8 +81,12 @@ class Trial:
     @cached_property
     def label_shift(self):
         """Each window's estimate and interval, if label shift is taken on trust."""
-        estimate, calibrate = self.quantifier.estimate_calibrated, self.quantifier.calibration.apply
-        return self.each(lambda scores: estimate(calibrate(scores)).shares)
+
+        def on_trust(scores):
+            _, profile, sums = self.quantifier.anchored(self.quantifier.scored(scores))
+            return np.array(under_label_shift(profile, sums).shares)[:, 0]
+
+        return self.each(on_trust)
 
     @cached_property
     def mean_score(self):
@@ -105,7 +110,7 @@ class Trial:
                     due = np.intersect1d(chosen[then], part)
                     sent = tuple(Label(0, f"{then}-{row}", f"c{truths[row]}") for row in due)
                     batch = replace(batch_of(scores[:0]), labels=sent)
-                    driver.tracker.add(batch, driver.now, "http")
+                    driver.tracker.add(batch, driver.now - MOMENT, "http")
                 report = driver.tick(seconds=0)
             yield report
 

@@ -107,3 +107,17 @@ tests:
                 The window holds 40 rows, and no replica has reached min_rows for six hours, so a
                 shift would go unseen. Lengthen the window.
               runbook_url: docs/runbook.md#prevalencetoofewrows
+
+  - name: a misfit in rows that came late is news for an hour from then
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_window_rows{model="m"}', values: 900x300}
+      - {series: 'prevalence_misfit_alert{model="m"}', values: 0x179 1x120}
+      - {series: 'prevalence_misfit_since_timestamp_seconds{model="m"}', values: _x180 600x120}
+    alert_rule_test:
+      - alertname: PrevalenceMisfit
+        eval_time: 190m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m, since: "1970-01-01T00:10:00Z"}
+            exp_annotations: *misfit
+      - {alertname: PrevalenceMisfit, eval_time: 245m, exp_alerts: []}

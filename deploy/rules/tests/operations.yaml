@@ -132,6 +132,24 @@ tests:
                 a has 50k messages of scores left to read, so a shift would be seen late.
               runbook_url: docs/runbook.md#prevalencesourcelagging
 
+  - name: a state topic that cannot be made is told once, with the broker's reason
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_state_topic_error{instance="a", model="m", target="scores", reason="no right"}', values: 1x10}
+      - {series: 'prevalence_state_topic_error{instance="a", model="n", target="scores", reason="no right"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: PrevalenceStateTopicUnusable, eval_time: 3m, exp_alerts: []}
+      - alertname: PrevalenceStateTopicUnusable
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, target: scores, reason: no right}
+            exp_annotations:
+              summary: The state topic of scores cannot be used
+              description: >-
+                Scores are still read, but a model that moves from a to another replica loses its
+                alerts and history. The cause: no right
+              runbook_url: docs/runbook.md#prevalencestatetopicunusable
+
   - name: a loss is told once for all models, also when it is found after a long outage
     interval: 10m
     input_series:

@@ -118,3 +118,28 @@ tests:
         exp_samples: [{labels: '{since="1970-01-01T00:01:00Z"}', value: 1}]
       - expr: model:prevalence_usual_ratio:mean + 0
         exp_samples: [{labels: '{model="m", class="fraud"}', value: 0.5}]
+
+  - name: a wave that is over in a nightly load has its figures, also once the model is stale
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_window_rows{model="m"}', values: 900x2}
+      - {series: 'prevalence_state{model="m", prevalence_state="stale"}', values: 1x2}
+      - {series: 'prevalence_unusual_alert{model="m", class="fraud"}', values: 1x2}
+      - {series: 'prevalence_unusual_since_timestamp_seconds{model="m"}', values: 60x2}
+      - {series: 'prevalence_usual_ratio{model="m", class="fraud"}', values: 0.02x2}
+      - {series: 'prevalence_recent_ratio{model="m", class="fraud"}', values: 0.08x2}
+      - {series: 'prevalence_recent_lower_ratio{model="m", class="fraud"}', values: 0.06x2}
+      - {series: 'prevalence_recent_upper_ratio{model="m", class="fraud"}', values: 0.1x2}
+      - {series: 'prevalence_recent_start_timestamp_seconds{model="m", class="fraud"}', values: 0x2}
+      - {series: 'prevalence_recent_end_timestamp_seconds{model="m", class="fraud"}', values: 120x2}
+    alert_rule_test:
+      - alertname: PrevalenceUnusual
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m, since: "1970-01-01T00:01:00Z"}
+            exp_annotations:
+              summary: 'm: fraud was 8.0% (6.0% to 10.0%), usually 2.0%, from 1970-01-01 00:00 to 1970-01-01 00:02 UTC.'
+              description: |-
+                There is no newer estimate.
+                Look for a deploy, a campaign or an attack at that time.
+              runbook_url: *runbook

@@ -37,12 +37,12 @@ function drawMarks(plot, spec) {
   const pixel = uPlot.pxRatio;
   const x = (time) => plot.valToPos(time, "x", true);
   // However brief an alert was, it gets a visible width inside the plot.
-  const boxes = (spans = [], inset = 0) => {
+  const boxes = (spans = [], inset = 0, least = 3 * pixel) => {
     const path = new Path2D();
     for (const [start, end] of spans) {
-      const left = Math.min(Math.max(x(start), bbox.left), bbox.left + bbox.width - 3 * pixel);
+      const left = Math.min(Math.max(x(start), bbox.left), bbox.left + bbox.width - least);
       const right = Math.min(x(end), bbox.left + bbox.width);
-      path.rect(left, bbox.top + inset, Math.max(right - left, 3 * pixel), bbox.height - inset);
+      path.rect(left, bbox.top + inset, Math.max(right - left, least), bbox.height - inset);
     }
     return path;
   };
@@ -52,7 +52,7 @@ function drawMarks(plot, spec) {
   ctx.fillStyle = colour("unusual-tint")();
   ctx.fill(boxes(spec.unusual));
   ctx.fillStyle = colour("gap-tint")();
-  ctx.fill(boxes(spec.gap, 10 * pixel)); // an alert that stays on shows above it
+  ctx.fill(boxes(spec.gap, 10 * pixel, pixel)); // an alert that stays on shows above it
   ctx.clip(boxes(spec.misfit));
   ctx.beginPath();
   for (let left = bbox.left - bbox.height; left < bbox.left + bbox.width; left += 7 * pixel) {

@@ -6,8 +6,8 @@ from typing import Any
 
 from monitor import limits
 from monitor.batch import Batch
+from monitor.errors import RefusedError
 from monitor.formats.bodies import events
-from monitor.formats.bodies.framing import documents
 from monitor.formats.bodies.layouts import (
     batch_in_path,
     find_rows,
@@ -15,19 +15,14 @@ from monitor.formats.bodies.layouts import (
     lists_bodies,
     no_scores,
 )
-from monitor.formats.bodies.outline import PAUSE
-from monitor.formats.bodies.slices import FoundScores, SlicedScores
 from monitor.formats.cells import Miscount
 from monitor.formats.collector import Collector
-from monitor.formats.documents import lookup, parse_plain
-from monitor.formats.longlist import PART_BYTES, LongList, LongMapping
-from monitor.formats.message import Message
-from monitor.formats.ordering import Singles
-from monitor.formats.refusal import RefusedError
+from monitor.formats.message import Message, documents, lookup, parse_plain
+from monitor.formats.ordering import SentScores, Singles
 from monitor.formats.schema import Schema
 
 # What reading a document raises when it has a sender's keys, but not that sender's layout.
-_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, ArithmeticError)
+_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError)
 
 # Work is counted in scores, each worth about a third of a microsecond or ten bytes of text.
 _PIECE_WORK = 90_000
@@ -56,7 +51,8 @@ def decode(messages: Sequence[Message], schema: Schema) -> Batch:
 def decode_in_pieces(messages: Sequence[Message], schema: Schema) -> Iterator[Batch]:
     """As `decode`, in one or more batches whose origins all count from the first message.
 
-    Each takes bounded time and memory, and has at most 50,000 rows. Some may be empty.
+    Each has at most 50,000 rows, and some may be empty. A document is parsed whole, and stays in
+    memory until its last batch is taken.
     """
     reader = _Reader(schema)
     for _ in reader.read_messages(messages):
@@ -116,7 +112,7 @@ class _Reader:
                 fields = {}
             rows = find_rows(document, schema)
             if rows is None:
-                if type(fields.get("labels")) in (dict, LongMapping):
+                if type(fields.get("labels")) is dict:
                     return self._read_labels(fields["labels"], origin)
                 if envelope is None or not events.is_health(document):
                     raise no_scores(document, schema)
@@ -128,9 +124,9 @@ class _Reader:
                         del fields["label"]
                     if envelope or schema.paths or "model_version" in fields or "meta" in fields:
                         fields = _fields(document, envelope or {}, schema)
-                if count > self._slice_rows or type(rows) is SlicedScores:
+                if count > self._slice_rows:
                     return self._read_slices(rows, origin, time, fields)
-                self.collector.add(origin, time, rows, fields)  # type: ignore[arg-type]
+                self.collector.add(origin, time, rows, fields)
             elif envelope is None:
                 raise RefusedError("malformed", "the list of scores is empty", rows=0)
         except _MISSHAPEN as error:
@@ -146,19 +142,9 @@ class _Reader:
         found, index = iter(found), 0
         try:
             if numbered:
-                firsts: list[Any] = []
-                for document in found:
-                    if document is PAUSE:
-                        yield from self._pause()
-                        continue
-                    firsts.append(document)
-                    if len(firsts) == 2:
-                        break
+                firsts = list(islice(found, 2))
                 found, numbered = chain(firsts, found), len(firsts) > 1
             for document in found:
-                if document is PAUSE:
-                    yield from self._pause()
-                    continue
                 if self.collector.work > _PIECE_WORK:
                     yield
                 if envelope and numbered:
@@ -168,39 +154,28 @@ class _Reader:
         except _MISSHAPEN as error:
             self.collector.refuse(origin, _refusal(error))
 
-    def _pause(self) -> Steps:
-        """Count a part of text that was looked through."""
-        self.collector.work += PART_BYTES // _BYTES_PER_SCORE
-        if self.collector.work > _PIECE_WORK:
-            yield
-
     def _read_slices(
-        self, rows: FoundScores, origin: int, time: float, fields: dict[str, Any]
+        self, rows: SentScores, origin: int, time: float, fields: dict[str, Any]
     ) -> Steps:
-        if not isinstance(rows, SlicedScores):
-            whole, kind = rows, Singles if type(rows) is Singles else lambda some: some
-            rows = SlicedScores([0, len(rows)], lambda start, stop: kind(whole[start:stop]))
-        for start, stop in rows.spans(self._slice_rows):
-            yield from self._pause()
+        for start in range(0, len(rows), self._slice_rows):
+            if self.collector.work > _PIECE_WORK:
+                yield
+            stop = min(start + self._slice_rows, len(rows))
+            some = Singles(rows[start:stop]) if type(rows) is Singles else rows[start:stop]
             try:
                 sliced = _sliced_fields(fields, self.schema, start, stop, len(rows))
-                self.collector.add(origin, time, rows.read(start, stop), sliced, start, len(rows))
+                self.collector.add(origin, time, some, sliced, start, len(rows))
             except _MISSHAPEN as error:
                 refusal = _refusal(error)
-                lost = RefusedError(refusal.reason, refusal.detail, stop - start)
+                lost = RefusedError(refusal.reason, refusal.detail, len(some))
                 self.collector.refuse(origin, lost)
 
-    def _read_labels(self, labels: dict[str, Any] | LongMapping, origin: int) -> Steps:
-        for part in labels.parts if isinstance(labels, LongMapping) else [labels.copy]:
-            try:
-                members = iter(part().items())
-            except RefusedError as refusal:
-                self.collector.refuse(origin, refusal)
-                continue
-            while some := list(islice(members, _SLICE_ROWS)):
-                if self.collector.work > _PIECE_WORK:
-                    yield
-                self.collector.add_labels(origin, some)
+    def _read_labels(self, labels: dict[str, Any], origin: int) -> Steps:
+        members = iter(labels.items())
+        while some := list(islice(members, _SLICE_ROWS)):
+            if self.collector.work > _PIECE_WORK:
+                yield
+            self.collector.add_labels(origin, some)
 
     def _unwrap(self, event: dict[str, Any], origin: int, time: float) -> Steps | None:
         if "captureData" in event:
@@ -230,7 +205,7 @@ def _sliced_fields(
 ) -> dict[str, Any]:
     sliced = {name: fields[name] for name in schema.fields if name in fields}
     for name, value in sliced.items():
-        if type(value) in (list, LongList):
+        if type(value) is list:
             sliced[name] = value[start:stop] if len(value) == rows else Miscount(len(value), rows)
     return sliced
 

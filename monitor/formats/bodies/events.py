@@ -3,14 +3,13 @@
 import base64
 import re
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any
 
 from monitor import limits
-from monitor.formats.bodies.framing import documents
+from monitor.errors import RefusedError
+from monitor.formats.bodies.layouts import top_label
 from monitor.formats.cells import numbers
-from monitor.formats.longlist import PART_BYTES, LongList
-from monitor.formats.refusal import RefusedError
+from monitor.formats.message import documents
 from monitor.formats.schema import Schema
 
 _HEALTH_TEXT = re.compile(rb'(?i)# HELP|\s*+"?(?:ok|pong|alive|live|ready|healthy)?"?\s*+\Z')
@@ -21,8 +20,9 @@ _HEALTH_KEYS = frozenset(
 )
 _BETWEEN_ROWS = re.compile(rb"\]\s*,\s*\[")
 _LISTS = re.compile(rb"\s*\[[^\[\]{]*\]\s*,")  # XGBoost writes a batch as [0.1, 0.9],[0.3, 0.7]
-_LINES = re.compile(rb"(?s).{1,%d}[^\n]*" % PART_BYTES)
-_TOP_LABEL = re.compile(r"[01], ?0?\.[5-9]\d*")  # No row of two scores is written so.
+# SageMaker's binary models write the predicted label, then the positive class's score.
+_LABEL_AND_SCORE = re.compile(rb"(?m)^(?:[01]|(?!nan,|NaN,)[A-Za-z][^,\n]*),([^,\n]+)$")
+_NO_TWO_SCORES = re.compile(r"0, ?0?\.\d+|1, ?0?\.[5-9]\d*")
 
 
 def header_prefix(headers: Mapping[str, str]) -> str | None:
@@ -85,25 +85,19 @@ def capture_data(record: dict[str, Any], schema: Schema) -> Iterator[Any] | dict
         return documents(data)
     text = _BETWEEN_ROWS.sub(b"\n", data).translate(None, b'[]"\r')
     if schema.input.positive_only:
-        text = text.replace(b",", b"\n")
-    if len(text) <= PART_BYTES:
-        return {"predictions": _csv_rows(text)}
-    blocks = (found[0] for found in _LINES.finditer(text))
-    parts = [(len(_lines(block)), partial(_csv_rows, block)) for block in blocks]
-    return {"predictions": LongList(parts)}
-
-
-def _lines(text: bytes) -> list[str]:
-    return list(filter(str.strip, text.decode().split("\n")))
+        text = _LABEL_AND_SCORE.sub(rb"\1", text).replace(b",", b"\n")
+    if text.count(b"\n") > limits.CONTAINERS:
+        raise RefusedError("over_limit", f"the capture has over {limits.CONTAINERS:,} lines")
+    return {"predictions": _csv_rows(text)}
 
 
 def _csv_rows(text: bytes) -> list[Any]:
     rows: list[Any] = []
-    for line in _lines(text):
+    lines = list(filter(str.strip, text.decode().split("\n")))
+    if 2 * sum(map(bool, map(_NO_TWO_SCORES.fullmatch, lines[:100]))) > len(lines[:100]):
+        raise top_label(len(lines))
+    for line in lines:
         cells = line.split(",", limits.CLASSES)
-        if _TOP_LABEL.fullmatch(line):
-            rows.append([{"label": cells[0], "score": cells[1]}])
-            continue
         try:
             rows.append(list(map(float, cells)))
         except ValueError:

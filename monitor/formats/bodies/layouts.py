@@ -1,25 +1,33 @@
 """Find the rows in a JSON document. Its keys say which sender wrote it."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from monitor.formats.assemble import with_other_class
-from monitor.formats.bodies.class_names import name_rows
-from monitor.formats.bodies.slices import FoundScores, SlicedScores, in_slices
-from monitor.formats.bodies.tensors import SCORE_NAMES, choose_output, open_inference, shaped
+import numpy as np
+
+from monitor.errors import RefusedError, show
+from monitor.formats.bodies.tensors import (
+    SCORE_NAMES,
+    choose_output,
+    in_groups,
+    open_inference,
+    shaped,
+)
 from monitor.formats.cells import is_number, numbers
-from monitor.formats.documents import lookup
-from monitor.formats.longlist import LISTS, LongList, LongMapping
-from monitor.formats.ordering import CLASS_NAMING_KEYS, SentScores, Singles, pair_keys, wrong_width
-from monitor.formats.printed import is_printed
-from monitor.formats.refusal import RefusedError, show
-from monitor.formats.schema import FIELDS, Schema
+from monitor.formats.collector import with_other_class
+from monitor.formats.message import lookup
+from monitor.formats.ordering import (
+    CLASS_NAMING_KEYS,
+    SentScores,
+    Singles,
+    is_printed,
+    name_rows,
+    pair_keys,
+)
+from monitor.formats.schema import Schema
 from monitor.quantify.scores import sum_tolerance
 
-_ROW_TYPES = frozenset((list, dict, LongList))
+_ROW_TYPES: frozenset[type] = frozenset((list, dict))
 _SCALARS = frozenset((float, int, bool, type(None)))
-_NO_NAMES = frozenset(("scores", "predictions", "model_name", *FIELDS))  # never list the classes
 _BATCH_KEYS = ("results", "data")  # where else servers list their answers
 _CONFIDENCE_KEYS = ("score", "scores", "confidence")
 _PREDICTION_KEYS = ("prediction", "pred", "predicted", "predicted_label", "predicted_class")
@@ -28,26 +36,17 @@ _ABOUT_A_SCORE = frozenset((*CLASS_NAMING_KEYS, *_PREDICTION_KEYS, "column"))
 _SURELY_POSITIVE = 0.9
 
 
-def find_rows(document: Any, schema: Schema) -> FoundScores | None:
+def find_rows(document: Any, schema: Schema) -> SentScores | None:
     """The rows as they were sent, or None if the document has no scores."""
     if schema.input.scores and (rows := _at_path(document, schema)) is not None:
         return rows
     if type(document) is not dict:
-        return _bare(document, schema) if type(document) in LISTS else None
+        return _bare(document, schema) if type(document) is list else None
     key = "scores" if "scores" in document else "predictions"
     if key in document:
-        scores = document[key]
-        if type(scores) is list and scores and _NO_NAMES.issuperset(document):
-            first = scores[0]  # Most bodies end here, so this is kept quick.
-            if type(first) is list and len(first) > 1 and type(first[0]) is float:
-                return scores
-            if type(first) is dict and first.keys() == schema.usual_keys:
-                return scores
-            if type(first) is float and key == "scores" and not schema.input.positive_only:
-                return [scores] if _ROW_TYPES.isdisjoint(map(type, scores)) else scores
         if key == "scores":
             return _under(document, key, schema)
-        rows = _predictions(scores, schema)
+        rows = _predictions(document[key], schema)
         return name_rows(rows, document, schema) if len(document) > 1 else rows
     if "outputs" in document:
         return _outputs(document, schema)
@@ -55,7 +54,7 @@ def find_rows(document: Any, schema: Schema) -> FoundScores | None:
         return _seldon(data, schema)
     if keys := schema.class_keys(document):  # a line of a table
         row = list(map(document.get, keys))
-        if type(row[0]) in LISTS:
+        if type(row[0]) is list:
             return _by_column(row)
         if len(document) > len(keys):
             _refuse_new_class(document, keys, row)
@@ -63,27 +62,28 @@ def find_rows(document: Any, schema: Schema) -> FoundScores | None:
     if "score" in document:
         score = document["score"]
         if not _ABOUT_A_SCORE.isdisjoint(document):
+            if _is_linear_learner(document) and type(score) is list:
+                return [score]
             _refuse_top_label(document, "score", schema)
-            if "column" in document and (named := _of_class(document["column"], schema)):
-                return in_slices(score if type(score) in LISTS else [score], named)
-        return in_slices(score, Singles) if type(score) in LISTS else Singles((score,))
+            if (position := _class_of_column(document.get("column"), schema)) is not None:
+                given = numbers(score if type(score) is list else [score])
+                return with_other_class(given, position, schema)
+        return Singles(score if type(score) is list else (score,))
     return _less_usual(document, schema)
 
 
-def _of_class(column: Any, schema: Schema) -> Callable[[Any], SentScores] | None:
-    """What makes rows of single scores, if their column is named after one of two classes."""
-    position = None if is_number(column) else schema.position(column)
-    if position is None or len(schema.classes) != 2:
-        return None
-    return lambda scores: with_other_class(numbers(scores), position, schema)
+def _class_of_column(column: Any, schema: Schema) -> int | None:
+    """Which of two classes a column of single scores is named after, if any."""
+    named = column is not None and not is_number(column) and len(schema.classes) == 2
+    return schema.position(column) if named else None
 
 
-def _less_usual(document: dict[str, Any], schema: Schema) -> FoundScores | None:
+def _less_usual(document: dict[str, Any], schema: Schema) -> SentScores | None:
     for key in (schema.input.output, *SCORE_NAMES):
         if type(document.get(key)) in _ROW_TYPES:  # type: ignore[arg-type]
             return _under(document, str(key), schema)
     for key in _BATCH_KEYS:
-        if type(items := document.get(key)) in LISTS and items and _is_answer(items[0], schema):
+        if type(items := document.get(key)) is list and items and _is_answer(items[0], schema):
             return name_rows(_predictions(items, schema), document, schema)
     return None
 
@@ -98,7 +98,7 @@ def _is_answer(item: Any, schema: Schema) -> bool:
 
 def lists_bodies(document: Any, schema: Schema) -> bool:
     """Whether this is JSON Lines in all but its commas, as a data frame's records are."""
-    first = document[0] if type(document) in LISTS and document else None
+    first = document[0] if type(document) is list and document else None
     if type(first) is not dict or (not schema.table and pair_keys(first, schema)):
         return False
     if "specversion" in first or "captureData" in first:
@@ -116,14 +116,12 @@ def label_is_truth(document: dict[str, Any], schema: Schema) -> bool:
 
 
 def no_scores(document: Any, schema: Schema) -> RefusedError:
-    if type(document) is LongMapping:
-        return RefusedError("over_limit", "the body's keys take over 1 MB. Send rows in a list")
     if type(document) is not dict:
         return RefusedError("malformed", f'{show(document)} is no body. Send {{"scores": [...]}}')
     if "instances" in document or "inputs" in document:
         return RefusedError("malformed", "this is a request to the model. Send its response")
     if pair_keys(document, schema):
-        return _top_label()
+        return top_label()
     if document.keys() & {"labels", "label"} and not _ROW_TYPES & {*map(type, document.values())}:
         return RefusedError(
             "malformed",
@@ -140,19 +138,19 @@ def _refuse_top_label(owner: dict[str, Any], key: str, schema: Schema) -> None:
     """The confidence in whichever class won must not pass for the positive class's score."""
     if schema.table or schema.input.positive_only or schema.input.label == "label":
         return
-    if type(scores := owner[key]) in LISTS:
+    if type(scores := owner[key]) is list:
         if owner.get("label") is not None:
-            raise _top_label(len(scores))
+            raise top_label(len(scores))
     elif key in _CONFIDENCE_KEYS:
         if pair_keys(owner, schema):
-            raise _top_label()
+            raise top_label()
         if type(scores) is float and _SURELY_POSITIVE < scores <= 1 and not schema.input.logits:
             predicted = {schema.position(owner[key]) for key in _PREDICTION_KEYS if key in owner}
             if predicted - {None, schema.positive_index}:
-                raise _top_label()
+                raise top_label()
 
 
-def _top_label(rows: int = 1) -> RefusedError:
+def top_label(rows: int = 1) -> RefusedError:
     return RefusedError(
         "wrong_width",
         "a label with one score may be the predicted class and its confidence. Send every class's "
@@ -181,7 +179,7 @@ def batch_in_path(document: Any, path: str, schema: Schema) -> tuple[str, Any] |
     steps = path.split(".")
     for index in (index for index, step in enumerate(steps) if step == "0"):
         items = lookup(document, ".".join(steps[:index])) if index else document
-        if type(items) not in LISTS or len(items) < 2:
+        if type(items) is not list or len(items) < 2:
             continue
         if type(first := items[0]) in _ROW_TYPES:
             several_outputs = type(first) is dict and "shape" in first
@@ -193,7 +191,7 @@ def batch_in_path(document: Any, path: str, schema: Schema) -> tuple[str, Any] |
     return None
 
 
-def _at_path(document: Any, schema: Schema) -> FoundScores | None:
+def _at_path(document: Any, schema: Schema) -> SentScores | None:
     path = schema.input.scores or ""
     if (found := lookup(document, path)) is None:
         return None
@@ -204,7 +202,7 @@ def _at_path(document: Any, schema: Schema) -> FoundScores | None:
         if not (rest := path[len(start) + 1 :]) or pair_keys(items[0], schema):
             rows = _predictions(items, schema)
         else:
-            rows = in_slices(items, lambda some: _rows([_row_at(i, rest, schema) for i in some]))
+            rows = _rows([_row_at(item, rest, schema) for item in items])
     else:
         above, _, key = path.rpartition(".")
         if type(owner := lookup(document, above)) is dict:
@@ -223,7 +221,7 @@ def _row_at(item: Any, path: str, schema: Schema) -> Any:
     return row
 
 
-def _under(owner: dict[str, Any], key: str, schema: Schema) -> FoundScores:
+def _under(owner: dict[str, Any], key: str, schema: Schema) -> SentScores:
     scores = owner[key]
     rows = _own(scores, schema)
     if len(owner) == 1:
@@ -231,7 +229,7 @@ def _under(owner: dict[str, Any], key: str, schema: Schema) -> FoundScores:
     if type(rows) is Singles:
         _refuse_top_label(owner, key, schema)
     for other in owner.values():
-        if type(other) in LISTS and other is not scores:
+        if type(other) is list and other is not scores:
             if type(rows) is Singles and len(rows) == len(schema.classes):
                 # Names say that these are one row's scores, whatever input.positive_only says.
                 named: Any = name_rows([scores], owner, schema)
@@ -240,49 +238,31 @@ def _under(owner: dict[str, Any], key: str, schema: Schema) -> FoundScores:
     return rows
 
 
-def _own(scores: Any, schema: Schema) -> FoundScores:
+def _own(scores: Any, schema: Schema) -> SentScores:
     """Rows, or a single one."""
-    if type(scores) not in LISTS:
+    if type(scores) is not list:
         if type(scores) is dict and (keys := schema.class_keys(scores)):
-            if type(scores[keys[0]]) in LISTS and len(scores) == len(keys):
+            if type(scores[keys[0]]) is list and len(scores) == len(keys):
                 return _by_column([scores[key] for key in keys])
         elif type(scores) is dict:
             return _rows([_instance(scores, schema)])
         return Singles([scores]) if is_number(scores) else [scores]
     if not scores:
         return []
-    if type(first := scores[0]) is list:
-        if type(scores) is list and len(first) > 1 and type(first[0]) is not str:
-            return scores
+    if type(first := scores[0]) in _ROW_TYPES:
         return _predictions(scores, schema)
-    if type(first) is dict:
-        keyed = type(scores) is list and next(iter(first), None) in schema.positions
-        return (
-            scores if keyed and len(first) == len(schema.classes) else _predictions(scores, schema)
-        )
-    if type(scores) is list and not _ROW_TYPES.isdisjoint(map(type, scores)):
+    if is_printed(first) or not _ROW_TYPES.isdisjoint(map(type, scores)):
         return scores
-    if type(first) is LongList or is_printed(first):
-        return in_slices(scores, list)
-    if schema.input.positive_only:
-        return in_slices(scores, Singles)
-    if type(scores) is LongList:
-        raise wrong_width(len(scores), schema)
-    return [scores]
+    return Singles(scores) if schema.input.positive_only else [scores]
 
 
-def _by_column(columns: list[Any]) -> FoundScores:
+def _by_column(columns: list[Any]) -> SentScores:
     if len(set(map(len, columns))) > 1:
         raise RefusedError("malformed", "the classes' lists differ in length", len(columns[0]))
-    return SlicedScores(
-        [0, len(columns[0])],
-        lambda start, stop: list(
-            map(list, zip(*(each[start:stop] for each in columns), strict=True))
-        ),
-    )
+    return np.column_stack(list(map(numbers, columns)))
 
 
-def _bare(items: Any, schema: Schema) -> FoundScores:
+def _bare(items: Any, schema: Schema) -> SentScores:
     """A list with no envelope, as Hugging Face and many small servers answer."""
     if not items or type(items[0]) not in _ROW_TYPES:
         return _own(items, schema)
@@ -299,7 +279,7 @@ def _bare(items: Any, schema: Schema) -> FoundScores:
     return _predictions(items, schema)
 
 
-def _predictions(items: Any, schema: Schema) -> FoundScores:
+def _predictions(items: Any, schema: Schema) -> SentScores:
     """One entry per instance: a row, a number, or a mapping of outputs."""
     if type(items) is dict:
         if items.keys().isdisjoint(SCORE_NAMES) and schema.class_keys(items):
@@ -312,24 +292,24 @@ def _predictions(items: Any, schema: Schema) -> FoundScores:
             if named[0] is not scores or _named_in_order(items, scores, schema):
                 return named  # type: ignore[no-any-return]
         return name_rows(_predictions(scores, schema), items, schema, columnar=True)
-    if type(items) not in LISTS:
+    if type(items) is not list:
         return Singles([items])
     if not items:
         return []
     first, width = items[0], len(schema.classes)
     if type(first) is list and len(first) > 1 and type(first[0]) is not str:
-        return items if type(items) is list else in_slices(items, list)
+        return items
+    if type(first) is dict and len(first) == width and first.keys() <= schema.positions.keys():
+        return items
     if pair_keys(first, schema):  # a record for each class, row after row
         if len(items) % width:
-            return in_slices(items, lambda some: [[pair] for pair in some])
-        return in_slices(items, lambda some: _in_groups(some, width), width)
+            return [[pair] for pair in items]
+        return in_groups(items, width)
     worded = type(first) in (str, bool) and not is_printed(first)
     if worded and (not is_number(first) or schema.position(first) is not None):
         detail = f"{show(first)} is a predicted label. Set the server to give probabilities"
         raise RefusedError("not_a_number", detail, len(items))
-    if type(items) is list:
-        return cell_rows(items, schema)
-    return in_slices(items, partial(cell_rows, schema=schema))
+    return cell_rows(items, schema)
 
 
 def cell_rows(items: list[Any], schema: Schema) -> SentScores:
@@ -339,10 +319,6 @@ def cell_rows(items: list[Any], schema: Schema) -> SentScores:
 
 def _named_in_order(outputs: dict[str, Any], scores: list[Any], schema: Schema) -> bool:
     return len(scores) == len(schema.classes) and [*schema.classes] in outputs.values()
-
-
-def _in_groups(items: list[Any], size: int) -> list[Any]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def _rows(items: list[Any]) -> SentScores:
@@ -375,21 +351,29 @@ def _instance(item: dict[str, Any], schema: Schema) -> Any:
             return item["score"]
         if pair_keys(item, schema):
             return [item]  # The predicted class's score, which is refused as a partial row.
+        if _is_linear_learner(item):
+            _refuse_top_label(item, "score", schema)
+            return item["score"]
     return item
 
 
-def _outputs(document: dict[Any, Any], schema: Schema) -> FoundScores | None:
+def _is_linear_learner(answer: dict[str, Any]) -> bool:
+    """SageMaker's gives one row: the positive class's `score`, or a list of every class's."""
+    return len(answer) == 2 and is_number(answer.get("predicted_label"))
+
+
+def _outputs(document: dict[Any, Any], schema: Schema) -> SentScores | None:
     if "platform" in document and "name" in document:
         return None  # A model's metadata describes its outputs, and has none.
     outputs = document["outputs"]
-    first = outputs[0] if type(outputs) in LISTS and outputs else None
+    first = outputs[0] if type(outputs) is list and outputs else None
     if type(first) is not dict or "shape" not in first:
         rows = _predictions(outputs, schema)  # TF Serving's columnar form
         return name_rows(rows, document, schema) if len(document) > 1 else rows
     return open_inference(document, schema)
 
 
-def _seldon(data: dict[str, Any], schema: Schema) -> FoundScores:
+def _seldon(data: dict[str, Any], schema: Schema) -> SentScores:
     names = data.get("names") or []
     if "tensor" in data:
         rows = shaped(data["tensor"]["values"], data["tensor"]["shape"], schema)

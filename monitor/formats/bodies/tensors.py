@@ -7,14 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from monitor.formats.bodies.class_names import name_rows
-from monitor.formats.bodies.slices import FoundScores, SlicedScores, in_slices
+from monitor.arrays import Floats
+from monitor.errors import RefusedError, show
 from monitor.formats.cells import is_number, numbers
-from monitor.formats.documents import BINARY
-from monitor.formats.longlist import LISTS, PART_BYTES, LongList
-from monitor.formats.ordering import NamedRow, wrong_width
-from monitor.formats.printed import is_printed
-from monitor.formats.refusal import RefusedError, show
+from monitor.formats.message import BINARY
+from monitor.formats.ordering import NamedRow, SentScores, is_printed, name_rows, wrong_width
 from monitor.formats.schema import Schema
 
 # What servers call their scores. Among several outputs, the first of these is taken.
@@ -24,7 +21,7 @@ SCORE_NAMES = (
 )
 
 _DTYPES = {"FP16": "<f2", "FP32": "<f4", "FP64": "<f8"}
-_MOST_OUTPUTS = 64
+_MOST_OUTPUTS, _MOST_TEXTS = 64, 2**16
 # Nobody rounds a tensor, so a row's sum is as near to 1 as its type can hold.
 _SUM_ERROR, _HALF_SUM_ERROR = 1e-5, 1e-3
 
@@ -41,7 +38,7 @@ def choose_output(names: Collection[Any], schema: Schema) -> Any:
     )
 
 
-def open_inference(document: dict[Any, Any], schema: Schema) -> FoundScores:
+def open_inference(document: dict[Any, Any], schema: Schema) -> SentScores:
     outputs = document["outputs"][:_MOST_OUTPUTS]
     names = [output.get("name") for output in outputs]
     index = names.index(choose_output(names, schema))
@@ -66,7 +63,7 @@ def open_inference(document: dict[Any, Any], schema: Schema) -> FoundScores:
     return name_rows(rows, beside, schema, columnar=True) if beside else rows
 
 
-def shaped(values: Any, shape: list[int], schema: Schema, *, half: bool = False) -> FoundScores:
+def shaped(values: Any, shape: list[int], schema: Schema, *, half: bool = False) -> SentScores:
     """Flat or nested values as (n, k) rows, or as (n,) scores of the positive class."""
     classes = len(schema.classes)
     if type(values) is list:
@@ -75,14 +72,13 @@ def shaped(values: Any, shape: list[int], schema: Schema, *, half: bool = False)
                 return values
             if shape[0] == 1:
                 return [values]
-        values = _flat(values)
-    elif type(values) not in (LongList, np.ndarray):
+        values = numbers(_flat(values))
+    elif type(values) is np.ndarray:
+        with np.errstate(invalid="ignore"):
+            values = values.astype(float)
+    else:
         raise TypeError("data is not a list")
-    while type(values) is LongList and len(values) == 1 and type(values[0]) is LongList:
-        values = values[0]
-    nested = type(values) is LongList and type(values[0]) is list
-    per_item = len(_flat(values[0])) if nested else 1
-    size = len(values) * per_item
+    size = len(values)
     if math.prod(shape) != size and (shape.count(-1) != 1 or size % math.prod(shape)):
         raise RefusedError("malformed", f"{size} values do not fill the shape {show(shape)}")
     if not size:
@@ -95,17 +91,8 @@ def shaped(values: Any, shape: list[int], schema: Schema, *, half: bool = False)
         width = 1 if _two_rows(values, schema, half) else classes
     if width not in (1, classes):
         raise wrong_width(width, schema, size // width)
-
-    def read(some: Any) -> Any:
-        with np.errstate(invalid="ignore"):
-            array = some.astype(float) if type(some) is np.ndarray else numbers(_flat(some))
-        return array if width == 1 else array.reshape(-1, width)
-
-    if type(values) is np.ndarray and size > PART_BYTES:
-        return SlicedScores([0, size // width], lambda a, b: read(values[a * width : b * width]))
-    if per_item not in (1, width):
-        raise RefusedError("malformed", f"the data is not nested as its shape {show(shape)} is")
-    return in_slices(values, read, width // per_item)
+    rows: Floats = values if width == 1 else values.reshape(-1, width)
+    return rows
 
 
 def _width(shape: list[int], size: int, classes: int) -> int:
@@ -118,11 +105,11 @@ def _width(shape: list[int], size: int, classes: int) -> int:
     return axes[-1] if axes else 1
 
 
-def _two_rows(values: Any, schema: Schema, half: bool) -> bool:
+def _two_rows(values: Floats, schema: Schema, half: bool) -> bool:
     """Whether the shape [2] holds two scores of the positive class, as they cannot be one row."""
     if len(values) != 2 or schema.positive is None or schema.input.logits:
         return False
-    first, second = numbers(list(map(float, values)) if type(values) is np.ndarray else values[:])
+    first, second = values
     within = 0 <= first <= 1 and 0 <= second <= 1
     return bool(within and abs(first + second - 1) > (_HALF_SUM_ERROR if half else _SUM_ERROR))
 
@@ -153,8 +140,8 @@ def _binary(document: dict[Any, Any], outputs: list[Any], index: int) -> Any:
         return np.frombuffer(packed, _DTYPES[datatype])
     texts: list[str] = []
     while packed:  # Each text follows its length.
-        if len(texts) == PART_BYTES:
-            raise RefusedError("over_limit", f"over {PART_BYTES:,} binary texts. Send them as JSON")
+        if len(texts) == _MOST_TEXTS:
+            raise RefusedError("over_limit", f"over {_MOST_TEXTS:,} binary texts. Send JSON")
         end = 4 + int.from_bytes(packed[:4], "little")
         texts.append(str(packed[4:end], "utf-8", "replace"))
         packed = packed[end:]
@@ -163,36 +150,28 @@ def _binary(document: dict[Any, Any], outputs: list[Any], index: int) -> Any:
 
 def _in_text(
     document: dict[Any, Any], outputs: list[Any], index: int, schema: Schema
-) -> FoundScores:
+) -> SentScores:
     """Scores in a BYTES output: a printed row in each text, or Triton's `score:index:label`."""
     texts, shape = _values(document, outputs, index), outputs[index]["shape"]
-    if type(texts) not in LISTS or not texts or type(first := texts[0]) is not str:
+    if type(texts) is not list or not texts or type(first := texts[0]) is not str:
         return []
     if is_printed(first) and ":" not in first.partition("{")[0]:
-        return in_slices(texts, list)
+        return texts
     if ":" not in first or not is_number(first.partition(":")[0]):
         return []
     width = _width(shape, len(texts), len(schema.classes)) if len(shape) > 1 else len(texts)
-
-    def read(some: list[str]) -> list[NamedRow]:
-        parts = [text.split(":", 2) for text in some]
-        rows = (parts[start : start + width] for start in range(0, len(parts), width))
-        return [NamedRow([part[-1] for part in row], [part[0] for part in row]) for row in rows]
-
     if width > len(schema.classes):
         raise wrong_width(width, schema, len(texts) // width)
-    return in_slices(texts, read, width)
+    rows = in_groups([text.split(":", 2) for text in texts], width)
+    return [NamedRow([part[-1] for part in row], [part[0] for part in row]) for row in rows]
 
 
 def _names(texts: Any, shape: list[int], scores_shape: list[int]) -> Any:
     """The texts of another output: a list for each row, if it has the shape of the scores."""
     if len(shape) < 2 or shape != scores_shape or not shape[0] or len(texts) <= shape[0]:
         return texts
-    width = len(texts) // shape[0]
-    step = max(PART_BYTES // 16 // width, 1)
+    return in_groups(texts, len(texts) // shape[0])
 
-    def part(start: int, rows: int) -> Any:
-        return lambda: [texts[at * width : (at + 1) * width] for at in range(start, start + rows)]
 
-    counts = {start: min(step, shape[0] - start) for start in range(0, shape[0], step)}
-    return LongList([(rows, part(start, rows)) for start, rows in counts.items()])
+def in_groups(items: list[Any], size: int) -> list[Any]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -1,7 +1,5 @@
-"""A log to choose rows from, and the file of chosen rows that people fill in."""
+"""A log to choose rows from: its scores, with no reference to name them, and each row's cells."""
 
-import csv
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,14 +10,21 @@ import numpy as np
 from monitor.arrays import Floats, Integers
 from monitor.batch import Batch, Rejection
 from monitor.config.model import ModelConfig
-from monitor.errors import ConfigError, ScoreError
-from monitor.formats.schema import Schema
-from monitor.formats.tables.classes import unlabelled_classes
-from monitor.formats.tables.opening import openers
-from monitor.formats.tables.sample import Sample
-from monitor.formats.tables.scores import PART_ROWS, TableReader, folder_columns
-from monitor.formats.tables.table import find_column
-from monitor.names import as_cell
+from monitor.errors import ScoreError, show
+from monitor.formats.cells import is_number
+from monitor.formats.schema import FIELDS, Schema, loose
+from monitor.formats.tables.classes import checked
+from monitor.formats.tables.columns import (
+    Columns,
+    one_column,
+    possible_scores,
+    row_classes,
+    winner_beside,
+)
+from monitor.formats.tables.files import first_table, openers
+from monitor.formats.tables.scores import PART_ROWS, TableReader, folder_columns, require_most
+from monitor.formats.tables.table import Sample, find_column
+from monitor.formats.tables.words import mentions_score
 
 Record = dict[str, Any]
 
@@ -36,17 +41,59 @@ class Log(NamedTuple):
 
 def unlabelled_schema(path: Path, config: ModelConfig) -> Schema:
     """How to read scores when there is no reference to name their classes."""
-    classes, column = config.classes or (), None
-    for open_table, _ in openers(path, config.input):
-        with open_table() as table:
-            if not classes and (sample := Sample(table)).names and sample.cells(sample.names[0]):
-                classes, column = unlabelled_classes(sample, config)
-    if not classes:
-        raise ScoreError(f"{path} has no rows to choose from.")
+    classes, column = config.classes or tuple(config.input.names), None
+    if len(classes) < 2:
+        with first_table(path, config.input) as table:
+            if not len(sample := Sample(table)):
+                raise ScoreError("no rows to choose from")
+            classes, column = _unlabelled_classes(sample, config)
     if column:
         settings = msgspec.structs.replace(config.input, scores=column)
         config = msgspec.structs.replace(config, input=settings, positive_class=classes[1])
     return Schema.with_classes(config, classes)
+
+
+def _unlabelled_classes(sample: Sample, config: ModelConfig) -> tuple[tuple[str, ...], str | None]:
+    """The classes as far as the scores alone name them, and the column of a single score."""
+    own = [name for name in sample.names if name.startswith("p_") and sample.is_numeric(name)]
+    found = [each for each in possible_scores(sample) if loose(each.scores[0]) not in FIELDS]
+    sets = [each for each in found if len(each.scores) > 1]
+    if len(own) > 1 and (config.input.logits or sample.sum_to_one(own)):
+        sets = [Columns(own)]
+    wanted = [config.input.scores] if config.input.scores else ["score", "scores"]
+    if named := next(filter(None, (find_column(sample.names, name) for name in wanted)), None):
+        found = [one_column(sample, named)]
+    if sets and not config.input.scores and not (named and len(sets) > 1):
+        found = sets
+    found = [each for each in found if all(map(mentions_score, each.scores))] or found
+    found = [each for each in found if each.nested] or found
+    if len(found) != 1:
+        raise ScoreError(
+            f"no column of {show(sample.names)} is plainly the score. Name it with "
+            "--score-column, or name the classes with --classes or --class-columns"
+        )
+    column, *others = found[0].scores
+    if others:
+        names = [name.removeprefix("p_") for name in found[0].scores]
+        return checked(names if sample.headed else list(map(str, range(len(names))))), None
+    if found[0].nested and column != "score":
+        keys, width = row_classes(sample, found[0])
+        first = sample.nested(column)[0]
+        if type(first) is list and type(first[0]) is list and _is_row(first[0]):
+            keys, width = [], len(first[0])  # a body with several rows
+        return checked(keys or list(map(str, range(width)))), None
+    if not (config.input.scores or config.input.logits) and (name := winner_beside(sample, column)):
+        raise ScoreError(
+            f"{show(column)} is never too low to win, so it is the confidence in {show(name)}, and "
+            "labels would make no reference of it. Save every class's probability. If it is "
+            "always that of one of two classes, name it with --score-column"
+        )
+    return ("the other class", config.positive_class or "the positive class"), column
+
+
+def _is_row(cells: list[Any]) -> bool:
+    """And not a class with its score."""
+    return bool(cells) and (type(cells[0]) is not str or ("." in cells[0] and is_number(cells[0])))
 
 
 def read_log(path: Path, schema: Schema) -> Log:
@@ -60,6 +107,7 @@ def read_log(path: Path, schema: Schema) -> Log:
     if not any(each.any() for each in weights):
         cause = f": {rejections[0].detail}" if rejections else ""
         raise ScoreError(f"{path} has no usable row{cause}.")
+    require_most(path, sum(map(len, scores)), rejections)
     joined = (np.concatenate(scores), np.concatenate(weights), np.concatenate(places))
     return Log(*joined, rejections, reader)
 
@@ -109,56 +157,3 @@ def _fields(batch: Batch, row: int, schema: Schema) -> Record:
 
 def _score_names(schema: Schema) -> list[str]:
     return [f"p_{name}" for name in schema.classes]
-
-
-def check_output(out: Path, sources: list[Path], label: str) -> None:
-    """Refuses unless the file is new, or one of chosen rows that nobody has labelled yet."""
-    for source in sources:
-        if out.resolve().is_relative_to(source.resolve()) or (
-            out.exists() and source.exists() and out.samefile(source)
-        ):
-            raise ConfigError(f"--out {out} would write over {source}. Name another file.")
-    if out.suffix.lower() != ".csv":
-        raise ConfigError(f"--out {out}: the rows are written as CSV. Name a .csv file.")
-    if not out.parent.is_dir():
-        raise ConfigError(f"--out {out}: no such folder. Create it, or name another.")
-    if out.exists() and not _is_unlabelled(out, label):
-        raise ConfigError(f"--out {out} exists, and may hold labels. Move it, or name another.")
-
-
-def _is_unlabelled(path: Path, label: str) -> bool:
-    """A column that was added after the label's may hold labels too."""
-    try:
-        with path.open(encoding="utf-8", newline="") as file:
-            header, *rows = [*csv.reader(file)] or [["sample_weight", label]]
-    except (OSError, ValueError, csv.Error):
-        return False
-    return header[-2:] == ["sample_weight", label] and not any(
-        any(row[len(header) - 1 :]) for row in rows
-    )
-
-
-def write_chosen(out: Path, records: list[Record], weights: Floats, label: str) -> None:
-    """A column that is named like the label's is kept, under another name."""
-    names = list(dict.fromkeys(name for record in records for name in record))
-    header = {name: name for name in names if not find_column([name], "sample_weight")}
-    for name in filter(lambda name: find_column([name], label), names):
-        if not any(record.get(name) not in (None, "") for record in records):
-            del header[name]
-        while name in header and header[name] in names:
-            header[name] = f"logged_{header[name]}"
-    try:
-        with out.open("w", encoding="utf-8", errors="replace", newline="") as file:
-            writer = csv.writer(file, lineterminator="\r\n")
-            writer.writerow(map(as_cell, [*header.values(), "sample_weight", label]))
-            for record, weight in zip(records, weights.tolist(), strict=True):
-                cells = [as_cell(_text(record.get(name))) for name in header]
-                writer.writerow([*cells, f"{weight:.7g}", ""])
-    except OSError as error:
-        raise ConfigError(f"--out {out}: {error.strerror}.") from None
-
-
-def _text(cell: Any) -> str:
-    if cell is None or cell != cell:
-        return ""
-    return json.dumps(cell, default=list) if isinstance(cell, list | dict | bool) else str(cell)

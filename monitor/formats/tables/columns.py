@@ -1,26 +1,37 @@
-"""Which columns of a table hold the scores of a model's classes, and which the other fields.
+"""Which columns of a table hold the scores, and which the other fields, going by their names.
 
 The usual names and those in the config come first. Any other is taken only if its name and its
 values both say that it holds scores, and no other column's do.
 """
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from monitor.arrays import Floats
-from monitor.errors import ScoreError
-from monitor.formats.bodies.class_names import NAME_KEYS
+from monitor.config.inputs import InputConfig
+from monitor.errors import RefusedError, ScoreError, show
 from monitor.formats.bodies.layouts import cell_rows
 from monitor.formats.cells import numbers
-from monitor.formats.ordering import Singles, ordered
-from monitor.formats.refusal import RefusedError, show
+from monitor.formats.message import lookup
+from monitor.formats.ordering import (
+    NAME_KEYS,
+    NamedRow,
+    SentScores,
+    named_row,
+    ordered,
+    read_printed,
+    vector_values,
+)
 from monitor.formats.schema import FIELDS, Schema, loose
-from monitor.formats.tables.sample import MOST, Sample, flag, listed
-from monitor.formats.tables.table import find_column
+from monitor.formats.tables.table import MOST, Sample, UnclearError, find_column
 from monitor.formats.tables.words import (
     Pattern,
+    means_class,
     means_prediction,
     means_score,
     mentions_score,
@@ -28,54 +39,98 @@ from monitor.formats.tables.words import (
     truth_rank,
 )
 from monitor.quantify.scores import sum_tolerance, unusable
+from monitor.reference import NEAR_HALF
 
 _FEWEST_ROWS = 10  # from which a pattern in the values is no accident
+NAME_THE_SCORES = (
+    "Name a column p_<class> for each class, or name yours with --class-columns or "
+    "--score-column (input.names or input.scores in a config)"
+)
 
 
 @dataclass(frozen=True)
 class Columns:
-    scores: list[str]  # one for each class in order, or a single one
-    of_class: str | None = None  # whose score a single column holds, if its name says so
-    path: str = ""  # to the scores inside a nested cell
+    scores: list[str]  # one for each class, or a single one
+    classes: list[str] = field(default_factory=list)  # of each of those, if its name says so
     nested: bool = False  # whether each cell of a single column holds a whole row
+    path: str = ""  # to the scores inside such a cell
     class_names: str | None = None  # the column that names the scores in those cells
     spare: list[str] = field(default_factory=list)  # named like a class's, but of none
     fields: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def is_single(self) -> bool:
+        """Whether a row has one number, for one of two classes."""
+        return len(self.scores) == 1 and not self.nested
+
+    @property
+    def needed(self) -> list[str]:
+        return [*self.scores, *self.spare, *filter(None, [self.class_names])]
+
+    def fit(self, schema: Schema) -> Schema:
+        """The schema under which a single score is that of the class in its column's name."""
+        return replace(schema, positive=self.classes[0]) if len(self.classes) == 1 else schema
+
+    def rows(self, cells: Callable[[str], Any], schema: Schema) -> SentScores:
+        """`cells` gives a column by its name."""
+        if not self.nested:
+            scores = np.column_stack([numbers(cells(name)) for name in self.scores])
+            _refuse_new_class(scores, {name: numbers(cells(name)) for name in self.spare})
+            return scores[:, 0] if self.is_single else scores
+        whole = _parsed(cells(self.scores[0]))
+        rows = cell_rows(
+            [lookup(cell, self.path) for cell in whole] if self.path else whole, schema
+        )
+        if self.class_names is None or type(rows) is not list:
+            return rows
+        return list(map(named_row, _parsed(cells(self.class_names)), rows))
+
     def describe(self, schema: Schema) -> str:
+        first, classes = show(self.scores[0]), show([*schema.classes])
         if self.nested:
-            order = "by name or in the order" if not self.class_names else "by name, of"
-            scores = f"{show(self.scores[0])} as the scores {order} {show([*schema.classes])}"
-        elif len(self.scores) == 1:
-            scores = (
-                f"{show(self.scores[0])} as the score of {show(self.of_class or schema.positive)}"
-            )
+            order = "by name, of" if self.class_names else "by name or in the order"
+            scores = f"{first} as the scores {order} {classes}"
+        elif self.is_single:
+            scores = f"{first} as the score of {show(self.fit(schema).positive)}"
         else:
-            scores = f"{show(self.scores)} as the scores of {show([*schema.classes])}"
+            scores = f"{show(self.scores)} as the scores of {classes}"
         return ", ".join([scores, *(f"{show(name)} as {key}" for key, name in self.fields.items())])
 
 
+def _parsed(cells: Any) -> list[Any]:
+    return [read_printed(cell) if type(cell) is str else cell for cell in cells]
+
+
 def find_columns(sample: Sample, schema: Schema) -> Columns:
-    """Raises ScoreError, with the likely columns, unless there is just one reading."""
-    found = _named(sample, schema) if sample.headed else _by_position(sample, schema)
-    found = replace(found, fields=find_fields(sample, schema, found.scores) | dict(found.fields))
+    """With the scores in the model's order. Raises ScoreError unless there is just one reading."""
+    classes = schema.classes
+    readings = (
+        named_scores(sample, classes, schema.input) if sample.headed else [_bare(sample, schema)]
+    )
+    for each in readings:
+        if spare := _spare(each, classes):
+            known = sample.matrix([name for name in each.scores if name not in spare])
+            _refuse_new_class(known, {name: sample.numbers(name) for name in spare})
+    whole = [each for each in readings if len(each.classes) < 2 or {*classes} <= {*each.classes}]
+    if len(whole) != 1:
+        raise _unclear(sample, schema, whole)
+    if len((found := whole[0]).classes) > 1:
+        by_class = dict(zip(found.classes, found.scores, strict=True))
+        found = Columns(
+            [by_class[name] for name in classes], [*classes], spare=_spare(found, classes)
+        )
     for name in found.scores if len(set(sample.names)) < len(sample.names) else ():
         find_column(sample.names, name)  # Refuses a name that two columns share.
-    if found.spare:
-        refuse_new_class(
-            sample.matrix(found.scores), {name: sample.numbers(name) for name in found.spare}
-        )
-    if len(found.scores) == 1 and not found.nested:
+    fields = find_fields(sample, schema, found.scores)
+    if found.is_single:
         if (column := long_format(sample, found.scores[0], schema)) is not None:
             raise ScoreError(
                 f"each row seems to hold the score of one class, the one in {show(column)}. "
                 "Pivot the table, so that each class has a column"
             )
-        if found.of_class is None and found.scores[0] != schema.input.scores:
-            _refuse_confidence(sample, found.scores[0], schema)
-    elif found.nested:
-        found = replace(found, class_names=names_column(sample, found.scores[0], schema))
-    return found
+        if not found.classes and found.scores[0] != schema.input.scores:
+            _refuse_confidence(sample, found.scores[0], fields.get("label"), schema)
+    return replace(found, fields=fields)
 
 
 def find_fields(sample: Sample, schema: Schema, scores: list[str]) -> dict[str, str]:
@@ -87,14 +142,138 @@ def find_fields(sample: Sample, schema: Schema, scores: list[str]) -> dict[str, 
                 fields[key] = column
     if "label" in schema.fields and "label" not in (*fields, *schema.paths) and schema.joins_labels:
         truths = [name for name in others if truth_rank(name) == 2]
-        if len(truths) == 1 and _holds_classes(sample, truths[0], schema):
+        if len(truths) == 1 and sample.kinds(truths[0]) <= {*map(loose, schema.classes)}:
             fields["label"] = truths[0]
     return fields
 
 
-def _by_position(sample: Sample, schema: Schema) -> Columns:
+def named_scores(
+    sample: Sample,
+    known: Collection[str],
+    settings: InputConfig,
+    usual: Collection[str] = ("score", "scores"),
+) -> list[Columns]:
+    """The readings that the names make likeliest, given some or all of the classes."""
+    names = [name for name in sample.names if name != settings.label]
+    if configured := _configured(sample, known, settings):
+        return [configured]
+    sets = _class_sets(sample, names, known)
+    whole = {
+        key: each
+        for key, each in sets.items()
+        if len({*known} & {*each.classes}) >= min(len(known), 2)
+    }
+    if own := [pattern for pattern in whole if pattern.is_own]:
+        return [whole[max(own)]]  # "p_" before "p "
+    sound = [
+        each
+        for pattern, each in whole.items()
+        if any(map(sample.has_fractions, each.scores))  # and is no one-hot encoding
+        if (settings.logits and pattern.mentions_score) or sample.sum_to_one(each.scores)
+    ]
+    if (bare := whole.get(Pattern("", ""))) and (bare in sound or not sound):
+        return [bare]
+    for column in filter(None, (find_column(names, name) for name in usual)):
+        if not (sound and _is_no_score(sample, column, sound[0])):
+            return [one_column(sample, column, known)]
+    if sound:
+        return sound
+    nested = [
+        one_column(sample, n, known) for n in filter(mentions_score, names) if sample.nested(n)
+    ]
+    if nested := [each for each in nested if settings.logits or _are_rows(sample, each)]:
+        return nested
+    if worded := [each for pattern, each in whole.items() if pattern.mentions_score]:
+        return worded
+    if partial := [each for each in sets.values() if sample.sum_to_one(each.scores)]:
+        return partial
+    holds = sample.has_fractions if settings.logits else sample.holds_probabilities
+    singles = [one_column(sample, name, known) for name in names if len(known) <= 2 and holds(name)]
+    return [
+        each for each in singles if each.classes or means_score(each.scores[0]) or names == ["0"]
+    ]
+
+
+def _configured(sample: Sample, known: Collection[str], settings: InputConfig) -> Columns | None:
+    if wanted := settings.scores:
+        if column := find_column(sample.names, wanted):
+            return one_column(sample, column, known)
+        start, _, path = wanted.partition(".")
+        if path and (column := find_column(sample.names, start)) and sample.nested(column):
+            return replace(one_column(sample, column, known), path=path)
+    if not settings.names:
+        return None
+    theirs = {name: name for name in known} | settings.names
+    found = {find_column(sample.names, key): name for name, key in theirs.items()}
+    columns = [name for name in sample.names if name in found]
+    named = [found[column] for column in columns]
+    return Columns(columns, named) if len(columns) > 1 and {*settings.names} <= {*named} else None
+
+
+def one_column(sample: Sample, column: str, known: Collection[str] = ()) -> Columns:
+    """A column of whole rows, or of single scores."""
+    if sample.nested(column):
+        return Columns([column], nested=True, class_names=_names_column(sample, column, known))
+    of_class = [
+        name
+        for pattern, columns in patterns([column], known if len(known) <= 2 else ()).items()
+        for name in columns
+        # pandas calls any nameless column 0.
+        if pattern.means_score or (pattern.is_bare and column != "0")
+    ]
+    return Columns([column], of_class[-1:])
+
+
+def _class_sets(sample: Sample, names: list[str], known: Collection[str]) -> dict[Pattern, Columns]:
+    """Numbers in a column for each class, all named alike, such as prob_0 and prob_1."""
+    sets = {}
+    for pattern, named in patterns(names, known).items():
+        telling = len(named) > 1 or pattern.is_bare or pattern.means_score
+        if pattern.is_own or (
+            telling and (not len(sample) or all(map(sample.is_numeric, named.values())))
+        ):
+            classes = {column: name for name, column in named.items()}
+            alike = [name for name in names if pattern.class_in(name) and loose(name) not in FIELDS]
+            further = _further(sample, classes, [n for n in alike if n not in classes], pattern)
+            columns = [name for name in dict.fromkeys(names) if name in classes or name in further]
+            if len(columns) > 1:
+                sets[pattern] = Columns(
+                    columns, [classes.get(c) or pattern.class_in(c) for c in columns]
+                )
+    return sets
+
+
+def _further(
+    sample: Sample, known: Collection[str], alike: list[str], pattern: Pattern
+) -> set[str]:
+    """The columns of classes that are not known, as against a feature's or a p_value.
+
+    Their scores fit into what the known leave of 1. Unless named p_<class>, they help to fill it.
+    """
+    found, slack = set(), sum_tolerance(len(known) + len(alike))
+    with np.errstate(invalid="ignore", over="ignore"):
+        left = 1 - sample.matrix(known).sum(axis=1)
+        for column in filter(sample.is_numeric, alike):
+            score = sample.numbers(column)
+            fits = np.mean((score >= 0) & (score <= left + slack)) > MOST
+            fills = np.nansum(np.abs(left) - np.abs(left - score)) > 0
+            logits = np.mean((left >= -slack) & (left <= 1)) <= MOST
+            if (fits or logits) if pattern.is_own else (fits and fills):
+                found.add(column)
+    return found
+
+
+def _is_no_score(sample: Sample, column: str, beside: Columns) -> bool:
+    """Whether a `score` is some other number, or only the highest of the scores beside it."""
+    if not sample.holds_probabilities(column):
+        return not sample.nested(column)
+    highest = sample.matrix(beside.scores).max(axis=1)
+    return len(beside.scores) > 2 or np.allclose(sample.numbers(column), highest, 0, 0.01)
+
+
+def _bare(sample: Sample, schema: Schema) -> Columns:
     """Without a header, the columns are the classes in order."""
-    if chosen := _configured(sample, schema):
+    if chosen := _configured(sample, schema.classes, schema.input):
         return chosen
     names = [name for name in sample.names if name != schema.input.label]
     whole = [name for name in names if not sample.has_fractions(name)]
@@ -110,136 +289,88 @@ def _by_position(sample: Sample, schema: Schema) -> Columns:
     )
 
 
-def _configured(sample: Sample, schema: Schema) -> Columns | None:
-    if wanted := schema.input.scores:
-        if column := find_column(sample.names, wanted):
-            of_class = next((each.of_class for each in _singles(sample, schema, [column])), None)
-            return Columns([column], of_class, nested=bool(sample.nested(column)))
-        start, _, path = wanted.partition(".")
-        if path and (column := find_column(sample.names, start)) and sample.nested(column):
-            return Columns([column], path=path, nested=True)
-    return _spelled(sample, schema.spellings[0]) if schema.input.names else None
-
-
-def _spelled(sample: Sample, keys: tuple[str, ...]) -> Columns | None:
-    if find_column(sample.names, keys[0]) is None:
-        return None
-    columns = [column for key in keys if (column := find_column(sample.names, key)) is not None]
-    return Columns(columns) if len(set(columns)) == len(keys) else None
-
-
-def _named(sample: Sample, schema: Schema) -> Columns:
-    if found := _configured(sample, schema):
-        return found
-    prefixed, bare = (
-        _spelled(sample, tuple(f"{p}{c}" for c in schema.classes)) for p in ("p_", "")
-    )
-    if prefixed:
-        return _with_spare(prefixed, Pattern("p_", ""), sample)
-    sets = _class_sets(sample, schema)
-    sound = [each for pattern, each in sets.items() if _are_scores(each, pattern, sample, schema)]
-    if bare and (not sound or bare.scores in [each.scores for each in sound]):
-        return _with_spare(bare, Pattern("", ""), sample)
-    for usual in ("score", "scores"):
-        column = find_column(sample.names, usual)
-        if column and not (sound and _is_no_score(sample, column, sound[0])):
-            return Columns([column], nested=bool(sample.nested(column)))
-    worded = [each for pattern, each in sets.items() if pattern.mentions_score]
-    for candidates in (sound, _whole_rows(sample, schema), worded, _singles(sample, schema)):
-        if len(candidates) == 1:
-            return candidates[0]
-        if candidates:
-            raise ScoreError(
-                f"the scores may be in {show(candidates[0].scores)} or in "
-                f"{show(candidates[1].scores)}. Add {_remedy(candidates[0].scores, schema)}, "
-                "or the like"
-            )
-    raise _no_scores(sample, schema)
-
-
-def _class_sets(sample: Sample, schema: Schema) -> dict[Pattern, Columns]:
-    """Numbers in a column for each class, all named alike, such as prob_0 and prob_1."""
-    return {
-        pattern: _with_spare(Columns([columns[name] for name in schema.classes]), pattern, sample)
-        for pattern, columns in patterns(sample.names, schema.classes).items()
-        if len(columns) == len(schema.classes) and all(map(sample.is_numeric, columns.values()))
-    }
-
-
-def _are_scores(columns: Columns, pattern: Pattern, sample: Sample, schema: Schema) -> bool:
-    if not any(map(sample.has_fractions, columns.scores)):
-        return False  # such as a one-hot encoding
-    return (schema.input.logits and pattern.mentions_score) or sample.sum_to_one(columns.scores)
-
-
-def _is_no_score(sample: Sample, column: str, beside: Columns) -> bool:
-    """Whether a `score` is some other number, or only the highest of the scores beside it."""
-    if not sample.holds_probabilities(column):
-        return not sample.nested(column)
-    return np.allclose(sample.numbers(column), sample.matrix(beside.scores).max(axis=1), 0, 0.01)
-
-
-def _with_spare(columns: Columns, pattern: Pattern, sample: Sample) -> Columns:
-    others = set(sample.names) - {*columns.scores, *FIELDS}
-    spare = [name for name in sample.names if name in others and pattern.class_in(name)]
-    if pattern.is_bare:  # Every feature fits this pattern.
-        spare = [name for name in spare if sample.holds_probabilities(name)]
-    return replace(columns, spare=[name for name in spare if sample.is_numeric(name)])
-
-
-def _whole_rows(sample: Sample, schema: Schema) -> list[Columns]:
-    """Columns of lists, mappings or vectors that are rows of scores."""
-    found = []
-    for name in filter(mentions_score, sample.names):
-        try:
-            rows = cell_rows(sample.nested(name), schema)
-            if not len(rows) or type(rows) is Singles:
-                continue
-            scores = np.array([numbers(ordered(row, schema)) for row in rows])
-        except RefusedError:
-            continue
-        if schema.input.logits or (~unusable(scores)).mean() > 1 / 2:
-            found.append(Columns([name], nested=True))
+def possible_scores(sample: Sample) -> list[Columns]:
+    """What may be the scores by its values alone: single columns, rows, and runs that sum to 1."""
+    singles = [name for name in sample.names if sample.holds_probabilities(name)]
+    found = [one_column(sample, name) for name in sample.names if sample.nested(name)]
+    found = [Columns([name]) for name in singles] + [e for e in found if _are_rows(sample, e)]
+    for names in (singles, list(filter(mentions_score, singles))):
+        while names:
+            with np.errstate(invalid="ignore"):
+                totals = np.nan_to_num(sample.matrix(names)[:200]).cumsum(axis=1)
+            near = np.abs(totals - 1) <= [sum_tolerance(n + 1) for n in range(len(names))]
+            width = max(np.flatnonzero(near.mean(axis=0) > MOST), default=0) + 1
+            if width > 1 and Columns(names[:width]) not in found:
+                found.append(Columns(names[:width]))
+            names = names[width:]
     return found
 
 
-def _singles(sample: Sample, schema: Schema, among: list[str] | None = None) -> list[Columns]:
-    """Columns that hold the score of one of two classes."""
-    if len(schema.classes) != 2:
-        return []
-    holds = sample.has_fractions if schema.input.logits else sample.holds_probabilities
-    names = among or [name for name in sample.names if holds(name)]
-    found = {
-        column: Columns([column], name, spare=_spare_beside(column, pattern, sample, among))
-        for pattern, columns in patterns(names, schema.classes).items()
-        for name, column in columns.items()
-        # pandas calls any nameless column 0.
-        if pattern.means_score or (pattern.is_bare and column != "0")
-    }
-    if among is None:
-        plain = [name for name in names if means_score(name) or sample.names == [name] == ["0"]]
-        found = {name: Columns([name]) for name in plain} | found
-    return list(found.values())
+def row_classes(sample: Sample, columns: Columns) -> tuple[list[str], int]:
+    """The classes that a column of whole rows names, and how many scores a row has."""
+    first = columns.rows(lambda name: sample.nested(name)[:1], Schema(()))[0]
+    if type(first) is NamedRow:
+        return list(map(str, first.names)), len(first.scores)
+    while type(first) is list and len(first) == 1 and type(first[0]) is list:
+        first = first[0]
+    row = vector_values(first) if type(first) is dict and "values" in first else first
+    if type(row) is dict:
+        return list(map(str, row)), len(row)
+    if type(row) is not list or not row:
+        return [], 1
+    if all(type(entry) is dict and entry for entry in row):
+        key = next((key for key in ("label", "class", "name") if key in row[0]), next(iter(row[0])))
+        return [str(entry.get(key)) for entry in row], len(row)
+    if all(type(entry) in (list, tuple) and len(entry) == 2 for entry in row):
+        return [str(entry[0]) for entry in row], len(row)
+    return [], len(row)
 
 
-def _spare_beside(column: str, pattern: Pattern, sample: Sample, among: object) -> list[str]:
-    return [] if among else _with_spare(Columns([column]), pattern, sample).spare
+def sampled_scores(sample: Sample, columns: Columns) -> Floats:
+    """The scores in their own order, with NaN for a row that cannot be read."""
+    if not columns.nested:
+        return sample.matrix(columns.scores)
+    keys, width = row_classes(sample, columns)
+    schema = Schema(tuple(keys or map(str, range(width))))
+    scores = np.full((len(sample), width), np.nan)
+    with suppress(RefusedError):
+        for at, row in enumerate(columns.rows(sample.cells, schema) if width > 1 else ()):
+            with suppress(RefusedError):
+                scores[at] = numbers(ordered(row, schema))
+    return scores
 
 
-def refuse_new_class(scores: Floats, spare: Mapping[str, Floats]) -> None:
-    """Refuses if further columns hold what the scores leave of 1."""
-    slack = sum_tolerance(scores.shape[1])
-    with np.errstate(invalid="ignore", over="ignore"):
-        left = 1 - scores.sum(axis=1)
-        if not (left > slack).any():
-            return
-        within = [name for name, values in spare.items() if np.mean(values > left + slack) < 0.01]
-        filled = np.abs(left - sum(spare[name] for name in within)) <= slack
-    if within and filled[left > slack].mean() > MOST and filled[np.isfinite(left)].mean() > MOST:
-        raise ScoreError(
-            f"{show(within)[1:-1]} holds the scores of a class that the reference lacks. "
-            "Give a reference that has every class"
-        )
+def _are_rows(sample: Sample, columns: Columns) -> bool:
+    return bool(unusable(sampled_scores(sample, columns)).mean() < 1 / 2)
+
+
+def _names_column(sample: Sample, scores: str, known: Collection[str]) -> str | None:
+    """The column that lists each row's classes, beside the one that lists its scores."""
+    for name in sample.names:
+        first = next(iter(sample.nested(name)), None) if name != scores else None
+        if type(first) is list and len(first) > 1:
+            worded = type(first[0]) is str and "." not in first[0]
+            classes = worded and {loose(str(each)) for each in first} == {*map(loose, known)}
+            if name in NAME_KEYS or classes:
+                return name
+    return None
+
+
+def _spare(columns: Columns, classes: Collection[str]) -> list[str]:
+    return [
+        c for c, name in zip(columns.scores, columns.classes, strict=False) if name not in classes
+    ]
+
+
+def _refuse_new_class(scores: Floats, spare: Mapping[str, Floats]) -> None:
+    """Refuses if further columns hold what the model's classes leave of 1."""
+    if spare and (short := unusable(scores) & np.isfinite(scores).all(axis=1)).any():
+        filled = ~unusable(np.column_stack([scores, *spare.values()])[short])
+        if filled.mean() > MOST:
+            raise UnclearError(
+                f"{show([*spare])[1:-1]} holds the scores of a class that the reference lacks. "
+                "Give a reference that has every class"
+            )
 
 
 def long_format(sample: Sample, column: str, schema: Schema) -> str | None:
@@ -258,19 +389,6 @@ def long_format(sample: Sample, column: str, schema: Schema) -> str | None:
     return None
 
 
-def names_column(sample: Sample, scores: str, schema: Schema | None) -> str | None:
-    """The column that lists each row's classes, beside the one that lists its scores."""
-    for name in sample.names:
-        first = next(iter(sample.nested(name)), None) if name != scores else None
-        if type(first) is list and len(first) > 1:
-            classes = schema and {schema.class_name(str(each)) for each in first} == {
-                *schema.classes
-            }
-            if name in NAME_KEYS or (classes and type(first[0]) is str and "." not in first[0]):
-                return name
-    return None
-
-
 def is_confidence(sample: Sample, scores: str, classes: str, schema: Schema) -> bool:
     """Whether even the rows of the negative class score a half or more."""
     if schema.positive is None or len(schema.classes) != 2 or schema.input.logits:
@@ -282,41 +400,61 @@ def is_confidence(sample: Sample, scores: str, classes: str, schema: Schema) -> 
     return sample.labels(classes).count(negative) >= _FEWEST_ROWS
 
 
-def _refuse_confidence(sample: Sample, column: str, schema: Schema) -> None:
-    for name in filter(means_prediction, sample.names) if sample.headed else sample.names:
-        if name not in (column, schema.input.label) and is_confidence(sample, column, name, schema):
-            raise ScoreError(
-                f"no {show(column)} is under 0.5, whatever {show(name)} is, so it is the "
-                "confidence in the predicted class. Save every class's score. If it is always "
-                f"that of {show(schema.positive)}, add {_remedy([column], schema)}"
-            )
+def _refuse_confidence(sample: Sample, column: str, label: str | None, schema: Schema) -> None:
+    others = [name for name in sample.names if name not in (column, label)]
+    predicted = [name for name in others if means_prediction(name) or not sample.headed]
+    # Of two columns of classes one is the prediction, though it may be the one named `Label`.
+    if schema.reference and (sample.numbers(column) < NEAR_HALF).any():
+        predicted += [
+            name for name in others if sample.kinds(name) == {*map(loose, schema.classes)}
+        ]
+    if any(is_confidence(sample, column, name, schema) for name in predicted):
+        raise ScoreError(
+            f"no {show(column)} is under 0.5, whatever the class, so it is the confidence in the "
+            "predicted class. Save every class's probability. If it is always that of "
+            f"{show(schema.positive)}, add {_option([column], ())}"
+        )
 
 
-def _holds_classes(sample: Sample, name: str, schema: Schema) -> bool:
-    return set(sample.labels(name)) <= {"", *map(loose, schema.classes)}
+def winner_beside(sample: Sample, scores: str) -> str | None:
+    """With no classes known: a column of predicted classes, if no score is too low to win."""
+    for name in filter(means_class, sample.names):
+        if name != scores and not sample.has_fractions(name) and len(sample) >= 2 * _FEWEST_ROWS:
+            kinds = len(sample.kinds(name))
+            # Of many classes the sample may lack some, which lets a winner score less.
+            low = np.mean(sample.numbers(scores) < 1 / max(kinds, 2))
+            if kinds and low <= (0.01 if kinds > 2 else 0):
+                return name
+    return None
 
 
-def _remedy(columns: list[str], schema: Schema) -> str:
-    if len(columns) != len(schema.classes):
+def flag(option: str, value: str, key: str) -> str:
+    """A remedy for both ways of giving settings."""
+    return f"{option} {shlex.quote(value[:300])} ({key} in a config)"
+
+
+def _option(columns: list[str], classes: Collection[str]) -> str:
+    if len(columns) != len(classes):
         return flag("--score-column", columns[0], "input.scores")
-    pairs = ",".join(
-        f"{name}={column}" for name, column in zip(schema.classes, columns, strict=True)
-    )
-    return flag("--class-columns", pairs, "input.names")
+    return flag("--class-columns", ",".join(map("{}={}".format, classes, columns)), "input.names")
 
 
-def _no_scores(sample: Sample, schema: Schema) -> ScoreError:
-    likely, names = sample.likely_scores(), set(sample.names)
-    keys = max(schema.spellings, key=lambda keys: len(names.intersection(keys)))
-    missing = [key for key in keys if key not in names]
-    remedy = "Name a column p_<class> for each class"
-    per_class = [name for name in sample.names if name in likely[: len(schema.classes)]]
-    if len(per_class) == len(schema.classes) and sample.sum_to_one(per_class):
-        remedy = f"If this is the right order, add {_remedy(per_class, schema)}"
-    elif likely and (len(schema.classes) == 2 or sample.nested(likely[0])):
-        remedy = f"If {show(likely[0])} holds the scores, add {_remedy(likely[:1], schema)}"
-    elif len(schema.classes) == 2:
-        remedy += ". A single `score` column, of positive_class, also does"
-    return ScoreError(
-        f"no column {show(missing)[1:-1]} among {listed(sample.names, likely)}. {remedy}"
-    )
+def _unclear(sample: Sample, schema: Schema, readings: list[Columns]) -> UnclearError:
+    """Without labels nothing can be tried, so the remedy goes by the shape of the values."""
+    classes = schema.classes
+    if readings:
+        finding = (
+            f"the scores may be in {show(readings[0].scores)} or in {show(readings[1].scores)}"
+        )
+    else:
+        keys = max(schema.spellings, key=lambda keys: len({*sample.names} & {*keys}))
+        missing = [key for key in keys if key not in sample.names]
+        finding = f"no column {show(missing)[1:-1]} among {show(sample.names)}"
+    widths = (len(classes), 1) if len(classes) == 2 else (len(classes),)
+    likely = [
+        e.scores for e in readings or possible_scores(sample) if e.nested or len(e.scores) in widths
+    ]
+    if schema.reference or not likely:
+        return UnclearError(f"{finding}. {NAME_THE_SCORES}")
+    best = max(likely, key=lambda names: (len(names), mentions_score(names[0])))
+    return UnclearError(f"{finding}. If they are in {show(best)}, add {_option(best, classes)}")

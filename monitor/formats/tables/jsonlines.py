@@ -9,15 +9,11 @@ from typing import Any
 
 from monitor import limits
 from monitor.batch import Batch, Rejection
-from monitor.formats.bodies.class_names import NAME_KEYS
 from monitor.formats.bodies.decode import decode_in_pieces
-from monitor.formats.bodies.framing import documents
-from monitor.formats.documents import lookup, parse
-from monitor.formats.longlist import LISTS, LongMapping
-from monitor.formats.message import Message
+from monitor.formats.message import Message, documents, lookup
+from monitor.formats.ordering import NAME_KEYS
 from monitor.formats.schema import Schema
-from monitor.formats.tables.files import blocks
-from monitor.formats.tables.table import SAMPLE_ROWS, Chunk, sampled
+from monitor.formats.tables.table import SAMPLE_ROWS, Chunk, blocks, sampled
 
 # A first line that opens a body and leaves off before a value: the file is that one body.
 _SPREAD_OUT = re.compile(rb"\0|(?:\xef\xbb\xbf)?\s*+(?=[\[{])[^\r\n]*[\[{,][ \t]*+[\r\n]")
@@ -61,29 +57,24 @@ class JsonTable:
             return None
         record = self.records[0]
         if {"columns", "data"} <= record.keys() <= {"columns", "data", "index"}:
-            whole = parse(self._first[1][0])
             try:
-                columns = map(list, zip(*whole["data"], strict=True))
-                return dict(zip(whole["columns"], columns, strict=True))
+                columns = map(list, zip(*record["data"], strict=True))
+                return dict(zip(record["columns"], columns, strict=True))
             except (TypeError, ValueError):
                 return None
-        if not all(type(column) in (dict, LongMapping) for column in record.values()):
+        if not all(type(column) is dict for column in record.values()):
             return None
-        whole = parse(self._first[1][0])
-        rows = list(whole[self.names[0]])
+        rows = list(record[self.names[0]])
         # The keys of `scores` are classes, and those of `labels` are ids.
-        if len(rows) < 2 or not rows[0].isdecimal() or whole.keys() & {"scores", "labels"}:
+        if len(rows) < 2 or not rows[0].isdecimal() or record.keys() & {"scores", "labels"}:
             return None
-        return {name: [column.get(row) for row in rows] for name, column in whole.items()}
+        return {name: [column.get(row) for row in rows] for name, column in record.items()}
 
     def _records(self, lines: list[bytes]) -> Iterator[dict[str, Any]]:
         for document in chain.from_iterable(map(documents, lines)):
-            try:
-                for record in document if type(document) in LISTS else [document]:
-                    if type(record) is dict:
-                        yield self._with_paths(record) if self._paths else record
-            except ValueError:
-                continue  # Reading the rows will report it.
+            for record in document if type(document) is list else [document]:
+                if type(record) is dict:
+                    yield self._with_paths(record) if self._paths else record
 
     def _with_paths(self, record: dict[str, Any]) -> dict[str, Any]:
         for path in self._paths:

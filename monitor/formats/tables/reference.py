@@ -1,10 +1,10 @@
 """A model's labelled scores on held-out data."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -12,18 +12,25 @@ import numpy as np
 from monitor.arrays import Texts
 from monitor.batch import Batch, Rejection
 from monitor.config.model import ModelConfig
-from monitor.errors import ConfigError, ScoreError
+from monitor.errors import AdviceError, ConfigError, ScoreError
 from monitor.formats.schema import Schema
 from monitor.formats.tables.classes import find_classes, find_label
-from monitor.formats.tables.opening import name_of, openers
-from monitor.formats.tables.sample import Sample
+from monitor.formats.tables.columns import Columns
+from monitor.formats.tables.files import first_table, name_of, whole_column
 from monitor.formats.tables.scores import TableReader, log
+from monitor.formats.tables.table import Sample, UnclearError
 from monitor.quantify.sampling import gaps, places, stratum_factors
 from monitor.reference import Reference, check_reference
 from monitor.rows import NO_TRUTH
 
 _UNUSABLE_SHARE = 0.05
 _UNUSABLE_ROWS = 2  # A small file may still have a total and a footnote.
+
+
+class Reading(NamedTuple):
+    reference: Reference
+    columns: Columns | None  # None if each line is a body
+    doubts: list[str]
 
 
 def read_reference(config: ModelConfig, frame: Any = None) -> Reference:
@@ -36,28 +43,29 @@ def read_reference(config: ModelConfig, frame: Any = None) -> Reference:
     if source is None:
         raise ConfigError("the model has no reference. Name a file of labelled scores.")
     try:
-        reader = TableReader(source, schema := _with_scale(source, _schema(source, config)))
-        batches = list(reader.batches())
+        reading = read_labelled(source, config, quiet=False)
+    except UnclearError as error:
+        raise AdviceError(str(error), []) from None
     except ScoreError as error:
         raise ConfigError(str(error)) from None
-    name = name_of(source)
+    for doubt in reading.doubts:
+        log.warning("Reference %s: %s", name_of(source), doubt)
+    return reading.reference
+
+
+def read_labelled(source: Any, config: ModelConfig, *, quiet: bool = True) -> Reading:
+    schema = _with_scale(source, _schema(source, config))
+    batches = list((reader := TableReader(source, schema, quiet=quiet)).batches())
     skipped = tuple(rejection for batch in batches for rejection in batch.rejections)
-    _check(name, sum(map(len, batches)), skipped)
+    _check(name_of(source), sum(map(len, batches)), skipped)
     reference = _reference([batch for batch in batches if len(batch)], schema.classes, skipped)
+    unnamed = (columns := reader.columns) and columns.is_single and not columns.classes
     try:
         reference = _only_labelled(reference, by_score=config.labels.sampling != "random")
-    except ConfigError as error:
-        raise ConfigError(f"{name}: {error}") from None
-    columns = reader.columns
-    single = columns is not None and len(columns.scores) == 1 and not columns.nested
-    unnamed = single and columns is not None and columns.of_class is None
-    try:
         doubts = check_reference(reference, schema.positive if unnamed else None)
     except ConfigError as error:
-        raise ConfigError(f"{name}: {error}") from None
-    for doubt in doubts:
-        log.warning("Reference %s: %s", name, doubt)
-    return reference
+        raise ConfigError(f"{name_of(source)}: {error}") from None
+    return Reading(reference, columns, doubts)
 
 
 def _reference(
@@ -111,23 +119,12 @@ def _only_labelled(log: Reference, *, by_score: bool) -> Reference:
 def _schema(source: Any, config: ModelConfig) -> Schema:
     if isinstance(source, Path) and source.is_fifo():
         raise ScoreError(f"{source}: a reference is read twice, so it cannot be a pipe. Save it.")
-    parts = [open_table for open_table, _ in openers(source, config.input)]
-
-    def all_labels() -> Iterator[list[Any]]:
-        for open_table in parts:
-            with open_table() as table:
-                if label in table.names:
-                    yield from (chunk.columns[label] for chunk in table.chunks([], [label]))
-
-    for open_table in parts:
-        with open_table() as table:
-            sample = Sample(table)
-            if open_table is parts[-1] or (sample.names and sample.cells(sample.names[0])):
-                if not sample.names:
-                    raise ScoreError("no line holds a JSON object. Write one for each row")
-                label = find_label(sample, config)
-                classes = config.classes or find_classes(sample, label, all_labels, config)
-                break
+    with first_table(source, config.input) as table:
+        if not (sample := Sample(table)).names:
+            raise ScoreError("no line holds a JSON object. Write one for each row")
+        label = find_label(sample, config)
+        all_labels = partial(whole_column, source, label, config.input)
+        classes = config.classes or find_classes(sample, label, all_labels, config)
     schema = Schema.with_classes(config, classes).without("timestamp", "id")
     moved = label if label != "label" else config.input.label
     settings = msgspec.structs.replace(config.input, label=moved)

@@ -1,9 +1,9 @@
 """Files of scores, as batches."""
 
-import io
 import logging
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,57 +13,62 @@ from urllib.parse import unquote
 import msgspec
 import numpy as np
 
-from monitor.batch import Batch
-from monitor.errors import ScoreError
-from monitor.formats.assemble import HARD_REFERENCE
-from monitor.formats.bodies.class_names import named_row
+from monitor.batch import Batch, Rejection
+from monitor.errors import RefusedError, ScoreError, show
+from monitor.formats import cells
 from monitor.formats.bodies.decode import is_body
-from monitor.formats.bodies.layouts import cell_rows
-from monitor.formats.cells import is_number, written_numbers
-from monitor.formats.collector import Collector
-from monitor.formats.documents import lookup
-from monitor.formats.printed import read_printed
-from monitor.formats.refusal import RefusedError, show
+from monitor.formats.collector import HARD_REFERENCE, Collector
 from monitor.formats.schema import Schema, loose
 from monitor.formats.tables.columns import (
     Columns,
     find_columns,
     find_fields,
+    flag,
     is_confidence,
     long_format,
-    refuse_new_class,
+    possible_scores,
 )
-from monitor.formats.tables.dates import SlashedDates
-from monitor.formats.tables.files import BLOCK_BYTES, format_of, opened, parts
+from monitor.formats.tables.files import name_of, openers, whole_column
 from monitor.formats.tables.jsonlines import JsonTable
-from monitor.formats.tables.opening import name_of, openers
-from monitor.formats.tables.sample import MOST, Sample, flag, listed
-from monitor.formats.tables.table import Chunk, Table
+from monitor.formats.tables.table import MOST, Sample, Table, sampled
 
 log = logging.getLogger("monitor.formats.tables")
 
 # Dates written as such numbers would all pass for the same days of 1970.
-_DATE_NUMBERS = {"a spreadsheet's days": (36_526, 73_050), "YYYYMM": (199_001, 209_912)}
+_DATE_NUMBERS = {
+    "a spreadsheet's days": (36_526, 73_050),
+    "YYYYMM": (199_001, 209_912),
+    "years": (1990, 2099),
+}
+_YEAR_2001 = 1e9
 _WEIGHT_NAMES = ("weight", "weights", "sample_weights")  # which may as well be a feature's
 PART_ROWS = 2**40  # more than any one part of a folder has
 _SOFT_SHARE = 0.05  # of a file's rows. With more, a reference of hard labels is not this model's.
 
 
-def read_scores(source: Path | Any, schema: Schema) -> Iterator[Batch]:
+def read_scores(source: Path | Any, schema: Schema, *, timed: bool = False) -> Iterator[Batch]:
     """The rows of a file, a folder of parts or a data frame, chunk by chunk.
 
-    Logs how the columns were read. Raises ScoreError if the table cannot be read as a whole.
+    Logs how the columns were read. Raises ScoreError if the table cannot be read as a whole,
+    or if it must be `timed` and has its dates under a name that was not given.
     """
-    return TableReader(source, schema).batches()
+    return TableReader(source, schema, timed=timed).batches()
 
 
 class TableReader:
     def __init__(
-        self, source: Path | Any, schema: Schema, *, quiet: bool = False, placed: bool = False
+        self,
+        source: Path | Any,
+        schema: Schema,
+        *,
+        quiet: bool = False,
+        placed: bool = False,
+        timed: bool = False,
     ) -> None:
         """With `placed`, each row's origin is its part and line. Bodies turn that off."""
         self._source, self._schema, self._told, self.placed = source, schema, quiet, placed
-        self._dates = SlashedDates()
+        self._timed, self._asked_order = timed, False
+        self._day_first: bool | None = None
         self.columns: Columns | None = None  # those of the first part with rows, once read
 
     def batches(self) -> Iterator[Batch]:
@@ -72,7 +77,7 @@ class TableReader:
         for part, (open_table, inside) in enumerate(found):
             with open_table() as table:
                 sample = Sample(table)
-                if inside.parts and not (sample.names and sample.cells(sample.names[0])):
+                if inside.parts and not len(sample):
                     continue  # Spark writes parts with no rows.
                 if isinstance(table, JsonTable) and self.placed:
                     self.placed = _has_row_a_line(table, sample, schema)
@@ -89,23 +94,37 @@ class TableReader:
         self, table: Table, sample: Sample, partition: dict[str, str], part: int
     ) -> Iterator[Batch]:
         schema, columns = replace(self._schema, table=True), self.columns
-        if columns is None or not {*_needed(columns), *columns.fields.values()} <= {*table.names}:
-            columns = self._find(sample, schema)
-        schema = replace(schema, positive=columns.of_class or schema.positive)
-        for chunk in table.chunks(_needed(columns), [*columns.fields.values()]):
+        if columns is None or not {*columns.needed, *columns.fields.values()} <= {*table.names}:
+            columns = self._find(sample, schema, partition)
+        schema, mark = columns.fit(schema), None
+        if weights := columns.fields.get("sample_weight"):
+            scores = sample.cells(columns.scores[0])
+            mark = cells.decimal_mark(sample.cells(weights)) or cells.decimal_mark(scores)
+        for chunk in table.chunks(columns.needed, [*columns.fields.values()]):
+            fields = {field: chunk.columns[name] for field, name in columns.fields.items()}
+            if "timestamp" in fields:
+                schema = self._dated(schema, columns.fields["timestamp"], fields["timestamp"])
+            if mark:
+                fields["sample_weight"] = cells.with_points(fields["sample_weight"], mark)
+            if self.placed:  # A field is what follows a row through the checks.
+                fields["id"] = list(map(str, chunk.rows))
             collector = Collector(schema, lambda row, _, at=chunk.rows: f"{table.unit} {at[row]}: ")  # type: ignore[misc]
             for refusal in chunk.broken:
                 collector.refuse(0, refusal)
-            cells = {field: chunk.columns[name] for field, name in columns.fields.items()}
-            if "timestamp" in cells:
-                cells["timestamp"] = self._dates.as_iso(cells["timestamp"])
-            if self.placed:  # A field is what follows a row through the checks.
-                cells["id"] = list(map(str, chunk.rows))
-            collector.add(0, math.nan, _scores(chunk, columns, schema), partition | cells)
+            rows = columns.rows(chunk.columns.__getitem__, schema)
+            collector.add(0, math.nan, rows, partition | fields)
             batch = collector.batch()
             if self.placed and batch.ids is not None:
                 batch = replace(batch, origins=part * PART_ROWS + batch.ids.astype(np.int64))
             yield batch
+
+    def _dated(self, schema: Schema, column: str, stamps: list[Any]) -> Schema:
+        """At the first date such as 1/2/2027, the whole table is asked which number is the day."""
+        if not self._asked_order and any(map(cells.is_slashed, sampled(stamps, 20))):
+            piped = isinstance(self._source, Path) and self._source.is_fifo()  # and read only once
+            every = stamps if piped else whole_column(self._source, column, schema.input)
+            self._asked_order, self._day_first = True, cells.is_day_first(every)
+        return replace(schema, day_first=self._day_first) if self._asked_order else schema
 
     def _as_bodies(self, table: JsonTable, sample: Sample) -> Schema:
         """The schema under which the lines give what their keys would as a table's columns."""
@@ -113,10 +132,9 @@ class TableReader:
         if _is_labelled_table(sample, schema):
             schema = replace(schema, table=True)
         fields = find_fields(sample, schema, [])
-        if not any(is_body(record, schema) for record in table.records) and sample.likely_scores():
+        if not any(is_body(record, schema) for record in table.records) and possible_scores(sample):
             columns = self._find(sample, schema)
-            fields = dict(columns.fields)
-            schema = replace(schema, table=True, positive=columns.of_class or schema.positive)
+            fields, schema = dict(columns.fields), replace(columns.fit(schema), table=True)
             if len(columns.scores) == 1:
                 moved["scores"] = ".".join(filter(None, (columns.scores[0], columns.path)))
             else:
@@ -126,19 +144,23 @@ class TableReader:
             schema = replace(schema, table=schema.table or "score" not in sample.names)
         else:
             self._tell("each line as a body", fields, sample)
+        if stamps := fields.get("timestamp"):
+            schema = self._dated(schema, stamps, sample.cells(stamps))
         moved |= {field: name for field, name in fields.items() if name != field}
         return replace(schema, input=msgspec.structs.replace(schema.input, **moved))
 
-    def _find(self, sample: Sample, schema: Schema) -> Columns:
+    def _find(self, sample: Sample, schema: Schema, partition: Collection[str] = ()) -> Columns:
         self.columns = columns = find_columns(sample, schema)
         named = schema.input.sample_weight
         if named and "sample_weight" not in columns.fields and not schema.reference:
             raise ScoreError(
-                f"no column {show(named)} of weights among {listed(sample.names, [])}. "
+                f"no column {show(named)} of weights among {show(sample.names)}. "
                 "Mend --weight-column (input.sample_weight in a config)"
             )
-        label, single = columns.fields.get("label"), len(columns.scores) == 1
-        doubted = label and single and not (self._told or schema.reference or columns.of_class)
+        if self._timed and "timestamp" not in (*columns.fields, *partition):
+            _refuse_unnamed_times(sample, schema)
+        label = columns.fields.get("label")
+        doubted = columns.is_single and not (self._told or schema.reference or columns.classes)
         self._tell(columns.describe(schema), columns.fields, sample)
         if label and doubted and is_confidence(sample, columns.scores[0], label, schema):
             log.warning(
@@ -162,27 +184,15 @@ class TableReader:
         log.info(role, name_of(self._source), reading)
 
 
-def count_rows(path: Path) -> int | None:
-    """About how many rows a file has, judged by its start. None if that cannot be told."""
-    if path.is_dir():
-        with suppress(ScoreError):
-            return sum(count_rows(part) or 0 for part in parts(path))
-    if not path.is_file():
-        return None  # Looking into a pipe would use it up.
-    with suppress(ScoreError), opened(path) as file:
-        kind = format_of(path, file)
-        if kind in ("parquet", "npy"):
-            from monitor.formats.tables.arrow import npy_table, parquet_table
-
-            return (npy_table if kind == "npy" else parquet_table)(file).rows
-        lines = len(file.read(BLOCK_BYTES).splitlines())
-        stored: io.BufferedReader = getattr(file, "fileobj", file)
-        return max(round(lines * path.stat().st_size / max(stored.tell(), 1)) - (kind == "csv"), 0)
-    return None
-
-
-def _needed(columns: Columns) -> list[str]:
-    return [*columns.scores, *columns.spare, *filter(None, [columns.class_names])]
+def require_most(source: Any, usable: int, rejections: Sequence[Rejection]) -> None:
+    """What is left once most rows are unusable may be nothing like the whole."""
+    faults = [each for each in rejections if each.reason != "wrong_version"]
+    if (unusable := sum(each.rows for each in faults)) > usable:
+        worst = max(faults, key=lambda each: each.rows)
+        raise ScoreError(
+            f"{name_of(source)}, {worst.detail}. "
+            f"{unusable:,} of {usable + unusable:,} rows are unusable."
+        )
 
 
 def folder_columns(inside: Path) -> dict[str, str]:
@@ -201,9 +211,8 @@ def _has_row_a_line(table: JsonTable, sample: Sample, schema: Schema) -> bool:
     """Whether the lines read the same as a table's rows as they do as bodies."""
     with suppress(ScoreError, RefusedError):
         columns = find_columns(sample, schema)
-        chunk = Chunk({name: sample.cells(name) for name in _needed(columns)}, ())
-        collector = Collector(replace(schema, positive=columns.of_class or schema.positive))
-        collector.add(0, math.nan, _scores(chunk, columns, schema), {})
+        collector = Collector(columns.fit(schema))
+        collector.add(0, math.nan, columns.rows(sample.cells, schema), {})
         return len(collector.batch()) > MOST * len(table.records)
     return False
 
@@ -216,7 +225,7 @@ def _is_flat(record: dict[str, Any], schema: Schema) -> bool:
     other = "scores" in record or (
         schema.input.scores in record and schema.input.scores not in keys
     )
-    return bool(keys) and not other and is_number(record.get(keys[0]))
+    return bool(keys) and not other and cells.is_number(record.get(keys[0]))
 
 
 def _is_labelled_table(sample: Sample, schema: Schema) -> bool:
@@ -226,25 +235,15 @@ def _is_labelled_table(sample: Sample, schema: Schema) -> bool:
     return bool((sample.numbers("score") < 0.5).any()) and not long_format(sample, "score", schema)
 
 
-def _scores(chunk: Chunk, columns: Columns, schema: Schema) -> Any:
-    if columns.nested:
-        return _nested_scores(chunk, columns, schema)
-    scores = np.column_stack([written_numbers(chunk.columns[name]) for name in columns.scores])
-    if columns.spare:
-        refuse_new_class(scores, {n: written_numbers(chunk.columns[n]) for n in columns.spare})
-    return scores if len(columns.scores) > 1 else scores[:, 0]
-
-
-def _nested_scores(chunk: Chunk, columns: Columns, schema: Schema) -> Any:
-    cells = _nested(chunk.columns[columns.scores[0]])
-    rows = cell_rows([lookup(c, columns.path) for c in cells] if columns.path else cells, schema)
-    if columns.class_names is None or type(rows) is not list:
-        return rows
-    return list(map(named_row, _nested(chunk.columns[columns.class_names]), rows))
-
-
-def _nested(cells: Any) -> list[Any]:
-    return [read_printed(cell) if type(cell) is str else cell for cell in cells]
+def _refuse_unnamed_times(sample: Sample, schema: Schema) -> None:
+    for name in sorted(sample.names, key=sample.is_numeric):
+        first = sample.cells(name)[:50]
+        seconds = cells.times(first, schema.timezone, cells.is_day_first(first) or False)[0]
+        if len(first) and np.mean((seconds > _YEAR_2001) & (seconds < 2 * time.time())) > 1 / 2:
+            raise ScoreError(
+                f"no column {show(schema.keys_of('timestamp')[0])} dates the rows. If {show(name)} "
+                f"does, add {flag('--timestamp-column', name, 'input.timestamp')}"
+            )
 
 
 def _check_epochs(batch: Batch) -> bool:

@@ -13,6 +13,7 @@ _SCORE = frozenset(
 _PREDICTION = frozenset({"pred", "preds", "predict", "predicted", "prediction", "predictions"})
 # These may stand beside a word for a score without making it the score of something else.
 _FILLERS = frozenset({"y", "model", "class", "pos", "positive", "calibrated", "test", "output"})
+_CLASS = _PREDICTION | {"label", "class"}
 _TRUTH = frozenset({"true", "truth", "ytrue", "groundtruth", "actual", "actuals", "gold", "gt"})
 _TRUTH_NAMES = frozenset({"target", "targets", "y", "y test", "class", "labels", "obs", "observed"})
 
@@ -45,6 +46,12 @@ def means_prediction(name: str) -> bool:
     return not (_PREDICTION | {"yhat", "hat"}).isdisjoint(words(name))
 
 
+def means_class(name: str) -> bool:
+    """As Predicted Class and label do, and prediction_id does not."""
+    found = {*words(name)}
+    return bool(found & _CLASS) and found <= _CLASS | {"category", "name", "top", "y"}
+
+
 def truth_rank(name: str) -> int:
     """2 for a name such as y_true, 1 for one such as target, and 0 for any other."""
     if mentions_score(name):
@@ -70,6 +77,11 @@ class Pattern(NamedTuple):
         return not (self.before or self.after)
 
     @property
+    def is_own(self) -> bool:
+        """Whether this is p_<class>, which the docs ask for."""
+        return self in (("p_", ""), ("p ", ""))
+
+    @property
     def mentions_score(self) -> bool:
         return mentions_score(f"{self.before} {self.after}")
 
@@ -79,7 +91,7 @@ class Pattern(NamedTuple):
         return means_score(f"{_BOTH_CLASSES.sub('', self.before)} {self.after}")
 
 
-def class_key(name: str) -> str:
+def _class_key(name: str) -> str:
     """A class's name without what tools change when they put it into a column's."""
     return _SEPARATORS.sub("_", loose(name))
 
@@ -90,15 +102,16 @@ def patterns(names: Sequence[str], classes: Collection[str]) -> dict[Pattern, di
     >>> patterns(["id", ".pred_ok", ".pred_not.ok"], ["ok", "not ok"])[Pattern(".pred_", "")]
     {'ok': '.pred_ok', 'not ok': '.pred_not.ok'}
     """
-    by_key = {class_key(name): name for name in classes}
+    by_key = {_class_key(name): name for name in classes}
     found: dict[Pattern, dict[str, str]] = {}
     for column in names:
         for start, stop in _places(column):
             middle = column[start:stop]
-            name = middle if middle in classes else by_key.get(class_key(middle))
+            name = middle if middle in classes else by_key.get(_class_key(middle))
             if name is not None:
                 pattern = Pattern(column[:start].lower(), column[stop:].lower())
-                found.setdefault(pattern, {}).setdefault(name, column)
+                if name not in found.setdefault(pattern, {}) or name == middle:
+                    found[pattern][name] = column
     return found
 
 

@@ -69,6 +69,10 @@ class KafkaSource:
         self._handover = Handover(state_topic, intakes, offsets)
         self._consumer.subscribe([self._topic], self._on_assign, self._on_revoke, self._on_lost)
 
+    @property
+    def handover_error(self) -> str | None:
+        return self._handover.error
+
     def read(self) -> bool:
         records = self._consumer.consume(BATCH, 0.1)
         survey = self._cluster.latest

@@ -1,7 +1,7 @@
-"""Move what is learnt of a model along with its partition.
+"""Move a model's state along with its partition.
 
-The replica that gets a model's messages publishes what it has learnt, with the offsets that this
-covers. Whoever is given the partition next adopts that, and learns only from later messages.
+The replica that gets a model's messages publishes its state, with the offsets that this
+covers. Whoever is given the partition next adopts that, and sums only later messages.
 """
 
 import logging
@@ -41,6 +41,12 @@ class Handover:
         self._fault: UnusableError | None = None
         self._retry_at, self._backoff = 0.0, FIRST_RETRY
 
+    @property
+    def error(self) -> str | None:
+        """Why a model that is here could not take its state to another replica."""
+        held = (each.offsets.homes and each.intake.can_move for each in self._models.values())
+        return str(self._fault) if self._fault and self._fault.lasting and any(held) else None
+
     def close(self) -> None:
         for model in self._models.values():
             model.offsets.pause_for_refill()  # which ends a pause to leave
@@ -77,7 +83,7 @@ class Handover:
             if leaving  # Labels may have been posted, though no message came.
             or model.offsets.position.provisional
             or model.intake.alerts() != model.published_alerts
-            or (now > model.due and model.offsets.learnt != model.published_offsets)
+            or (now > model.due and model.offsets.summed != model.published_offsets)
         ]
         if due and self._refresh():
             for model in due:
@@ -90,12 +96,12 @@ class Handover:
         ours = [each for each in published if offsets.assigned & set(each.publication.partitions)]
         if offsets.homes and not offsets.position.provisional:
             theirs = ours and self._offsets(model, ours[0].publication)
-            if theirs and all(theirs.get(at, -1) >= offsets.learnt[at] for at in offsets.homes):
+            if theirs and all(theirs.get(at, -1) >= offsets.summed[at] for at in offsets.homes):
                 self._adopt(model, ours)
         elif ours:
             self._adopt(model, ours)
-        elif published and offsets.learnt and not offsets.homes and model.intake.adopt(None):
-            offsets.replace_learnt({}, "")
+        elif published and offsets.summed and not offsets.homes and model.intake.adopt(None):
+            offsets.replace_summed({}, "")
             log.info("model %r has moved to another replica", model.name)
 
     def _adopt(self, model: _Model, published: list[Published]) -> None:
@@ -103,9 +109,9 @@ class Handover:
         offsets = model.offsets
         if published and published[0].digest != offsets.position.publication:
             digest, publication = published[0]
-            if model.intake.adopt(publication.learnt):
-                offsets.replace_learnt(self._offsets(model, publication), digest)
-                log.info("model %r: took over its alerts and all that was learnt", model.name)
+            if model.intake.adopt(publication.state):
+                offsets.replace_summed(self._offsets(model, publication), digest)
+                log.info("model %r: took over its alerts and its history", model.name)
         offsets.position.provisional = False
 
     def _offsets(self, model: _Model, publication: Publication) -> dict[int, int]:
@@ -121,8 +127,8 @@ class Handover:
                 model.name,
                 model.offsets.position.topic_id,
                 sorted(model.offsets.homes),
-                model.offsets.learnt,
-                model.intake.dump_learnt(),
+                model.offsets.summed,
+                model.intake.dump_state(),
             )
             for model in models
         ]
@@ -136,7 +142,7 @@ class Handover:
         self._fault, self._backoff = None, FIRST_RETRY
         for model, firing, sent, digest in zip(models, alerts, publications, digests, strict=True):
             model.published_alerts, model.published_offsets = firing, sent.offsets
-            pause = max(PUBLISH_SECONDS, len(sent.learnt) / PUBLISH_BYTES_PER_SECOND)
+            pause = max(PUBLISH_SECONDS, len(sent.state) / PUBLISH_BYTES_PER_SECOND)
             model.due, model.offsets.position.publication = time.monotonic() + pause, digest
             model.offsets.save()
 
@@ -153,8 +159,8 @@ class Handover:
         if not self._fault:
             log.warning(
                 "The topic %r cannot be used: %r. Scores are still read, but a model that moves to "
-                "another replica loses its alerts, its history and what it has learnt. To prevent "
-                "that, let the daemon create, read and write this topic.",
+                "another replica loses its alerts and its history. To prevent "
+                "that, create it with cleanup.policy=compact, and let the daemon read and write.",
                 self._topic.name,
                 str(fault),
             )

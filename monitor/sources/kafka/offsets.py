@@ -9,6 +9,7 @@ import msgspec
 from monitor import limits
 from monitor.formats.message import Message
 from monitor.live.intake import Intake
+from monitor.tracking.change import Seen
 
 CHECKPOINTS = 24  # per partition; a rebuild reads at most a small part of a window too much
 
@@ -30,14 +31,14 @@ class Fetched(NamedTuple):
     messages: list[Message]
 
 
-class PartitionPosition(msgspec.Struct, rename={"checkpoints": "marks"}):
+class PartitionPosition(msgspec.Struct, rename={"checkpoints": "marks", "summed": "learnt"}):
     next: int | None = None  # None while the partition is another replica's
     counted: int = 0  # messages before this are in some replica's counters
     # Offsets inside the window, each with the newest time of the messages up to the next one.
     checkpoints: list[tuple[int, float]] = []
     unread: bool = False  # reading begins at its oldest message, so none before that is lost
-    # What is learnt here holds the model's messages before this. None if it has had none.
-    learnt: int | None = None
+    # The ledger here holds the model's messages before this. None if it has had none.
+    summed: int | None = None
 
     @property
     def window_start(self) -> int:
@@ -76,21 +77,21 @@ class ModelOffsets:
         self._stored: object = None
         self._to_refill = 0  # messages, when the estimates were last held back; -1 if not known
         for position in self.partitions.values():
-            if position.checkpoints and position.learnt is None:  # It predates that field.
-                position.learnt = position.counted
+            if position.checkpoints and position.summed is None:  # It predates that field.
+                position.summed = position.counted
 
     @property
     def assigned(self) -> set[int]:
         return {number for number, each in self.partitions.items() if each.next is not None}
 
     @property
-    def learnt(self) -> dict[int, int]:
-        return {n: each.learnt for n, each in self.partitions.items() if each.learnt is not None}
+    def summed(self) -> dict[int, int]:
+        return {n: each.summed for n, each in self.partitions.items() if each.summed is not None}
 
     @property
     def homes(self) -> set[int]:
         """Our partitions that carry this model's messages."""
-        return self.assigned & self.learnt.keys()
+        return self.assigned & self.summed.keys()
 
     def assign(self, commits: Mapping[int, Commit]) -> None:
         """Take over exactly these partitions. Rows from any other leave the window."""
@@ -121,10 +122,8 @@ class ModelOffsets:
 
     def follow(self, topic_id: str) -> bool:
         """Whether the offsets are known to be this topic's. Those of an earlier one are dropped."""
-        known, self.position.topic_id = (
-            self.position.topic_id,
-            topic_id or self.position.topic_id,
-        )
+        known = self.position.topic_id
+        self.position.topic_id = topic_id or self.position.topic_id
         if known and topic_id and known != topic_id:
             for partition, position in self.partitions.items():
                 if position.next is None:
@@ -135,19 +134,19 @@ class ModelOffsets:
 
     def restart(self, partition: int, offset: int) -> None:
         """The partition's log was replaced, and its offsets are in use a second time."""
-        learnt = offset if partition in self.learnt else None
-        self.partitions[partition] = PartitionPosition(offset, offset, learnt=learnt)
+        summed = offset if partition in self.summed else None
+        self.partitions[partition] = PartitionPosition(offset, offset, summed=summed)
 
-    def replace_learnt(self, offsets: Mapping[int, int], publication: str) -> None:
-        """What is learnt is now another replica's, and holds the messages before `offsets`."""
+    def replace_summed(self, offsets: Mapping[int, int], publication: str) -> None:
+        """The ledger is now another replica's, and holds the messages before `offsets`."""
         for partition in self.partitions.keys() | offsets.keys():
             position = self.partitions.setdefault(partition, PartitionPosition())
-            learnt = offsets.get(partition)
+            summed = offsets.get(partition)
             if position.checkpoints:  # The rows in the window will not come again.
-                learnt = max(learnt or 0, position.next or 0)
-            elif learnt and position.next:
-                position.next = min(position.next, learnt)
-            position.learnt, position.counted = learnt, max(position.counted, learnt or 0)
+                summed = max(summed or 0, position.next or 0)
+            elif summed and position.next:
+                position.next = min(position.next, summed)
+            position.summed, position.counted = summed, max(position.counted, summed or 0)
         self.position.publication, self._to_refill = publication, -1
         self.save()
         self.pause_for_refill()
@@ -178,21 +177,23 @@ class ModelOffsets:
     def deliver(self, fetched: Mapping[int, Fetched], ends: Mapping[int, int]) -> None:
         """Take what is unread in `fetched`. Each partition has been read up to its `ends`."""
         # First what only fills the window, then what another replica only counted, then the new.
-        for again, learnt in ((True, True), (True, False), (False, False)):
+        for seen in reversed(Seen):
             messages: list[Message] = []
             for partition, end in ends.items():
                 position = self.partitions[partition]
-                if again:
-                    end = min(end, (position.learnt or 0) if learnt else position.counted)
+                if seen:
+                    end = min(
+                        end, (position.summed or 0) if seen == Seen.SUMMED else position.counted
+                    )
                 offsets, offered = fetched.get(partition) or Fetched([], [])
                 first, last = bisect_left(offsets, position.next or 0), bisect_left(offsets, end)
                 if unread := offered[first:last]:
                     position.add_checkpoint(offsets[first], max(message.time for message in unread))
-                    position.learnt = max(position.learnt or 0, offsets[last - 1] + 1)
+                    position.summed = max(position.summed or 0, offsets[last - 1] + 1)
                     messages += unread
                 position.advance(end)
             if messages:
-                self._take(messages, again=again, learnt=learnt)
+                self._take(messages, seen)
         self.pause_for_refill()
 
     def drop_old_checkpoints(self) -> None:
@@ -209,9 +210,9 @@ class ModelOffsets:
         """Whether all that was delivered is now on disk."""
         return self._stored == self._plain() or self._take([])
 
-    def _take(self, messages: list[Message], *, again: bool = False, learnt: bool = False) -> bool:
+    def _take(self, messages: list[Message], seen: Seen = Seen.NEVER) -> bool:
         plain = self._plain()
-        stored = self._intake.take(messages, plain, again=again, learnt=learnt)
+        stored = self._intake.take(messages, plain, seen)
         self._stored = plain if stored else None
         return stored
 

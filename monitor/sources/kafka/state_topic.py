@@ -26,10 +26,11 @@ PIECE_BYTES = 500_000  # half of what a broker takes by default
 # Only closed segments are compacted, and every replica reads the whole topic as it starts.
 TOPIC_SETTINGS = {
     "cleanup.policy": "compact",
-    "segment.bytes": str(2**24),
+    "segment.bytes": str(50 * 2**20),  # the least that Confluent Cloud allows
     "segment.ms": "3600000",
     "max.message.bytes": str(2 * PIECE_BYTES),
 }
+_LEAST_SETTINGS = {"cleanup.policy": "compact"}  # for a cluster whose policy refuses those
 _DENIALS = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
@@ -53,8 +54,8 @@ class Publication(msgspec.Struct, frozen=True):
     model: str
     topic_id: str
     partitions: list[int]  # where its writer was getting the model's messages
-    offsets: dict[int, int]  # by partition: `learnt` holds the messages before this
-    learnt: bytes
+    offsets: dict[int, int]  # by partition: `state` holds the messages before this
+    state: bytes = msgspec.field(name="learnt")
 
 
 class Published(NamedTuple):
@@ -162,10 +163,13 @@ class StateTopic:
         if error:
             if not self._cluster.latest.has_controller:
                 raise UnusableError("it is missing, and the cluster makes no topics", lasting=True)
-            new = NewTopic(self.name, 1, config=TOPIC_SETTINGS)
-            refusal = admin.create_topics([new], request_timeout=TIMEOUT)[self.name].exception()
-            if refusal and refusal.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise UnusableError(f"it cannot be made: {refusal.args[0].str()}", lasting=True)
+            for settings in (TOPIC_SETTINGS, _LEAST_SETTINGS):
+                new = NewTopic(self.name, 1, config=settings)
+                refusal = admin.create_topics([new], request_timeout=TIMEOUT)[self.name].exception()
+                if not refusal or refusal.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS:
+                    return
+                reason = refusal.args[0].str()
+            raise UnusableError(f"it cannot be made: {reason}", lasting=True)
 
     def _end(self) -> int:
         """A topic that was just made takes a moment to get a leader."""

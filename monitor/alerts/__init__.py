@@ -1,0 +1,1 @@
+"""The alerts. They move only when a bucket of the ledger closes."""

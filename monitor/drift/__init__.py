@@ -1,1 +1,0 @@
-"""Shift, misfit and change points: arrays in, verdicts out."""

@@ -1,0 +1,171 @@
+"""From rows, and from labelled rows, to their sums."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.arrays import Floats, Integers, Mask, firsts_of
+from monitor.quantify.em import adjust
+from monitor.quantify.profile import Profile, features, residuals
+from monitor.quantify.scores import BLOCK_CELLS, STEPS, are_certain
+from monitor.quantify.sums import FEATURES, LabelSums, Sums, bands
+
+
+class Scored(NamedTuple):
+    """Rows to be summed. A column that is None has no effect."""
+
+    scores: Floats  # as the model gave them
+    calibrated: Floats
+    steps: Integers  # from `scores.steps_of`
+    copies: Floats | None = None  # how many arrived rows each stands for
+    weights: Floats | None = None  # its whole weight, with those copies
+    entities: Integers | None = None  # 0 for none
+    repeats: Floats | None = None  # how many rows of its entity came shortly before it
+    stuck: Mask | None = None
+    # For the alerts: its weight with strays cut down, and how far it is new evidence.
+    capped: Floats | None = None
+    novelty: Floats | None = None
+
+    def take(self, rows: slice) -> "Scored":
+        return Scored(*(None if column is None else column[rows] for column in self))  # type: ignore[arg-type]
+
+
+def sum_rows(profile: Profile, rows: Scored, firsts: Integers) -> Sums:
+    """For runs of the rows that begin at `firsts`."""
+    count, classes = rows.calibrated.shape
+    sums, voting = Sums.zeros(len(firsts), classes), profile.voting
+    # In pieces, so that the temporaries stay in the cache.
+    for start, end in pairwise([*range(0, count, max(BLOCK_CELLS // classes, 1)), count]):
+        runs = slice(firsts.searchsorted(start, "right") - 1, firsts.searchsorted(end))
+        piece, own = rows.take(slice(start, end)), np.maximum(firsts[runs] - start, 0)
+        sums.values[runs] += _sum_piece(profile, piece, own).values
+    if rows.entities is not None and rows.entities.any():
+        _group_entities(profile, rows, firsts, sums)
+    sums.votes = sums.votes @ voting.inverse.T
+    if tested := len(voting.tested):
+        feature_sums = sums.residuals.reshape(-1, FEATURES, tested)
+        sums.residuals = residuals(feature_sums, sums.votes, voting).reshape(len(firsts), -1)
+    return sums
+
+
+def _sum_piece(profile: Profile, rows: Scored, firsts: Integers) -> Sums:
+    """With posteriors in place of votes, features in place of residuals, and no entities."""
+    count, classes = rows.calibrated.shape
+    sums, weights, voting = Sums.zeros(len(firsts), classes), rows.weights, profile.voting
+    lengths = np.diff(firsts, append=count)
+
+    def total(values: Floats | None, by: Floats | None) -> Floats:
+        """Of (terms, n) values or of 1s, times a weight for each row."""
+        if values is None:
+            return lengths[:, None] * 1.0 if by is None else total(by[None].astype(float), None)
+        return np.add.reduceat(values if by is None else values * by, firsts, axis=1).T
+
+    def moments(by: Floats | None) -> tuple[Floats, Floats, Floats]:
+        return total(None, by), total(scores, by), total(squares, by)
+
+    scores = np.ascontiguousarray(profile.scores_of(rows.calibrated).T)
+    squares = scores * scores
+    sums.rows = total(None, rows.copies)
+    sums.weight, sums.scores, sums.score_squares = first = moments(weights)
+    second = first if weights is None else moments(weights * weights)
+    sums.entity_weights, sums.entity_products, sums.entity_squares = second
+    sums.weight_squares = second[0]
+    sums.weight_powers = total(None, None if weights is None else weights**2.5)
+
+    counted = weights
+    if rows.capped is not None or rows.novelty is not None:
+        capped = np.ones(count, np.float32) if rows.capped is None else rows.capped
+        counted = capped if rows.novelty is None else capped * rows.novelty
+        first, second = moments(counted), moments(counted * capped)
+    sums.evidence, sums.evidence_scores = first[:2]
+    sums.evidence_weights, sums.evidence_products, sums.evidence_squares = second
+    anonymous = None if rows.entities is None else (rows.entities == 0)[None] * 1.0
+    sums.anonymous = total(anonymous, counted)
+
+    anchored = voting.anchor is not profile.expected_mix
+    posteriors = adjust(rows.calibrated, profile.score_prior, voting.anchor) if anchored else None
+    sums.votes = sums.scores if posteriors is None else total(posteriors.T, weights)
+    if len(voting.tested):
+        found = features(rows.calibrated, profile.score_prior, voting.tested)
+        sums.residuals = total(found.reshape(-1, count), weights)
+    cells = classes * bands(classes)
+    places = profile.cells_of(rows.steps) + cells * np.arange(len(firsts)).repeat(lengths)
+    sums.calls_by_cell = np.bincount(places, weights, cells * len(firsts)).reshape(-1, cells) * 1.0
+    if (sure := rows.steps % STEPS == STEPS - 1).any():
+        sums.certain = total((sure & are_certain(rows.scores))[None] * 1.0, weights)
+    if rows.stuck is not None and rows.stuck.any():
+        sums.stuck = total(rows.stuck[None] * 1.0, weights)
+        sums.stuck_scores = total(rows.scores.T * rows.stuck, weights)
+    return sums
+
+
+def _group_entities(profile: Profile, rows: Scored, firsts: Integers, sums: Sums) -> None:
+    """Add what an entity's rows in one run have in common.
+
+    Its rows just before the run are out of sight, and are taken to be like these.
+    """
+    assert rows.entities is not None
+    named = np.flatnonzero(rows.entities)
+    runs = firsts.searchsorted(named, "right") - 1
+    keys = rows.entities[named] + runs.astype(np.uint64)
+    order = keys.argsort()
+    starts = firsts_of(keys[order])
+    sizes, leaders = np.diff(starts, append=len(order)), np.minimum.reduceat(order, starts)
+    earlier = np.zeros(len(sizes)) if rows.repeats is None else rows.repeats[named[leaders]]
+    if not (alike := (sizes > 1) | (earlier > 0)).any():
+        return
+    members, sizes = named[order[alike.repeat(sizes)]], sizes[alike]
+    weights = np.ones(len(members)) if rows.weights is None else rows.weights[members].astype(float)
+    own = np.c_[np.ones(len(members)), profile.scores_of(rows.calibrated[members])]
+    own *= weights[:, None]
+    starts = sizes.cumsum() - sizes
+    joint, growth = np.add.reduceat(own, starts), (1 + 2 * earlier[alike] / sizes)[:, None]
+    products = growth * joint * joint[:, :1] - np.add.reduceat(own * own[:, :1], starts)
+    squares = growth * joint * joint - np.add.reduceat(own * own, starts)
+    at = runs[leaders[alike]]
+    np.add.at(sums.entity_weights, at, products[:, :1])
+    np.add.at(sums.entity_products, at, products[:, 1:])
+    np.add.at(sums.entity_squares, at, squares[:, 1:])
+
+
+def sum_labels(
+    scores: Floats,
+    truths: Integers,
+    calls: Integers,
+    own: Floats,
+    weights: Floats,
+    firsts: Integers,
+) -> LabelSums:
+    """For runs that begin at `firsts`. A label stands for more than its row's `own` weight."""
+    classes = scores.shape[1]
+    sums, weights = LabelSums.zeros(len(firsts), classes), weights[:, None]
+    true, called = (each[:, None] == np.arange(classes) for each in (truths, calls))
+
+    def total(values: Floats) -> Floats:
+        return np.add.reduceat(values, firsts)
+
+    squares = weights * weights
+    sums.labels, sums.known = total(np.ones_like(weights)), total(own[:, None].astype(float))
+    sums.weight, sums.weight_squares = total(weights), total(squares)
+    sums.truths, sums.scores = total(weights * true), total(weights * scores)
+    sums.hits, sums.calls = total(weights * (true & called)), total(weights * called)
+    sums.noisy_truths, sums.noisy_scores = total(squares * true), total(noisy := squares * scores)
+    sums.noisy_products, sums.noisy_squares = total(noisy * true), total(noisy * scores)
+    return sums
+
+
+def ideal_sums(profile: Profile, mix: Floats, rows: Floats) -> Sums:
+    """Those of so many plain rows under label shift, with no noise. Each has a row for each run."""
+    sums = Sums.zeros(len(mix), mix.shape[1])
+    sums.rows = sums.weight = sums.weight_squares = sums.weight_powers = rows
+    sums.entity_weights = sums.evidence = sums.evidence_weights = rows
+    sums.votes = rows * mix
+    sums.scores = sums.entity_products = rows * mix @ profile.score_means.T
+    sums.score_squares = rows * mix @ (profile.score_variances + profile.score_means**2).T
+    sums.evidence_scores = sums.evidence_products = sums.scores
+    sums.evidence_squares = sums.entity_squares = sums.score_squares
+    sums.calls_by_cell = (
+        rows * mix @ (profile.cell_counts / (profile.cell_counts.sum(axis=0) + 1e-9)).T
+    )
+    return sums

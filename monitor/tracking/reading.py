@@ -1,0 +1,184 @@
+"""What a tick reads: EMQ and the estimate on a window, the audit, and the figures of the alerts.
+
+Nothing here changes what is learnt.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.arrays import Floats
+from monitor.labels.audit import Audits, audit, newest_labelled
+from monitor.labels.entering import chance_factors, counting, label_sums
+from monitor.ledger.stretches import Stretches
+from monitor.quantify.estimator import Estimates, combine, estimate
+from monitor.quantify.performance import Performance, Restored, expected_performance, mix_giving
+from monitor.quantify.profile import Profile
+from monitor.quantify.quantifier import Anchored, Quantifier
+from monitor.quantify.scores import STEPS
+from monitor.quantify.summing import Scored
+from monitor.quantify.sums import LabelSums
+from monitor.quantify.teaching import Labelling
+from monitor.rows import Rows
+from monitor.tracking.segment import Segment
+from monitor.tracking.stream import Stream
+
+
+class Reading(NamedTuple):
+    """Of one window."""
+
+    estimate: Estimates
+    emq: Floats
+    iterations: int
+    converged: bool
+    predicted: Floats
+    expected: Performance | None
+    restored: Restored | None  # with a threshold
+
+
+class Audited(NamedTuple):
+    start: float
+    end: float
+    audit: Audits
+    by_scores: Estimates  # of the same rows
+
+
+def scored(rows: Rows) -> Scored:
+    return Scored(
+        rows.scores, rows.calibrated, rows.steps, None, rows.weighting(), rows.named_entities()
+    )
+
+
+def read_window(
+    stream: Stream, segment: Segment, rows: Rows, past: Stretches, now: float
+) -> Reading:
+    """`rows` are calibrated. EMQ starts from the last estimate."""
+    classes, last = segment.model.classes, segment.state.emq
+    start = np.array([last[name] for name in classes]) if last else None
+    parts, readings = [], []
+    for code, members in rows.by_version():
+        own = rows[members]
+        version = segment.model.versions[segment.codes.index(code)]
+        quantifier = version.quantifier_of(segment.name, stream.window.quantifiers[code])
+        anchored = quantifier.anchored(window := scored(own), start)
+        anchored.sums.rows = own.count()
+        labelling = _labelling(stream, segment, own, anchored, past, now)
+        drift = segment.ledger.drift_at(float(own.times[0]), code)
+        found = estimate(anchored.profile, anchored.sums, drift, labelling)
+        parts.append((anchored.profile, anchored.sums.weight, found))
+        readings.append(_describe(quantifier, window, anchored, found.take(0)))
+    return readings[0] if len(parts) == 1 else _together(readings, parts)
+
+
+def _labelling(
+    stream: Stream, segment: Segment, rows: Rows, anchored: Anchored, past: Stretches, now: float
+) -> Labelling | None:
+    if not past.sampling:
+        return None
+    config, buckets, profile = segment.model.labels, past.buckets, anchored.profile
+    complete, start = past.complete(now, config.delay), float(rows.times[0])
+    until = float(np.nextafter(rows.times[-1], np.inf))
+    until = min(until, now - config.delay) if config.delay else until
+    if complete < past.due(np.array([len(buckets)]), config.delay)[0]:  # Some are held back.
+        until = min(until, buckets.starts[complete])
+    labelled = _labelled_within(stream, segment, rows, until)
+
+    # The ledger's own profile has the cells in which it has counted rows and labels.
+    own_buckets = np.flatnonzero(buckets.versions == rows.versions[0])
+    counted = past.profiles[buckets.references[own_buckets[-1]]] if len(own_buckets) else profile
+    own, awaited, ends = LabelSums.zeros(1, past.classes), 1.0, np.array([max(complete, 1)])
+    if len(labelled):
+        factors = chance_factors(past, counted.code, ends, config)
+        own = label_sums(counted, labelled, np.zeros(len(labelled), int), factors)
+        awaited = 1 - rows.times.searchsorted(labelled.times[-1], "right") / len(rows)
+    first = min(int(buckets.times.searchsorted(start, "right")), len(buckets) - 1)
+    # The bucket in which the window begins counts as earlier if most of it is.
+    within = rows.between(start, buckets.times[first]).count()
+    before = np.array(
+        [first + (buckets.rows[first] > 2 * within and buckets.starts[first] < start)]
+    )
+    sizes = anchored.sums.rows[:, 0]
+    return past.labelling(
+        counted, own, np.array([awaited]), sizes, before, before, np.array([complete])
+    )
+
+
+def _labelled_within(stream: Stream, segment: Segment, rows: Rows, until: float) -> Rows:
+    def own(table: Rows) -> Rows:
+        mine = table.versions == rows.versions[0]
+        return table[mine & (table.segments == rows.segments[0]) if segment.name else mine]
+
+    # A window of so many rows may begin among rows that share a timestamp.
+    start, later = float(rows.times[0]), float(np.nextafter(rows.times[0], np.inf))
+    tied = own(stream.join.between(start, min(later, until), labelled=False))
+    tied = tied[tied.copies[::-1].cumsum()[::-1] <= rows.between(start, later).count() + 1 / 2]
+    return counting(
+        Rows.join([tied, own(stream.join.between(later, until, labelled=True))]),
+        segment.model.labels,
+    )
+
+
+def _describe(
+    quantifier: Quantifier, rows: Scored, anchored: Anchored, found: Estimates
+) -> Reading:
+    fit, prior, curve = anchored.fit, quantifier.score_prior, quantifier.precision_curve
+    restored = curve.restored(quantifier.expected_mix, found.prevalence) if curve else None
+    expected = None
+    # Scores that allow any mix say nothing of how often they are right.
+    if (found.shares.width < 1).any():
+        mix = shares = fit.prevalence
+        if found.basis != "label_shift":
+            shares = found.prevalence
+            mix = mix_giving(shares, rows.calibrated, prior, rows.weights)
+        known = (
+            (quantifier.threshold.positive, restored.odds)
+            if quantifier.threshold and restored
+            else None
+        )
+        decided = rows.steps // STEPS
+        expected = expected_performance(
+            rows.calibrated, prior, mix, shares, decided, rows.weights, known
+        )
+    emq = (fit.prevalence, fit.iterations, fit.converged)
+    return Reading(found, *emq, anchored.sums.calls[0], expected, restored)
+
+
+def _together(readings: list[Reading], parts: list[tuple[Profile, Floats, Estimates]]) -> Reading:
+    """Of several versions' rows."""
+    weights = np.array([weight[0, 0] for _, weight, _ in parts])
+    weights /= weights.sum()
+    emq, predicted = (
+        weights @ np.array([getattr(each, name) for each in readings])
+        for name in ("emq", "predicted")
+    )
+    expected = None
+    if all(performances := [each.expected for each in readings]):
+        calls = weights[:, None] * [each.predicted for each in readings]
+        shares = weights[:, None] * [each.estimate.prevalence for each in readings]
+        accuracy, precision, recall = map(np.array, zip(*filter(None, performances), strict=True))
+        expected = Performance(
+            float(weights @ accuracy), _mean(precision, calls), _mean(recall, shares)
+        )
+    iterations = max(each.iterations for each in readings)
+    converged = all(each.converged for each in readings)
+    return Reading(combine(parts).take(0), emq, iterations, converged, predicted, expected, None)
+
+
+def _mean(values: Floats, weights: Floats) -> Floats:
+    """Of those that are known."""
+    total = (weights * ~np.isnan(values)).sum(axis=0)
+    return np.where(total > 0, np.nansum(weights * values, axis=0) / (total + 1e-300), math.nan)
+
+
+def read_audit(segment: Segment, past: Stretches, now: float) -> Audited | None:
+    if not past.sampling or not (complete := past.complete(now, segment.model.labels.delay)):
+        return None
+    firsts, ends = newest_labelled(past, np.array([complete]), segment.model.span)
+    if firsts[0] == ends[0]:
+        return None
+    start = float(past.buckets.starts[firsts[0]])
+    end = min(float(past.buckets.times[ends[0] - 1]), now)
+    return Audited(
+        start, end, audit(past, firsts, ends, 0 * firsts), past.estimate(firsts, ends, None).take(0)
+    )
