@@ -17,7 +17,7 @@ import scipy  # which loads each of its parts only when that is used
 from monitor.arrays import Floats, Integers
 from monitor.config.model import ModelConfig
 from monitor.errors import Advice, AdviceError, ConfigError, ScoreError, show
-from monitor.formats.schema import loose, natural_positive
+from monitor.formats.schema import natural_positive
 from monitor.formats.tables.classes import (
     MOST_CANDIDATES,
     find_label,
@@ -35,6 +35,7 @@ from monitor.formats.tables.files import first_table, name_of
 from monitor.formats.tables.reference import read_labelled, read_reference
 from monitor.formats.tables.table import MOST, SAMPLE_ROWS, Sample, find_column
 from monitor.formats.tables.words import mentions_score, truth_rank
+from monitor.names import loose
 from monitor.reference import CLEAR, Reference, follows_scores
 
 _CELLS = 2_000_000  # that are read, as the first rows of a sorted file may all have one label

@@ -68,15 +68,15 @@ class Label(NamedTuple):
 class Batch:
     """The usable rows of one or more messages, in their order, and what else those held."""
 
-    # (n, k) float32, in the model's class order, not renormalised. A multi-label row has NaN for each
-    # class that it lacks, and a score for at least one.
+    # (n, k) float32, in the model's class order, not renormalised. A multi-label row has NaN for
+    # each class that it lacks, and a score for at least one.
     scores: Floats
     times: Floats  # float64 epoch seconds, NaN where none is known
     origins: Integers  # each row's message, ascending; all 0 for a table
     segments: Texts | None = None  # "" for none
     ids: Texts | None = None  # "" for none; a batch's one id is already <id>/0, <id>/1...
-    # `label` cells beside the scores, "" for none. For a multi-label model, (n, k) int16 of YES, NO,
-    # NO_TRUTH and UNSURE.
+    # `label` cells beside the scores, "" for none. For a multi-label model, (n, k) int16 of YES,
+    # NO, NO_TRUTH and UNSURE.
     truths: NDArray[Any] | None = None
     entities: Texts | None = None  # "" for none
     weights: Floats | None = None  # float64, 0 or more

@@ -46,6 +46,10 @@ class RefusedError(ScoreError):
         return self.detail
 
 
+class RefusedLabelsError(RefusedError):
+    """Of what held only labels, so that no estimate lacks a row."""
+
+
 def show(value: object) -> str:
     """A user's value for a message: short, on one line, and safe to encode."""
     return _short.repr(value)

@@ -19,11 +19,11 @@ from monitor.tracking.offline import heap_of
 log = logging.getLogger(__name__)
 
 
-def track(frame: Any, reference: Any, by: str | timedelta = "1d", **settings: Any) -> Any:
+def track(frame: Any, reference: Any = None, by: str | timedelta = "1d", **settings: Any) -> Any:
     """The class mix in each day, week or month, with its change from the one before.
 
     frame: a pandas or Polars frame of scores, with a timestamp column or index.
-    reference: a frame or a file of labelled scores on held-out data.
+    reference: a frame or a file of labelled scores on held-out data. None with `versions`.
     settings: keys of a model's config, such as `positive_class`, `timezone` or `labels`.
 
     Gives the same kind of frame, with a row for each period, segment and class.
@@ -33,7 +33,8 @@ def track(frame: Any, reference: Any, by: str | timedelta = "1d", **settings: An
     frame = frame.collect() if hasattr(type(frame), "collect") else frame  # Polars' LazyFrame
     by = by if isinstance(by, str) else f"{by / timedelta(days=1):g}d"
     period, is_file = Period.parse(by), isinstance(reference, str | PathLike)
-    model = {**settings, "reference": str(reference) if is_file else "a data frame"}
+    named = str(reference) if is_file else None if reference is None else "a data frame"
+    model = {**settings, "reference": named}
     config = build_config({"models": {"default": model}}, Path.cwd(), "track").models["default"]
     loaded = load_model("default", config, None if is_file else reference)
     if hasattr(getattr(frame, "index", None), "day_of_year") and "timestamp" not in frame:

@@ -18,6 +18,7 @@ class Identity(msgspec.Struct, frozen=True):
     reference: str  # a digest of its scores and labels, then any of its weights and entities
     # The lowest hashes of its rows: a sample that is the same for any file that holds them.
     sketch: bytes = b""
+    verdicts: str = ""  # a digest of the table that gave the scores, if one did
 
     @classmethod
     def of(
@@ -42,11 +43,12 @@ class Identity(msgspec.Struct, frozen=True):
         # Equal rows are numbered, so that how many there are counts too.
         turns = (np.arange(len(rows)) - rows.searchsorted(rows)).astype(np.uint64)
         sketch = np.sort(combine(rows, turns))[:SKETCH_ROWS].astype("<u8").tobytes()
-        return cls(classes, positive, version, digest, sketch)
+        table = reference.verdicts.digest if reference.verdicts else ""
+        return cls(classes, positive, version, digest, sketch, table)
 
     def continues(self, earlier: "Identity") -> bool:
         """Whether scores stored under `earlier` mean the same under this."""
-        if set(self.classes) != set(earlier.classes):
+        if set(self.classes) != set(earlier.classes) or self.verdicts != earlier.verdicts:
             return False
         if self.positive and earlier.positive and self.positive != earlier.positive:
             return False

@@ -5,6 +5,7 @@ BYTES_IN_FLIGHT = 4 * BODY_BYTES
 CONTAINERS = 4_000_000  # lists and objects in one JSON document
 CLASSES = 2_000
 SEGMENTS = 500
+VERSIONS = 10  # side by side
 NAME_LENGTH = 200  # of a model, class, segment or version
 ID_LENGTH = 500
 WEIGHTS = (1e-12, 1e12)  # beside 0. Sums of their squares stay within float32

@@ -1,6 +1,7 @@
 """A fitted model: its config, resolved against a reference in memory."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -103,20 +104,17 @@ class Model:
 
 
 def fit_model(
-    name: str, config: ModelConfig, reference: Reference | None, positive: str | None = None
+    name: str,
+    config: ModelConfig,
+    reference: Reference | None,
+    positive: str | None = None,
+    later: Sequence[Reference] = (),
 ) -> Model:
     """`positive` is the class of a single score, where the model's rows may be one."""
     classes, alert = reference.classes if reference else config.classes or (), config.alert
     labelled = _labelled(reference) if reference else None
-    if config.training_prior:
-        prior = _given("training_prior", config.training_prior, classes)
-    else:
-        assert labelled is not None
-        prior = Baseline(labelled.shares(), labelled.counted_from())
-
-    baselines, parts = (
-        _segments(labelled, reference.segments) if reference and labelled else ({}, {})
-    )
+    prior = _prior(config, classes, labelled)
+    baselines = _segments(labelled, reference.segments)[0] if reference and labelled else {}
     for segment, mix in alert.segment_baselines.items():
         baselines[plain_name(segment)] = _given(f"alert.segment_baselines.{segment}", mix, classes)
     if len(baselines) > (most := limits.segments(len(classes))):
@@ -129,22 +127,44 @@ def fit_model(
             f"a window of {config.window_rows} rows never reaches min_rows, {min_rows}. "
             "Raise window, give it a unit such as 1h, or lower min_rows."
         )
-    identity = Identity.of(classes, positive, config.version, reference)
-    threshold, by_name = _threshold(config, classes, positive), np.argsort(classes)
-    stated = xxh3_64_hexdigest(prior.mix[by_name].round(6).tobytes())
-    fit = f"{identity.reference} {config.calibration} {stated}"
-    if (quantifier := _fitted.get(key := (classes, fit, threshold))) is None:
-        settings = (labelled, config.calibration, threshold, fit)
-        quantifier = _fitted[key] = Quantifier(classes, prior.mix, *settings)
     span = Span.of(config, baselines[""].mix, min_rows)
     if len(classes) == 2 and reference and np.ptp(reference.labels) == 0 and not alert.baseline:
         # A reference that lacks a class says nothing of its share, unless the config does.
         baselines = baselines if config.training_prior else {}
+    versions = tuple(
+        _version(own, classes, positive, each)
+        for own, each in zip(config.each_version(), [reference, *later], strict=True)
+    )
     sample_rows = limits.sample_rows(len(classes))
-    digests = {segment: row_sums(part.scores[:, by_name]).sum() for segment, part in parts.items()}
-    own = {segment: (f"{digests[segment]:x}", part) for segment, part in parts.items()}
-    versions = (Version(identity, quantifier, own),)
     return Model(name, config, versions, span, min_rows, sample_rows, baselines)
+
+
+def _prior(config: ModelConfig, classes: tuple[str, ...], labelled: Labelled | None) -> Baseline:
+    if config.training_prior:
+        return _given("training_prior", config.training_prior, classes)
+    assert labelled is not None
+    return Baseline(labelled.shares(), labelled.counted_from())
+
+
+def _version(
+    config: ModelConfig, classes: tuple[str, ...], positive: str | None, reference: Reference | None
+) -> Version:
+    labelled = _labelled(reference) if reference else None
+    identity = Identity.of(classes, positive, config.version, reference)
+    prior, threshold = _prior(config, classes, labelled).mix, _threshold(config, classes, positive)
+    by_name = np.argsort(classes)
+    stated = xxh3_64_hexdigest(prior[by_name].round(6).tobytes())
+    fit = f"{identity.reference} {config.calibration} {stated}"
+    if (quantifier := _fitted.get(key := (classes, fit, threshold))) is None:
+        settings = (labelled, config.calibration, threshold, fit)
+        verdicts = reference.verdicts if reference else None
+        quantifier = _fitted[key] = Quantifier(classes, prior, *settings, verdicts=verdicts)
+    parts = _segments(labelled, reference.segments)[1] if reference and labelled else {}
+    own = {
+        segment: (f"{row_sums(part.scores[:, by_name]).sum():x}", part)
+        for segment, part in parts.items()
+    }
+    return Version(identity, quantifier, own)
 
 
 def _labelled(reference: Reference) -> Labelled:

@@ -4,12 +4,21 @@ import re
 import unicodedata
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_WHOLE_NUMBER = re.compile(r"-?\d{1,9}[.,]0+|-?\d\.\d+e\+0\d")  # as 1.00 or 1.000e+00
 _NUMBER = re.compile(r"[+-][.,]?\d[\d.,]*(?:[eE][+-]?\d+)?")
 
 
 def plain_name(name: str) -> str:
     """Without padding, and in Unicode's composed form."""
     return unicodedata.normalize("NFC", name.strip())
+
+
+def loose(name: str) -> str:
+    """A name without what spreadsheets and data frames change about it."""
+    name = unicodedata.normalize("NFKC", name).strip().casefold()
+    if _WHOLE_NUMBER.fullmatch(name) and (number := float(name.replace(",", "."))).is_integer():
+        return str(int(number))
+    return name.removesuffix(".0")
 
 
 def as_cell(text: str) -> str:

@@ -1,14 +1,15 @@
 """A model's labelled scores on held-out data, in memory, and whether they can be right."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from monitor.arrays import Floats, Integers, Mask, Texts
-from monitor.batch import Rejection
+from monitor.batch import NO_TRUTH, Rejection
 from monitor.errors import ConfigError
+from monitor.verdicts import Verdicts
 
 # With fewer rows, any of the patterns below may be an accident.
 _FEWEST_ROWS, _FEWEST_OF_A_CLASS = 20, 5
@@ -34,6 +35,14 @@ class Reference:
     weights: Floats | None = None  # above 0
     judged: Integers | None = None  # a judge's labels, as `labels`, or NO_TRUTH
     times: Floats | None = None  # if every row has one
+    # What the scores were looked up in, where the model gives verdicts. A multi-label model has an
+    # entry for each class, and any other just one.
+    tables: tuple[Verdicts | None, ...] = ()
+
+    @property
+    def verdicts(self) -> Verdicts | None:
+        """Of a model that is not multi-label."""
+        return self.tables[0] if self.tables else None
 
     @property
     def is_multi_label(self) -> bool:
@@ -55,6 +64,32 @@ class Reference:
             weights=cut(self.weights),
             judged=None if self.judged is None else self.judged[known, k],
             times=cut(self.times),
+            tables=self.tables[k : k + 1],
+        )
+
+    def take(self, rows: Integers) -> "Reference":
+        names = ("scores", "labels", "segments", "entities", "weights", "judged", "times")
+        columns = {name: getattr(self, name) for name in names}
+        return replace(self, **{n: each[rows] for n, each in columns.items() if each is not None})
+
+    def in_order(self, classes: tuple[str, ...]) -> "Reference":
+        """With the same classes in another order."""
+        order = list(map(self.classes.index, classes))
+        places = np.append(
+            np.argsort(order), NO_TRUTH
+        )  # The last is the one that NO_TRUTH indexes.
+
+        def moved(labels: Any) -> Any:
+            return labels[:, order] if self.is_multi_label else places[labels]
+
+        judged = None if self.judged is None else moved(self.judged)
+        scores, labels = self.scores[:, order], moved(self.labels)
+        if self.is_multi_label:
+            tables = tuple(self.tables[at] for at in order) if self.tables else ()
+        else:
+            tables = (self.verdicts.in_order(order),) if self.verdicts else ()
+        return replace(
+            self, classes=classes, scores=scores, labels=labels, judged=judged, tables=tables
         )
 
     @property

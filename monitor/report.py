@@ -16,6 +16,10 @@ class ClassReport(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     upper: float | None = None
     emq: float | None = None
     predicted: float | None = None
+    # As in the report. They differ from its own only among a multi-label model's classes.
+    rows: int = 0
+    basis: Basis | None = None
+    misfit: bool | None = None
     training_prior: float
     baseline: float | None = None
     shift: bool | None = None
@@ -77,7 +81,19 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     audit_end: datetime | None = None
     audit_labels: int | None = None
     accuracy: float | None = None
+    labels_differ: bool | None = None  # they rule out what the scores say of the same rows
+    unreached_share: float | None = None  # of the rows, for which no label speaks
+    labels_to_halve: int | None = None  # about so many a day would halve a wide interval
+    # Over the audit's stretch, or else the window's.
+    judge_labels: int | None = None
+    judge_agreement: float | None = None  # with the true labels of the same rows, of late
+    judge_reason: str | None = None  # what is missing to use the judge, or how it has changed
+    # Only in a version's report: its accuracy less the first version's, with a 95% interval.
+    accuracy_change: float | None = None
+    accuracy_change_lower: float | None = None
+    accuracy_change_upper: float | None = None
     classes: dict[str, ClassReport]
+    versions: dict[str, "Report"] = {}  # by name, where the config has `versions`
 
     @property
     def alerting(self) -> bool:

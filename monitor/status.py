@@ -1,6 +1,7 @@
 """A frozen view of everything that the daemon exports."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,13 +18,26 @@ class RecentRejection(msgspec.Struct, frozen=True):
 
 
 class LabelCounts(msgspec.Struct, frozen=True):
-    """Labels held now (joined, waiting), and running totals."""
+    """Labels held now (joined, waiting), running totals, and the queue."""
 
     joined: int
     waiting: int
     received: int
     rejected: int
     unmatched: int
+    replaced: int = 0  # those that took the place of a different one
+    queued: int | None = None  # rows that wait for a reviewer
+    queue_age: float | None = None  # of the oldest of those, in seconds
+
+
+class Queued(NamedTuple):
+    """A row that was drawn for the label queue."""
+
+    id: str
+    time: float
+    segment: str
+    # A class, or "unsure". For a multi-label model, those classes that have one: "1", "0" or that.
+    label: str | dict[str, str] | None = None
 
 
 class ModelStatus(msgspec.Struct, frozen=True, kw_only=True):

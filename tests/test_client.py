@@ -263,6 +263,14 @@ def test_close_counts_what_it_could_not_send():
     assert counts(reporter) == (0, 0, 4)
 
 
+def test_a_judges_labels_and_those_that_are_taken_back(sink, reporter):
+    reporter.label([1, 2, 3], [None, np.nan, "Unsure"])
+    reporter.label(1, "ok", judge=True)
+    assert reporter.flush()
+    labels = [label[1:] for batch in sink.batches for label in batch.labels]
+    assert labels == [("1", None, False), ("3", "unsure", False), ("1", "ok", True)]
+
+
 def test_labels_take_their_own_route(sink, reporter):
     reporter.label(np.int64(7), "fraud")
     reporter.label("r/1", np.True_)

@@ -99,6 +99,7 @@ def _reference(command: ArgumentParser) -> None:
     add("--class-columns", metavar="A=COLUMN,B=COLUMN", help="the column of each class's score")
     add("--score-column", metavar="NAME", help="holds the single score, or a whole row")
     add("--label-column", metavar="NAME", help="holds the true class")
+    add("--judge-column", metavar="NAME", help="holds a label that may be wrong")
     add("--timestamp-column", metavar="NAME")
     add("--segment-column", metavar="NAME")
     add("--id-column", metavar="NAME")

@@ -33,7 +33,7 @@ def main(arguments: Namespace) -> None:
         settings = reference_settings(arguments) | {"reference": str(path)}
         config = single_model_config("default", settings, arguments).models["default"]
     label = config.input.label or "label"
-    _check_output(out, [path, config.reference or path], label)
+    _check_output(out, [path, *config.references], label)
 
     model, schema = load_model(name, config) if informed else (None, None)
     schema = schema or chosen.unlabelled_schema(path, config)

@@ -19,6 +19,7 @@ from monitor.errors import AdviceError, ConfigError
 _INPUT_OPTIONS = {
     "scores": "score_column",
     "label": "label_column",
+    "judge_label": "judge_column",
     "timestamp": "timestamp_column",
     "segment": "segment_column",
     "id": "id_column",

@@ -83,8 +83,8 @@ def write_report(
     if arguments.report:
         from monitor.export.html import Origin, render_report
 
-        reference = tracker.model.config.reference
-        names = arguments.scores.name, reference.name if reference else None
+        references = ", ".join(path.name for path in tracker.model.config.references)
+        names = arguments.scores.name, references or None
         origin = Origin(*names, datetime.now(UTC), clock or Clock())
         page = render_report(origin, status, timeline, tracker.convergence(""), periods)
         try:

@@ -55,9 +55,12 @@ class Connection:
                 raise ValueError("the token has a control character. Give it as one line of text")
             self._headers["Authorization"] = f"Bearer {token}"
 
-    def post(self, route: str, rows: int, parts: list[bytes], key: str) -> Delivery:
+    def post(self, kind: str, rows: int, parts: list[bytes], key: str) -> Delivery:
         """The daemon takes a body once, however often it comes with one `key`."""
-        body = b"\n".join(parts) if route == "scores" else b'{"labels":{%b}}' % b",".join(parts)
+        if kind == "scores":
+            route, body = kind, b"\n".join(parts)
+        else:
+            route, body = "labels", b'{"%b":{%b}}' % (kind.encode(), b",".join(parts))
         headers = {name: value.encode() for name, value in self._headers.items()}
         headers["Idempotency-Key"] = key.encode()
         with closing(self._open(*self._address, timeout=TIMEOUT)) as connection:

@@ -20,7 +20,7 @@ class Payload(msgspec.Struct, gc=False):
     rows: int
     size: int  # bytes held
     line: bytes  # all but the columns
-    route: str = "scores"
+    kind: str = "scores"  # or the key that labels stand under
     columns: dict[str, Any] | None = None  # copies, with a cell for each row, yet to be written
     classes: list[str] | None = None  # of the scores among them, if a data frame named them
 
@@ -207,10 +207,10 @@ def label_pairs(ids: Any, names: Any) -> list[tuple[Any, Any]]:
     return list(zip(ids, names, strict=True))
 
 
-def label_payload(id: Any, name: Any) -> Payload:
-    """Its line is a member of a JSON object. The daemon counts a missing class as one bad label."""
-    line = encode({_text(id): name})[1:-1]
-    return Payload(1, len(line), line, route="labels")
+def label_payload(id: Any, name: Any, kind: str) -> Payload:
+    """Its line is a member of a JSON object. NaN is an empty cell, which takes no label back."""
+    line = encode({_text(id): name if name == name else ""})[1:-1]
+    return Payload(1, len(line), line, kind)
 
 
 def count_labels(ids: Any) -> int:

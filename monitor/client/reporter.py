@@ -73,8 +73,11 @@ class Reporter:
         except Exception as error:
             self._queue.discard(count_rows(scores), str(error))
 
-    def label(self, id: Any, name: Any) -> None:
-        """Queue the true class of the row with this `id`, or of several. Never raises."""
+    def label(self, id: Any, name: Any, *, judge: bool = False) -> None:
+        """Queue the true class of the row with this `id`, or of several. Never raises.
+
+        None takes a label back. A `judge`'s label is one that may be wrong.
+        """
         try:
             pairs = label_pairs(id, name)
         except Exception as error:
@@ -82,7 +85,7 @@ class Reporter:
             return
         for pair in pairs:
             try:
-                self._queue.put(label_payload(*pair))
+                self._queue.put(label_payload(*pair, "judge_labels" if judge else "labels"))
             except Exception as error:
                 self._queue.discard(1, str(error))
         self._queue.wait_if_no_exit()

@@ -130,9 +130,9 @@ class SendQueue:
                 while self._queue and self._bytes > floor:
                     batch.append(self._pop())
                 full = bool(self._queue)
-            for route in ("scores", "labels"):
-                for rows, parts in self._bodies([each for each in batch if each.route == route]):
-                    self._count(rows, self._post(route, rows, parts))
+            for kind in ("scores", "labels", "judge_labels"):
+                for rows, parts in self._bodies([each for each in batch if each.kind == kind]):
+                    self._count(rows, self._post(kind, rows, parts))
                     busy = time.monotonic()
             with self._lock:
                 self._sending_from = None
@@ -159,13 +159,13 @@ class SendQueue:
         if parts:
             yield rows, parts
 
-    def _post(self, route: str, rows: int, parts: list[bytes]) -> Delivery:
+    def _post(self, kind: str, rows: int, parts: list[bytes]) -> Delivery:
         backoff, key = LINGER, uuid.uuid4().hex
         while not self._closed:
             if self._overflowed:
                 self._warn("dropped its oldest rows: they come faster than the daemon takes them")
             try:
-                delivery = self._connection.post(route, rows, parts, key)
+                delivery = self._connection.post(kind, rows, parts, key)
                 self._away, self._answered = False, time.monotonic()
                 return delivery
             except UnreachableError as error:

@@ -65,7 +65,11 @@ class ModelConfig(Section, frozen=True):
 
     def __post_init__(self) -> None:
         check_mix("training_prior", self.training_prior)
-        if self.reference is None and not (
+        if self.versions and (self.reference or self.version):
+            raise ValueError("versions stands in place of reference and version. Remove those")
+        if len(self.versions) > limits.VERSIONS:
+            raise ValueError(f"versions has over {limits.VERSIONS} entries. Remove the retired")
+        if not self.references and not (
             self.training_prior and self.classes and self.calibration == "none"
         ):
             raise ValueError(
@@ -80,6 +84,18 @@ class ModelConfig(Section, frozen=True):
             raise ValueError("window and stale_after must be above 0")
         if self.timezone != "UTC" and self.timezone not in zoneinfo.available_timezones():
             raise ValueError(f"timezone {self.timezone!r} is unknown. Write one like Europe/Paris")
+
+    @property
+    def references(self) -> list[Path]:
+        """Each version's."""
+        return [self.reference] if self.reference else list(self.versions.values())
+
+    def each_version(self) -> list["ModelConfig"]:
+        """The config as it would be for each version alone."""
+        return [
+            msgspec.structs.replace(self, versions={}, version=name, reference=path)
+            for name, path in self.versions.items()
+        ] or [self]
 
     @property
     def window_rows(self) -> int | None:

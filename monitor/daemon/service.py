@@ -211,13 +211,14 @@ def _cut_short(fleet: Fleet, loaded: dict[str, Loaded]) -> str | None:
     """A model whose reference has lost rows in place, if there is one."""
     for name in loaded.keys() & fleet.models.keys():
         new, running = loaded[name].model, fleet.models[name].loaded.model
-        same_file = new.config.reference == running.config.reference
-        if same_file and new.versions[0].identity.is_part_of(running.versions[0].identity):
-            return name
+        before = dict(zip(running.config.references, running.versions, strict=False))
+        for path, version in zip(new.config.references, new.versions, strict=False):
+            if path in before and version.identity.is_part_of(before[path].identity):
+                return name
     return None
 
 
 def _files(config: Config) -> list[Path | None]:
     tls = (config.tls.certificate, config.tls.key) if config.tls else ()
-    tables = (path for model in config.models.values() for path in (model.reference, model.history))
+    tables = (path for each in config.models.values() for path in (*each.references, each.history))
     return [config.token_file, config.post_token_file, *tls, *tables]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial, reduce
+from itertools import repeat
 from operator import iconcat
 from typing import Any, NamedTuple
 
@@ -12,11 +13,12 @@ import numpy as np
 
 from monitor import limits
 from monitor.arrays import Floats, Integers, Mask
-from monitor.batch import NOT_LOST, Batch, Label, Lost, Rejection
-from monitor.errors import RefusedError, show
+from monitor.batch import NOT_LOST, UNSURE_WORD, Batch, Label, Lost, Rejection
+from monitor.errors import RefusedError, RefusedLabelsError, show
 from monitor.formats import cells
 from monitor.formats.ordering import NESTED, SentScores, Singles, ordered
-from monitor.formats.schema import MISSING, Schema, loose
+from monitor.formats.schema import LABEL_FIELDS, MISSING, Schema
+from monitor.names import loose
 from monitor.quantify.scores import diagnose, unusable
 
 _FEW_ROWS = 50  # Up to here, a call to numpy costs more than it saves.
@@ -99,14 +101,16 @@ class Collector:
                 _Part(origin, time, fields, sent, kept, single, first, total or sent)
             )
 
-    def add_labels(self, origin: int, labels: Iterable[tuple[str, Any]]) -> None:
+    def add_labels(self, origin: int, labels: Iterable[tuple[str, Any]], by_judge: bool) -> None:
+        """None takes a label back, and an empty one changes nothing."""
         for key, value in labels:
             self.work += _LABEL_WORK
             try:
-                name = cells.text(value, "a label", limits.NAME_LENGTH)
-                if not ((key := cells.text(key, "id", limits.ID_LENGTH)) and name):
-                    raise RefusedError("malformed", "a label or its id is empty")
-                self._labels.append(Label(origin, key, self._schema.class_name(name)))
+                if (name := None if value is None else _label(value, self._schema)) == "":
+                    continue
+                if not (key := cells.text(key, "id", limits.ID_LENGTH)):
+                    raise RefusedError("malformed", "a label's id is empty")
+                self._labels.append(Label(origin, key, name, by_judge))
             except RefusedError as refusal:
                 self.work += _REFUSAL_WORK
                 self._refused_labels.append(Rejection(origin, refusal.reason, refusal.detail))
@@ -114,6 +118,9 @@ class Collector:
     def refuse(self, origin: int, refusal: RefusedError, place: str = "") -> None:
         self.work += _REFUSAL_WORK
         key = origin, refusal.reason
+        if type(refusal) is RefusedLabelsError:
+            self._refused_labels.append(Rejection(*key, refusal.detail, refusal.rows))
+            return
         first = self._rejections.get(key)
         detail, rows = (first.detail, first.rows) if first else (place + refusal.detail, 0)
         self._rejections[key] = Rejection(*key, detail, rows + refusal.rows)
@@ -275,14 +282,18 @@ def _checked(
     if schema.input.logits:
         scores = _softmax(scores)
     faulty = unusable(scores)
-    if schema.hard:
-        soft = np.flatnonzero(((scores > 0) & (scores < 1)).any(axis=1)).tolist()
-        faults |= dict.fromkeys(soft, RefusedError("malformed", HARD_REFERENCE))
+    versions = values.get("version")
+    for at, version in enumerate((schema, *schema.later)):
+        if version.hard:
+            own = at == (0 if versions is None else versions)
+            soft = np.flatnonzero(own & ((scores > 0) & (scores < 1)).any(axis=1)).tolist()
+            faults = dict.fromkeys(soft, RefusedError("malformed", HARD_REFERENCE)) | faults
     sound = not np.count_nonzero(faulty)
     narrow = scores if sound else np.where(faulty[:, None], 0, scores)
     narrow = narrow if schema.reference else narrow.astype(np.float32)
     texts = (values.get("segment"), values.get("id"), values.get("label"), values.get("entity_id"))
     batch = Batch(narrow, times, origins, *texts, values.get("sample_weight"), stated)
+    batch.judged, batch.versions = values.get("judge_label"), versions if schema.later else None
     if sound and not faults:
         return batch
 
@@ -317,28 +328,35 @@ def _convert(name: str, column: _Column, schema: Schema) -> tuple[Any, cells.Fau
     values: Any
     if name == "timestamp":
         values, faults = cells.times(column.cells, schema.timezone, schema.day_first)
-        faults = faults if schema.needs_times else {}
+        if not schema.needs_times:
+            values[list(faults)], faults = np.nan, {}
     elif name == "sample_weight":
         values, faults = cells.weights(column.cells)
     else:
         limit = limits.ID_LENGTH if name in cells.ID_FIELDS else limits.NAME_LENGTH
         values, faults = cells.texts(column.cells, name, limit)
-        if name == "id" and not schema.joins_labels:
+        if name == "judge_label" or (name == "id" and not schema.joins_labels):
             faults = {}
-    if name in ("label", "segment"):
-        spell = partial(_true_class, schema=schema) if name == "label" else schema.segment_name
+    if name in (*LABEL_FIELDS, "segment"):
+        spell = schema.segment_name if name == "segment" else partial(_true_class, schema=schema)
         names = {given: spell(given) for given in set(values)}
         if any(given != name for given, name in names.items()):
             values[:] = [names[given] for given in values]
     if refusals := _unwanted(name, values, schema):
         found = {cell: refusals[value] for cell, value in enumerate(values) if value in refusals}
         faults = found | faults
+    if name == "version":
+        values = np.fromiter(map(schema.version_places.get, values, repeat(0)), np.intp)
     if column.repeats is None:
         return values, faults
     if faults:
         sources = np.repeat(np.arange(len(values)), column.repeats).tolist()
         faults = {row: faults[cell] for row, cell in enumerate(sources) if cell in faults}
     return values.repeat(column.repeats), faults
+
+
+def _label(value: Any, schema: Schema) -> str:
+    return _true_class(cells.text(value, "a label", limits.NAME_LENGTH), schema)
 
 
 def _true_class(label: str, schema: Schema) -> str:
@@ -349,10 +367,12 @@ def _true_class(label: str, schema: Schema) -> str:
 def _unwanted(name: str, values: Any, schema: Schema) -> dict[str, RefusedError]:
     """The values of a field that are sound text, and still spoil their rows."""
     if name == "version":
-        expected = f"but the config has {show(schema.version)}"
+        known = show([each.version for each in (schema, *schema.later)])[1:-1]
         return {
-            other: RefusedError("wrong_version", f"version is {show(other)}, {expected}")
-            for other in set(values) - {"", schema.version, f"{schema.version}.0"}
+            other: RefusedError(
+                "wrong_version", f"version is {show(other)}, but the config has {known}"
+            )
+            for other in set(values) - schema.version_places.keys()
         }
     if name == "label" and schema.reference:
         expected = f"one of the classes {show([*schema.classes])}. Mend it, or give it scores"
@@ -360,7 +380,7 @@ def _unwanted(name: str, values: Any, schema: Schema) -> dict[str, RefusedError]
             other: RefusedError("unknown_class", f"the label {show(other)} is not {expected}")
             if other
             else RefusedError("malformed", NO_LABEL)
-            for other in set(values) - set(schema.classes)
+            for other in set(values) - {*schema.classes, UNSURE_WORD}
             if other or not schema.joins_labels
         }
     return {}

@@ -6,7 +6,7 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -29,6 +29,8 @@ class Message(msgspec.Struct, gc=False):
     body: bytes
     time: float = math.nan  # for rows that name none: the broker's time, else NaN
     headers: Mapping[str, str] | None = None  # looked up by lower-case HTTP name, as `ce-id`
+    # For a body that is not JSON: what gives the documents that would say the same.
+    documents: Callable[[], Iterable[Any]] | None = None
 
 
 def documents(body: bytes) -> Iterator[Any]:

@@ -1,8 +1,7 @@
 """All that a format needs to know about a model."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
 from functools import cached_property
@@ -10,17 +9,19 @@ from operator import itemgetter
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from monitor.batch import UNSURE_WORD
 from monitor.config.inputs import InputConfig
 from monitor.config.model import ModelConfig
 from monitor.errors import ConfigError, RefusedError, show
+from monitor.names import loose
 from monitor.reference import Reference
 
-FIELDS = ("timestamp", "segment", "id", "version", "label", "entity_id", "sample_weight")
+LABEL_FIELDS = ("label", "judge_label")
+FIELDS = ("timestamp", "segment", "id", "version", *LABEL_FIELDS, "entity_id", "sample_weight")
 # What tools write in an empty cell, in the loose spelling.
 MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "."))
 
 _AS_FLOAT = re.compile(r"-?\d+[.,]0")
-_WHOLE_NUMBER = re.compile(r"-?\d{1,9}[.,]0+|-?\d\.\d+e\+0\d")  # as 1.00 or 1.000e+00
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,18 @@ class Schema:
     needs_times: bool = True  # The same for a bad timestamp.
     day_first: bool | None = None  # in dates such as 1/2/2027, if a whole file has shown it
     segments: frozenset[str] = frozenset()  # those that the reference or the config names
+    later: tuple["Schema", ...] = ()  # the other versions'. Only their references differ
 
     @classmethod
-    def of(cls, config: ModelConfig, reference: Reference | None) -> "Schema":
+    def of(
+        cls, config: ModelConfig, reference: Reference | None, later: Sequence[Reference] = ()
+    ) -> "Schema":
+        first, *others = map(cls._of_version, config.each_version(), (reference, *later))
+        segments = first.segments.union(*(each.segments for each in others))
+        return replace(first, segments=segments, later=tuple(others))
+
+    @classmethod
+    def _of_version(cls, config: ModelConfig, reference: Reference | None) -> "Schema":
         segments = frozenset(config.alert.segment_baselines)
         if reference is None:
             return replace(cls.with_classes(config, config.classes or ()), segments=segments)
@@ -70,6 +80,12 @@ class Schema:
     def without(self, *fields: str) -> "Schema":
         """The same, but these fields are left unread, so that they cannot spoil a row."""
         return replace(self, fields=tuple(name for name in self.fields if name not in fields))
+
+    @cached_property
+    def version_places(self) -> Mapping[str, int]:
+        """A data frame may write the version 2 as 2.0. A row that names none is the first's."""
+        places = {each.version or "": at for at, each in enumerate((self, *self.later))}
+        return {"": 0} | {f"{name}.0": at for name, at in places.items()} | places
 
     @cached_property
     def positive_index(self) -> int:
@@ -158,15 +174,7 @@ class Schema:
         if len(found) < len(self.classes):
             found = {}
         found |= {theirs: name for name, theirs in self.input.names.items()}
-        return found | {name: name for name in self.classes}
-
-
-def loose(name: str) -> str:
-    """A name without what spreadsheets and data frames change about it."""
-    name = unicodedata.normalize("NFKC", name).strip().casefold()
-    if _WHOLE_NUMBER.fullmatch(name) and (number := float(name.replace(",", "."))).is_integer():
-        return str(int(number))
-    return name.removesuffix(".0")
+        return {UNSURE_WORD: UNSURE_WORD} | found | {name: name for name in self.classes}
 
 
 def natural_positive(classes: Collection[str]) -> str | None:

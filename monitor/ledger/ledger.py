@@ -363,7 +363,7 @@ class Ledger:
         found = Findings(last.reference, heaviest=heaviest, unit=unit)
         if quantifier.reference is not None:
             self.profiles.setdefault(code := quantifier.profile.code, quantifier.profile)
-            stuck = quantifier.stuck_test.find(
+            stuck = quantifier.find_stuck(
                 rows.scores,
                 weights,
                 lambda: quantifier.emq(quantifier.scored(rows.scores, weights)).prevalence,

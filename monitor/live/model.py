@@ -24,7 +24,7 @@ from monitor.live.moving import Moving
 from monitor.loading import Loaded
 from monitor.past import Past
 from monitor.report import PeriodReport, Report
-from monitor.status import ModelStatus
+from monitor.status import ModelStatus, Queued
 from monitor.store.journal import Journal
 from monitor.store.migration import completed, drawn_charts
 from monitor.store.store import Store, record
@@ -285,6 +285,14 @@ class LiveModel:
         chart = self._charts.get(segment)
         past = chart() if chart else Past.empty(self.loaded.model.classes)
         return self._drawn[segment].then(past) if segment in self._drawn else past
+
+    def queue(self, *, judge: bool = False) -> list[Queued]:
+        """The drawn rows that wait for a reviewer, or for the judge, in a fair order."""
+        return [Queued(name, 0, "") for name in self.inbox.queue()]
+
+    def queue_labels(self) -> list[Queued]:
+        """The drawn rows that have a label."""
+        return []
 
     def status(self) -> ModelStatus:
         return self._tracker.status(self.reports, self._tick_seconds)

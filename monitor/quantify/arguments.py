@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from monitor.arrays import Floats, Integers
+from monitor.arrays import Floats, Integers, Texts
 from monitor.errors import ScoreError
 from monitor.quantify.scores import all_usable, diagnose, unusable
+from monitor.verdicts import Verdicts, as_word
 
 
 def as_rows(values: ArrayLike, classes: int) -> Floats:
@@ -22,6 +23,43 @@ def as_rows(values: ArrayLike, classes: int) -> Floats:
         scores = np.stack([1 - scores, scores]).T
     if scores.ndim != 2 or scores.shape[1] != classes or not len(scores):
         raise ScoreError(f"scores have shape {scores.shape}, expected rows of {classes} classes")
+    return scores
+
+
+def are_verdicts(values: Any, classes: int) -> bool:
+    """Words, whole numbers, or a table with a `verdict`. Of two classes, 0 and 1 are scores."""
+    if "verdict" in list(getattr(values, "columns", values if isinstance(values, Mapping) else ())):
+        return True
+    try:
+        numbers = np.asarray(values, float)
+    except (TypeError, ValueError):
+        return np.asarray(values, object).ndim == 1 and any(isinstance(v, str) for v in values)
+    whole = numbers.ndim == 1 and np.isfinite(numbers).all() and not (numbers % 1).any()
+    return bool(whole and (classes > 2 or not np.isin(numbers, (0, 1)).all()))
+
+
+def as_verdicts(values: Any) -> tuple[Texts, Floats]:
+    """Each row's verdict and its confidence, or NaN."""
+    names = list(getattr(values, "columns", values if isinstance(values, Mapping) else ()))
+    verdicts = np.asarray(values["verdict"] if "verdict" in names else values, object)
+    if verdicts.ndim != 1 or not len(verdicts):
+        raise ScoreError(f"verdicts have shape {verdicts.shape}, expected one for each row")
+    try:
+        given = np.asarray(values["confidence"] if "confidence" in names else np.nan, float)
+        confidences = np.broadcast_to(given, verdicts.shape)
+    except (TypeError, ValueError):
+        raise ScoreError("confidence must be a number for each verdict") from None
+    texts = list(map(str, verdicts))
+    words = {text: as_word(text) for text in set(texts)}
+    found = np.fromiter(map(words.__getitem__, texts), object, len(texts))
+    found[[verdict is None for verdict in verdicts]] = ""
+    return found, confidences
+
+
+def looked_up(table: Verdicts, words: Texts, confidences: Floats) -> Floats:
+    if (faulty := np.isnan((scores := table.scores(words, confidences))[:, 0])).any():
+        row = int(faulty.argmax())
+        raise ScoreError(f"row {row}: {table.fault(words[row], confidences[row])[1]}")
     return scores
 
 

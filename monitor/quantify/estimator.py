@@ -206,7 +206,13 @@ def under_label_shift(profile: Profile, sums: Sums) -> Shifted:
     voting, rows = profile.voting, sums.effective_rows()
     votes, variances = _sharpened(voting, sums, tested_rows := sums.tested_rows(rows))
     spread = Spread.of(voting, variances, mix := _on_simplex(voting, votes))
-    return Shifted(spread.interval(mix, rows), spread, rows, tested_rows)
+    if not voting.blind:
+        return Shifted(spread.interval(mix, rows), spread, rows, tested_rows)
+    ends = profile.bounds.at(sums.mean(sums.calls_by_cell), rows, Z95)
+    shares = Shares(mix, mix, mix).holding(*ends)
+    # What the verdicts leave open is each run's own error, so that it cancels in no change.
+    spread = spread._replace(own=shares.variance * rows, others=shares.variance * rows)
+    return Shifted(shares, spread, rows, tested_rows)
 
 
 def _from_scores(profile: Profile, sums: Sums, drift: Floats) -> _Scores:

@@ -149,9 +149,13 @@ def explain(profile: Profile, classes: Sequence[str], found: Misfit) -> dict[str
     low, high = (f"{end:.2g}" for end in (ends if named(decided) == decided else 1 - ends[::-1]))
     where = f"near {low}" if low == high else f"from {low} to {high}"
     stuck = named(int(found.stuck_scores.argmax()))
+    unexplained = (
+        f"{_percent(found.unexplained)} of the {'verdicts' if profile.of_verdicts else 'scores'} "
+        "fit no mix of the reference's classes"
+    )
+    excess = f', with the largest excess {where} for "{classes[named(decided)]}"'
     return {
-        "scores": f"{_percent(found.unexplained)} of the scores fit no mix of the reference's "
-        f'classes, with the largest excess {where} for "{classes[named(decided)]}"',
+        "scores": unexplained if profile.of_verdicts else unexplained + excess,
         "stuck": f"{_percent(found.stuck)} of rows have exactly {found.stuck_scores[stuck]:.4g} "
         f'for "{classes[stuck]}"',
         "prior": "the scores cannot be calibrated to the stated training_prior, or one class has "

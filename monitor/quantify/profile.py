@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 
 from monitor.arrays import Floats, Integers
+from monitor.quantify.bounds import Bounds
 from monitor.quantify.calibration import Calibration
 from monitor.quantify.em import adjust
 from monitor.quantify.reference import Classes
@@ -36,14 +37,18 @@ class Voting(msgspec.Struct, frozen=True, eq=False):
     slopes: Floats  # (2, tested): how two features move with the first when only the mix does
     feature_means: Floats  # (3, tested, k)
     covariances: Floats  # (tested, 4, 4, k), of a class's vote and its three residuals
+    # The directions in which the mix can move without showing, as with fewer verdicts than classes.
+    # The mean vote is then only the mix nearest to the anchor among those that fit.
+    blind: int = 0
 
     @classmethod
-    def of(cls, classes: Classes, anchor: Floats) -> "Voting":
+    def of(cls, classes: Classes, anchor: Floats, blind: int = 0) -> "Voting":
         posteriors = adjust(classes.scores, classes.prior, anchor).T
         confusion = classes.means(posteriors)
-        inverse, count = invert(confusion), len(anchor)
+        inverse, count = invert(confusion, anchor, blind), len(anchor)
         votes = inverse.astype(np.float32) @ posteriors
-        variances = np.maximum(classes.means(np.square(votes)) - np.eye(count), 0)
+        centres = np.square(inverse @ confusion) if blind else np.eye(count)
+        variances = np.maximum(classes.means(np.square(votes)) - centres, 0)
         # Without a reference nothing is known of the features but what calibration says.
         most = TESTED_CLASSES if np.isfinite(classes.rows[0]) else 0
         tested = np.sort(np.argsort(-classes.rows, kind="stable")[:most])
@@ -64,7 +69,7 @@ class Voting(msgspec.Struct, frozen=True, eq=False):
         ranges = np.square(np.ptp(votes, axis=1).astype(float))
         heaviness = _heaviness(classes, votes)
         fields = (variances, ranges, heaviness, tested, slopes, means, covariances)
-        return cls(anchor, classes.rows, confusion, inverse, *fields)
+        return cls(anchor, classes.rows, confusion, inverse, *fields, blind)
 
 
 def _heaviness(classes: Classes, votes: Floats) -> Floats:
@@ -94,6 +99,7 @@ class Profile(msgspec.Struct, frozen=True, eq=False, dict=True):
     band_of: Integers  # (k, STEPS): each step of confidence's band
     cell_counts: Floats  # (cells, k): the reference's rows
     certain: Floats  # (2, k): each class's share of rows with only 0s and 1s; and once rounded
+    of_verdicts: bool = False  # then no user has seen the scores
 
     @property
     def has_reference(self) -> bool:
@@ -110,7 +116,11 @@ class Profile(msgspec.Struct, frozen=True, eq=False, dict=True):
     @cached_property
     def unmixing(self) -> Floats:
         """Turns mean scores into votes, which hold whatever the other classes do."""
-        return invert(self.score_means)
+        return invert(self.score_means, self.expected_mix, self.voting.blind)
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        return Bounds.of(self.cell_counts, self.expected_mix)
 
     def scores_of(self, calibrated: Floats) -> Floats:
         return adjust(calibrated, self.score_prior, self.expected_mix)
@@ -149,6 +159,7 @@ class Profile(msgspec.Struct, frozen=True, eq=False, dict=True):
                 voting.slopes,
                 voting.feature_means[..., order],
                 voting.covariances[..., order],
+                voting.blind,
             ),
             self.score_means[both],
             self.score_variances[both],
@@ -156,12 +167,20 @@ class Profile(msgspec.Struct, frozen=True, eq=False, dict=True):
             self.band_of[order],
             counts.reshape(-1, classes),
             self.certain[:, order],
+            self.of_verdicts,
         )
 
 
-def invert(confusion: Floats) -> Floats:
-    """The ridge is the rounding of float32. It decides only where scores say nothing."""
-    inverse: Floats = np.linalg.inv(confusion + 1e-6 * np.diag(confusion.diagonal() + 1e-9))
+def invert(confusion: Floats, anchor: Floats, blind: int) -> Floats:
+    inverse: Floats
+    if blind:  # Scaled so, the matrix is about symmetric.
+        root = np.sqrt(anchor)
+        left, sizes, right = np.linalg.svd(confusion * root / root[:, None])
+        inverse = (
+            right[:-blind].T / (sizes[:-blind] + 1e-6) @ left.T[:-blind] * root[:, None] / root
+        )
+    else:  # The ridge is the rounding of float32. It decides only where scores say nothing.
+        inverse = np.linalg.inv(confusion + 1e-6 * np.diag(confusion.diagonal() + 1e-9))
     return inverse
 
 

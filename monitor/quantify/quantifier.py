@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, get_args
@@ -16,11 +16,14 @@ from monitor import limits
 from monitor.arrays import Floats, Integers, take_rows
 from monitor.errors import ScoreError
 from monitor.quantify.arguments import (
+    are_verdicts,
     as_named_mix,
     as_named_scores,
     as_prior,
+    as_verdicts,
     column_names,
     index_labels,
+    looked_up,
 )
 from monitor.quantify.calibration import Calibration, Method, calibrate, refit_prior
 from monitor.quantify.em import Fit, adjust, maximise
@@ -43,6 +46,7 @@ from monitor.quantify.summing import Scored, ideal_sums, sum_rows
 from monitor.quantify.sums import Sums, bands
 from monitor.reference import Reference, check_order
 from monitor.report import Basis
+from monitor.verdicts import Verdicts, as_word
 
 # Resource caps: the rows that describe the classes unless a window is large, and the anchors kept.
 SAMPLE_ROWS, ANCHORS_KEPT = 16_000, 16
@@ -85,8 +89,14 @@ class Quantifier:
         threshold: Threshold | None = None,
         name: str = "",
         places: int | None = None,
+        verdicts: Verdicts | None = None,
     ) -> None:
-        """`name` stands for the reference's rows. `places` are those that live scores have."""
+        """`name` stands for the reference's rows. `places` are those that live scores have.
+
+        Scores from a table of `verdicts` are calibrated already, and are never rounded, stuck or
+        out of order.
+        """
+        self.verdicts, method = verdicts, "none" if verdicts else method
         self.classes, self.threshold, self.name = list(classes), threshold, name
         self.training_prior = self.score_prior = self.expected_mix = training_prior
         self.calibration = Calibration()
@@ -99,7 +109,8 @@ class Quantifier:
         self.expected_mix = max(mixes, key=lambda mix: float(mix @ mix))
         self.reference = reference = _working_copy(reference, places)
         scores, labels, evidence = reference.scores, reference.labels, reference.evidence()
-        self.calibration = calibrate(scores, labels, training_prior, method, evidence)
+        self.score_prior = verdicts.prior if verdicts else training_prior
+        self.calibration = calibrate(scores, labels, self.score_prior, method, evidence)
         if self.calibration.kind != "none":
             mean = np.average(self.calibration.apply(scores).astype(float), 0, evidence)
             self.score_prior = normalised(np.maximum(mean, 0.5 / len(labels)))
@@ -117,6 +128,7 @@ class Quantifier:
         """Learn from labelled scores of held-out data.
 
         scores: (m, k), in the order of `classes`; for two classes also (m,), the second's score.
+            Or (m,) verdicts, or a table with a `verdict` and perhaps a `confidence`.
         labels: (m,) class names, or positions in `classes`.
         classes: by default a data frame's columns, or the sorted labels as in scikit-learn.
         training_prior: by default the labels' shares.
@@ -127,16 +139,23 @@ class Quantifier:
         if classes is None and columns and set(map(str, np.unique(labels))) <= set(columns):
             classes = columns
         names, indexes = index_labels(labels, classes)
-        checked = as_named_scores(scores, names)
+        said = as_verdicts(scores) if are_verdicts(scores, len(names)) else None
+        checked, table = said[1] if said else as_named_scores(scores, names), None
         if indexes.shape != (len(checked),):
             raise ScoreError(f"{len(checked)} rows of scores have labels of shape {indexes.shape}")
-        remedy = "Give `classes` in the order of the columns. A flat score is the second class's."
-        check_order(Reference(tuple(map(str, names)), checked, indexes), remedy)
+        if said:
+            table = Verdicts.fit(*said, indexes, list(map(as_word, names)))
+            checked = looked_up(table, *said)
+        else:
+            remedy = (
+                "Give `classes` in the order of the columns. A flat score is the second class's."
+            )
+            check_order(Reference(tuple(map(str, names)), checked, indexes), remedy)
         if training_prior is None:
             prior = class_shares(indexes, len(names))
         else:
             prior = as_prior(training_prior, names)
-        return cls(names, prior, Labelled(checked, indexes), calibration)
+        return cls(names, prior, Labelled(checked, indexes), calibration, verdicts=table)
 
     @classmethod
     def from_estimator(
@@ -167,7 +186,7 @@ class Quantifier:
 
     def estimate(self, scores: ArrayLike, start: ArrayLike | None = None) -> Estimate:
         """Estimate the mix behind (n, k) scores. `start` is an earlier prevalence."""
-        checked = as_named_scores(scores, self.classes)
+        checked = self._checked(scores)
         first = None if start is None else as_named_mix(start, "start", self.classes)
         fitted = self.rounded_like(checked)
         fit, profile, sums = fitted.anchored(fitted.scored(checked), first)
@@ -175,22 +194,27 @@ class Quantifier:
         if found.misordered:
             raise ScoreError(found.refusal)
         amiss = any(each[0] >= 1 for each in misfit(profile, sums).strengths().values())
-        doubted = bool(amiss or found.refused) or (False if self.reference else None)
+        doubted = bool(amiss or found.refused) or (False if self.can_misfit else None)
         emq = (fit.prevalence, fit.iterations, fit.converged)
         return Estimate(*found.shares, *emq, found.basis, doubted)
 
     def adjust(self, scores: ArrayLike, prevalence: Mapping[Any, Any] | ArrayLike) -> Floats:
         """Calibrate (n, k) scores, and give their posteriors under another class mix."""
-        checked = as_named_scores(scores, self.classes)
+        checked = self._checked(scores)
         mix = as_named_mix(prevalence, "prevalence", self.classes)
         fitted = self.rounded_like(checked)
         return adjust(fitted.calibration.apply(checked).astype(float), fitted.score_prior, mix)
+
+    def _checked(self, scores: ArrayLike) -> Floats:
+        if self.verdicts:
+            return looked_up(self.verdicts, *as_verdicts(scores))
+        return as_named_scores(scores, self.classes)
 
     # The rest serves the daemon.
 
     def rounded_like(self, scores: Floats) -> "Quantifier":
         """This quantifier, refitted on a rounded reference if `scores` come rounded."""
-        if self.reference is None or (places := decimals(scores)) is None:
+        if self.reference is None or self.verdicts or (places := decimals(scores)) is None:
             return self
         if places not in self._rounded:
             already = np.array_equal(self.reference[0], _working_copy(self.reference, places)[0])
@@ -232,14 +256,31 @@ class Quantifier:
             sums.votes = sums.weight * fit.prevalence
             sums.off_prior = sums.weight * self.is_off_prior(rows, fit.prevalence)
             return Anchored(fit, profile, sums)
-        stuck = self.stuck_test.find(rows.scores, rows.weights, lambda: fit.prevalence)
+        stuck = self.find_stuck(rows.scores, rows.weights, lambda: fit.prevalence)
         rows = rows if math.isnan(stuck) else rows._replace(stuck=values_of(rows.scores) == stuck)
         profile = self.profile_at(fit.prevalence, count)
         sums = sum_rows(profile, rows, np.zeros(1, int))
         sums.misordered = sums.weight * self.is_misordered(rows.scores, rows.weights)
         return Anchored(fit, profile, sums)
 
+    def find_stuck(
+        self, scores: Floats, weights: Floats | None, mix: Callable[[], Floats]
+    ) -> float:
+        return math.nan if self.verdicts else self._stuck_test.find(scores, weights, mix)
+
+    @cached_property
+    def can_misfit(self) -> bool:
+        """Whether rows can show more than a change of mix. Two verdicts of two classes cannot."""
+        if self.reference is None:
+            return False
+        scores, classes = self.reference.scores, len(self.classes)
+        return any(
+            len(np.unique(rows, axis=0)) > classes for rows in (scores[: 9 * classes], scores)
+        )
+
     def is_misordered(self, scores: Floats, weights: Floats | None) -> bool:
+        if self.verdicts:
+            return False
         scores = spread_sample(scores, ORDER_ROWS)
         weights = None if weights is None else spread_sample(weights, ORDER_ROWS)
 
@@ -268,7 +309,7 @@ class Quantifier:
         steps = steps_of(scores, self.threshold)
         band_of = cut_into_bands(steps, labels, count)
         cells = (band_of + bands(count) * np.arange(count)[:, None]).take(steps) * count + labels
-        counts = np.bincount(cells, evidence, count**2 * bands(count)).reshape(-1, count)
+        counts = np.bincount(cells, evidence, count**2 * bands(count)).reshape(-1, count) * 1.0
         exact, rounded = (
             np.bincount(labels, are_certain(each) * (1 if evidence is None else evidence), count)
             for each in (scores, scores.round(2))
@@ -283,7 +324,7 @@ class Quantifier:
         profile = self.profile
         best = noise_weights(profile.voting.class_rows, mix, rows) / self.expected_mix
         steps = np.round(np.log(best / best[mix.argmax()]) / np.log(ANCHOR_STEP))
-        if not steps.any():
+        if not steps.any() or profile.voting.blind:
             return profile
         # Reference rows beyond twenty times as many cost time and add next to nothing.
         sample = 4 ** math.ceil(math.log(max(20 * rows, 500 * len(mix), SAMPLE_ROWS), 4))
@@ -296,8 +337,8 @@ class Quantifier:
         if (found := self._anchors.pop(key, None)) is None:
             anchor = normalised(self.expected_mix * ANCHOR_STEP**steps)
             found = msgspec.structs.replace(profile, voting=Voting.of(self._sample(sample), anchor))
-            # The ledger's anchor gives periods the window's figures. It stays unless the gain is over a
-            # tenth, or a class is absent.
+            # The ledger's anchor gives periods the window's figures. It stays unless the gain is
+            # over a tenth, or a class is absent.
             ledgers, own = (_widths(each, mix, rows) for each in (profile, found))
             found = found if (ledgers > 1.1 * own).any() or mix.min() * rows < 1 else profile
         self._anchors[key] = found
@@ -318,7 +359,15 @@ class Quantifier:
         variant = str(xxh3_64_intdigest(np.ascontiguousarray(scores).data))
         return self._profile(variant, classes, mix, band_of, counts, np.ones((2, count)))
 
-    def _profile(self, variant: str, classes: Classes, anchor: Floats, *cells: Any) -> Profile:
+    def _profile(
+        self,
+        variant: str,
+        classes: Classes,
+        anchor: Floats,
+        band_of: Integers,
+        counts: Floats,
+        certain: Floats,
+    ) -> Profile:
         mix = self.expected_mix
         scores = adjust(classes.scores, self.score_prior, mix).T
         means, squares = classes.means(scores), classes.means(np.square(scores))
@@ -330,15 +379,25 @@ class Quantifier:
             self.threshold,
             self.score_prior,
             mix,
-            Voting.of(classes, anchor),
+            Voting.of(classes, anchor, self._blind),
             means,
             np.maximum(squares - means**2, 0),
             np.maximum(1 - (means - squares) @ mix / (mix * (1 - mix)), 0),
-            *cells,
+            band_of,
+            counts,
+            certain,
+            of_verdicts=self.verdicts is not None,
         )
 
     @cached_property
-    def stuck_test(self) -> StuckTest:
+    def _blind(self) -> int:
+        if self.reference is None or self.verdicts is None:
+            return 0
+        distinct = np.unique(self.reference.scores, axis=0)
+        return len(self.classes) - int(np.linalg.matrix_rank(distinct, rtol=1e-5))
+
+    @cached_property
+    def _stuck_test(self) -> StuckTest:
         assert self.reference is not None
         return StuckTest(self.reference.scores, self.reference.labels, self._classes.evidence)
 

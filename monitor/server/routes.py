@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from monitor.errors import ConfigError
 from monitor.export import metrics
 from monitor.export.periods import as_csv
 from monitor.formats.message import Message
+from monitor.formats.tables.sheet import is_sheet, read_sheet
 from monitor.ledger.calendar import Period
 from monitor.live.model import LiveModel
 from monitor.names import plain_name
@@ -33,6 +34,8 @@ REMEMBERED_PATHS = 1000
 TOO_LARGE = f"the body is over {limits.BODY_BYTES // 2**20} MB. Send smaller batches"
 _MODEL = "/v1/models/{model:[^/]+}"
 _SENDERS_FAULTS = (web.RequestPayloadError, HttpProcessingError, ConnectionError)
+
+Headers = Mapping[str, str]
 
 
 class _RefusedError(Exception):
@@ -125,12 +128,12 @@ class Routes:
         return web.Response(text="ready\n" if ready else "starting\n", status=200 if ready else 503)
 
     async def scores(self, request: web.Request) -> web.Response:
-        outcome = await self._take(request)
+        outcome = await self._take(request, self._take_body)
         answer: dict[str, Any] = {"accepted": outcome.rows, "rejected": 0}
         return _answer(request, answer, [outcome.rejected], [outcome.refused_labels], outcome)
 
     async def labels(self, request: web.Request) -> web.Response:
-        outcome = await self._take(request)
+        outcome = await self._take(request, self._take_labels)
         waiting = outcome.labels - outcome.joined - outcome.dropped
         answer = {"joined": outcome.joined, "waiting": waiting, "rejected": 0}
         if outcome.dropped:
@@ -194,7 +197,19 @@ class Routes:
             raise _RefusedError(404, f"no model {name[:200]!r}. {remedy}")
         return models[name]
 
-    async def _take(self, request: web.Request) -> Outcome:
+    def _take_body(self, model: LiveModel, body: bytes, headers: Headers) -> Awaitable[Outcome]:
+        message = Message(body, headers=headers)
+        return self._commits.submit(model, message, headers.get("Idempotency-Key"))
+
+    def _take_labels(self, model: LiveModel, body: bytes, headers: Headers) -> Awaitable[Outcome]:
+        if not is_sheet(body):
+            return self._take_body(model, body, headers)
+        message = Message(body, documents=partial(read_sheet, body, model.loaded.schema))
+        return self._commits.submit(model, message, headers.get("Idempotency-Key"))
+
+    async def _take(
+        self, request: web.Request, take: Callable[[LiveModel, bytes, Headers], Awaitable[Outcome]]
+    ) -> Outcome:
         model, content, chunks, size = self._model(request), request.content, [], 0
         if not content.is_eof() and (request.content_length or 0) > limits.BODY_BYTES:
             raise _RefusedError(413, TOO_LARGE)
@@ -209,10 +224,9 @@ class Routes:
                 # A sender that waits on us may be serving the model, so overload is not queued.
                 if size > SMALL_BODY_BYTES and self._bytes_in_flight > limits.BYTES_IN_FLIGHT:
                     raise _RefusedError(503, "too many large bodies at once. Try again shortly")
-            message = Message(b"".join(chunks), headers=request.headers)
+            body = b"".join(chunks)
             chunks.clear()
-            key = request.headers.get("Idempotency-Key")
-            return await self._commits.submit(model, message, key)
+            return await take(model, body, request.headers)
         except _SENDERS_FAULTS:
             raise _RefusedError(400, "the body is cut short, or not in its encoding") from None
         finally:

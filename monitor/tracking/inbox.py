@@ -62,6 +62,7 @@ class Receipt(msgspec.Struct, frozen=True):
     joined: Mask | None
     refused_labels: tuple[Rejection, ...]
     dropped: Mask | None = None  # labels outside the sample that is kept past the cap
+    not_drawn: Mask | None = None  # those that found a row which the queue did not draw
 
 
 class Inbox:

@@ -108,7 +108,7 @@ def periods(
         fields["rejected_share"] = float(lost[at] / (rows[at] + lost[at]))
         if estimated[at]:
             columns |= zip(Shares._fields, (each[at] for each in found.shares), strict=True)
-            tested = reasons[at] or model.quantifier.reference is not None
+            tested = reasons[at] or model.quantifier.can_misfit
             fields |= {"state": "ok", "reason": None, "basis": found.take(at).basis}
             fields |= {
                 "misfit": bool(reasons[at]) if tested else None,

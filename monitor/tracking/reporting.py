@@ -193,7 +193,8 @@ def report(segment: Segment, now: float, found: Figures) -> Report:
 
     estimate, performance = reading and reading.estimate, audited and audited.audit.performance(0)
     misfits = [each for each in segment.misfits if each.since]
-    tested = model.quantifier.reference is not None or model.labels.sampling
+    labelled = audited if model.quantifier.reference else model.labels.sampling
+    tested = model.quantifier.can_misfit or labelled
     moves, last_score = kept.unusual.moves.values(), kept.traffic.last_score
     return Report(
         model=model.name,

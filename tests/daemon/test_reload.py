@@ -56,6 +56,13 @@ def test_a_bad_change_leaves_the_old_settings_until_it_is_mended(tmp_path):
     assert "Traceback" not in daemon.log.read_text()
 
 
+def test_each_versions_reference_is_watched(tmp_path):
+    versions = {name: referenced(tmp_path, f"{name}.csv")["reference"] for name in ("v1", "v2")}
+    with RunningDaemon(tmp_path, {"m": {"versions": versions}}) as daemon:
+        reloaded(daemon, lambda: referenced(tmp_path, "v2.csv", seed=5))
+        assert daemon.metric("last_reload_successful") == 1
+
+
 def test_a_config_map_is_followed_through_its_symlinks(tmp_path):
     daemon = RunningDaemon(tmp_path, {})
 

@@ -213,10 +213,10 @@ def test_doubtful_timestamps_are_refused(stamp):
 def test_labels():
     labels = {"a": "fraud", "b": 1, "c": True, "d": "spam", "e": None, "f": [], "g" * 501: "ok"}
     batch = read({"score": 0.5}, {"labels": labels})
-    names = {"a": "fraud", "b": "1", "c": "true", "d": "spam"}
+    names = {"a": "fraud", "b": "1", "c": "true", "d": "spam", "e": None}
     assert batch.labels == tuple(Label(1, *pair) for pair in names.items())
     refused = [(each.origin, each.reason) for each in batch.refused_labels]
-    assert refused == [(1, "malformed"), (1, "malformed"), (1, "over_limit")]
+    assert refused == [(1, "malformed"), (1, "over_limit")]
     assert not batch.rejections
 
 

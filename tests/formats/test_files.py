@@ -133,7 +133,7 @@ def test_a_log_of_bodies(tmp_path):
     bodies = [{"scores": [[0.75, 0.25]] * 2}, capture(b"0.5", "CSV"), {"labels": {"e1": "ok"}}]
     batches = read_text(tmp_path, b"\xef\xbb\xbf" + lines(bodies) + b'\n{"sco', name="log")
     assert joined(batches, "scores") == [[0.75, 0.25], [0.75, 0.25], [0.5, 0.5]]
-    assert batches[0].labels == ((0, "e1", "ok"),)
+    assert batches[0].labels == ((0, "e1", "ok", False),)
     assert faults(batches)[0][0].startswith("line 5: not valid JSON")
 
 

@@ -47,7 +47,7 @@ class Running:
         self.store.close()
         Disk.fails = None
         self.start()
-        self.model.tick()
+        self.model.tick(on_time=False)
         return self.model.reports[0]
 
     def send(self, body, offset):
@@ -81,7 +81,7 @@ def holds(report, bodies):
 def test_a_stalled_disk_holds_up_no_row_and_no_tick(running):
     Disk.running.clear()
     stored = running.send(BODIES[0], 1)
-    running.model.tick()
+    running.model.tick(on_time=False)
     holds(running.model.reports[0], BODIES[:1])
     assert (stored.done(), running.store.healthy) == (False, False)
     Disk.running.set()

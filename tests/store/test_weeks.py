@@ -55,6 +55,8 @@ def test_it_says_what_it_said(weeks):
         new, old = report["classes"]["fraud"], before["classes"]["fraud"]
         assert new["emq"] == pytest.approx(old["emq"], abs=1e-3)
         assert old["usual_lower"] < new["usual"] < old["usual_upper"]
+    rejected = [each["reports"][0]["rejected_share"] for each in (now, said)]
+    assert rejected[0] == pytest.approx(rejected[1]) != 0
     assert_same_periods(now["periods"], said["periods"])
     # The `history` file is in the config still, and counts once.
     days = [period for period in now["periods"][:-2] if not period["segment"]]

@@ -31,6 +31,7 @@ _SHORT_BYTES = 200  # The work of any document covers this much.
 _SLICE_ROWS = 5_000
 
 _NO_FIELDS: dict[str, Any] = {}
+_LABEL_KEYS = ("labels", "judge_labels")
 
 Envelope = dict[str, Any] | None  # the fields of the event that a document came in
 Steps = Iterator[None]  # work that yields whenever a piece is full
@@ -63,12 +64,16 @@ def decode_in_pieces(messages: Sequence[Message], schema: Schema) -> Iterator[Ba
 
 def is_body(record: dict[str, Any], schema: Schema) -> bool:
     """Whether a record has a body's keys, even if its rows are then refused."""
-    if "captureData" in record or "specversion" in record or type(record.get("labels")) is dict:
+    if "captureData" in record or "specversion" in record or _has_labels(record):
         return True
     try:
         return find_rows(record, schema) is not None
     except _MISSHAPEN:
         return True
+
+
+def _has_labels(document: dict[str, Any]) -> bool:
+    return any(type(document.get(key)) is dict for key in _LABEL_KEYS)
 
 
 class _Reader:
@@ -82,6 +87,9 @@ class _Reader:
         for origin, message in enumerate(messages):
             if self.collector.work > _PIECE_WORK:
                 yield
+            if message.documents:
+                yield from self._read_all(message.documents(), origin, message.time, None)
+                continue
             body, headers, envelope = message.body, message.headers, None
             if headers and (prefix := events.header_prefix(headers)) is not None:
                 if not events.counts(headers, self.schema, prefix) or events.is_health_text(body):
@@ -103,7 +111,7 @@ class _Reader:
                 fields = document
                 if envelope is None and ("captureData" in fields or "specversion" in fields):
                     return self._unwrap(fields, origin, time)
-            elif type(document) is RefusedError:
+            elif isinstance(document, RefusedError):
                 self.collector.refuse(origin, document)
                 return None
             elif lists_bodies(document, schema):
@@ -112,8 +120,8 @@ class _Reader:
                 fields = {}
             rows = find_rows(document, schema)
             if rows is None:
-                if type(fields.get("labels")) is dict:
-                    return self._read_labels(fields["labels"], origin)
+                if _has_labels(fields):
+                    return self._read_labels(fields, origin)
                 if envelope is None or not events.is_health(document):
                     raise no_scores(document, schema)
             elif count := len(rows):
@@ -170,12 +178,13 @@ class _Reader:
                 lost = RefusedError(refusal.reason, refusal.detail, len(some))
                 self.collector.refuse(origin, lost)
 
-    def _read_labels(self, labels: dict[str, Any], origin: int) -> Steps:
-        members = iter(labels.items())
-        while some := list(islice(members, _SLICE_ROWS)):
-            if self.collector.work > _PIECE_WORK:
-                yield
-            self.collector.add_labels(origin, some)
+    def _read_labels(self, document: dict[str, Any], origin: int) -> Steps:
+        for key in _LABEL_KEYS:
+            members = iter(labels.items() if type(labels := document.get(key)) is dict else ())
+            while some := list(islice(members, _SLICE_ROWS)):
+                if self.collector.work > _PIECE_WORK:
+                    yield
+                self.collector.add_labels(origin, some, by_judge=key != "labels")
 
     def _unwrap(self, event: dict[str, Any], origin: int, time: float) -> Steps | None:
         if "captureData" in event:

@@ -12,7 +12,7 @@ from monitor.batch import Batch, Rejection
 from monitor.config.model import ModelConfig
 from monitor.errors import ScoreError, show
 from monitor.formats.cells import is_number
-from monitor.formats.schema import FIELDS, Schema, loose
+from monitor.formats.schema import FIELDS, LABEL_FIELDS, Schema
 from monitor.formats.tables.classes import checked
 from monitor.formats.tables.columns import (
     Columns,
@@ -25,6 +25,7 @@ from monitor.formats.tables.files import first_table, openers
 from monitor.formats.tables.scores import PART_ROWS, TableReader, folder_columns, require_most
 from monitor.formats.tables.table import Sample, find_column
 from monitor.formats.tables.words import mentions_score
+from monitor.names import loose
 
 Record = dict[str, Any]
 
@@ -97,7 +98,7 @@ def _is_row(cells: list[Any]) -> bool:
 
 
 def read_log(path: Path, schema: Schema) -> Log:
-    reader = TableReader(path, schema.without("label"), placed=True)
+    reader = TableReader(path, schema.without(*LABEL_FIELDS), placed=True)
     scores, weights, places, rejections = [], [], [], list[Rejection]()
     for batch in reader.batches():
         scores.append(batch.scores)
@@ -141,7 +142,7 @@ def _table_rows(
 
 def _body_rows(path: Path, schema: Schema, wanted: Integers) -> Iterator[tuple[int, Record]]:
     done = 0
-    for batch in TableReader(path, schema.without("label"), quiet=True).batches():
+    for batch in TableReader(path, schema.without(*LABEL_FIELDS), quiet=True).batches():
         for row in wanted[(done <= wanted) & (wanted < done + len(batch))].tolist():
             yield row, _fields(batch, row - done, schema)
         done += len(batch)

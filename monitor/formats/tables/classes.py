@@ -9,13 +9,15 @@ from typing import Any
 import msgspec
 
 from monitor import limits
+from monitor.batch import UNSURE_WORD
 from monitor.config.model import ModelConfig
 from monitor.errors import RefusedError, ScoreError, show
 from monitor.formats.cells import text
-from monitor.formats.schema import FIELDS, MISSING, loose, natural_positive
+from monitor.formats.schema import FIELDS, MISSING, natural_positive
 from monitor.formats.tables.columns import NAME_THE_SCORES, Columns, named_scores, row_classes
 from monitor.formats.tables.table import Sample, UnclearError, find_column
 from monitor.formats.tables.words import means_prediction, truth_rank, words
+from monitor.names import loose
 
 _PAIRS = (("0", "1"), ("false", "true"), ("False", "True"), ("FALSE", "TRUE"))
 _SCALARS = (str, int, float, bool, type(None))
@@ -123,6 +125,9 @@ def find_spellings(cells: Iterable[Any], config: ModelConfig) -> Labels:
         with suppress(RefusedError):
             name = text(cell, "label", limits.NAME_LENGTH)
             counts[ours.get(name, loose(name) if "e+0" in name else name)] += rows
+    # Unless it has scores of its own, or is one of only two, `unsure` is no class.
+    if len(sure := {name for name in counts if loose(name) != UNSURE_WORD}) - ("" in sure) > 1:
+        counts = Counter({name: rows for name, rows in counts.items() if name in sure})
     # A word such as None is a class, and no missing label, where it is one of only two.
     few = len(counts.keys() - {""}) == 2
     found = [name for name, _ in counts.most_common() if few or loose(name) not in MISSING]

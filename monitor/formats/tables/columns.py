@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from monitor.arrays import Floats
+from monitor.batch import UNSURE_WORD
 from monitor.config.inputs import InputConfig
 from monitor.errors import RefusedError, ScoreError, show
 from monitor.formats.bodies.layouts import cell_rows
@@ -27,7 +28,7 @@ from monitor.formats.ordering import (
     read_printed,
     vector_values,
 )
-from monitor.formats.schema import FIELDS, Schema, loose
+from monitor.formats.schema import FIELDS, Schema
 from monitor.formats.tables.table import MOST, Sample, UnclearError, find_column
 from monitor.formats.tables.words import (
     Pattern,
@@ -38,6 +39,7 @@ from monitor.formats.tables.words import (
     patterns,
     truth_rank,
 )
+from monitor.names import loose
 from monitor.quantify.scores import sum_tolerance, unusable
 from monitor.reference import NEAR_HALF
 
@@ -142,7 +144,10 @@ def find_fields(sample: Sample, schema: Schema, scores: list[str]) -> dict[str, 
                 fields[key] = column
     if "label" in schema.fields and "label" not in (*fields, *schema.paths) and schema.joins_labels:
         truths = [name for name in others if truth_rank(name) == 2]
-        if len(truths) == 1 and sample.kinds(truths[0]) <= {*map(loose, schema.classes)}:
+        if len(truths) == 1 and sample.kinds(truths[0]) <= {
+            *map(loose, schema.classes),
+            UNSURE_WORD,
+        }:
             fields["label"] = truths[0]
     return fields
 

@@ -160,15 +160,18 @@ def _placed(error: ScoreError, source: Any) -> ScoreError:
     return kind(f"{name_of(source)}: {error}.")
 
 
+def unread_format(head: bytes) -> str | None:
+    return next((name for magic, name in _UNREAD.items() if head.startswith(magic)), None)
+
+
 def _format_of(path: Path, file: io.BufferedReader) -> Literal["csv", "json", "npy", "parquet"]:
     head = file.peek(1024)[:1024]
     if head.startswith(_PARQUET_MAGIC):
         return "parquet"
     if head.startswith(b"\x93NUMPY"):
         return "npy"
-    for magic, name in _UNREAD.items():
-        if head.startswith(magic):
-            raise ScoreError(f"this is {name}, which is not read. Save the table as CSV or Parquet")
+    if name := unread_format(head):
+        raise ScoreError(f"this is {name}, which is not read. Save the table as CSV or Parquet")
     if head.startswith(b"\0") and head[5:7] in (b'{"', b"[[", b"[{"):
         return "json"  # behind Schema Registry's prefix
     if b"\0" in head.partition(b"\n")[0]:

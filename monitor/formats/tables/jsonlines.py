@@ -17,6 +17,7 @@ from monitor.formats.tables.table import SAMPLE_ROWS, Chunk, blocks, sampled
 
 # A first line that opens a body and leaves off before a value: the file is that one body.
 _SPREAD_OUT = re.compile(rb"\0|(?:\xef\xbb\xbf)?\s*+(?=[\[{])[^\r\n]*[\[{,][ \t]*+[\r\n]")
+_KEYED = frozenset(("scores", "labels", "judge_labels"))
 _CHUNK_ROWS = 10 * SAMPLE_ROWS
 
 Block = tuple[list[int], list[bytes]]  # the lines that are not blank, after their numbers
@@ -66,7 +67,7 @@ class JsonTable:
             return None
         rows = list(record[self.names[0]])
         # The keys of `scores` are classes, and those of `labels` are ids.
-        if len(rows) < 2 or not rows[0].isdecimal() or record.keys() & {"scores", "labels"}:
+        if len(rows) < 2 or not rows[0].isdecimal() or record.keys() & _KEYED:
             return None
         return {name: [column.get(row) for row in rows] for name, column in record.items()}
 

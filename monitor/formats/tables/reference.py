@@ -3,13 +3,14 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from monitor.arrays import Texts
+from monitor.arrays import Integers, Texts
 from monitor.batch import Batch, Rejection
 from monitor.config.model import ModelConfig
 from monitor.errors import AdviceError, ConfigError, ScoreError
@@ -55,7 +56,11 @@ def read_reference(config: ModelConfig, frame: Any = None) -> Reference:
 
 def read_labelled(source: Any, config: ModelConfig, *, quiet: bool = True) -> Reading:
     schema = _with_scale(source, _schema(source, config))
-    batches = list((reader := TableReader(source, schema, quiet=quiet)).batches())
+    try:
+        batches = list((reader := TableReader(source, schema, quiet=quiet)).batches())
+    except ScoreError:  # If the times were at fault, the reference does without them.
+        reader = TableReader(source, schema.without("timestamp"), quiet=quiet)
+        batches = list(reader.batches())
     skipped = tuple(rejection for batch in batches for rejection in batch.rejections)
     _check(name_of(source), sum(map(len, batches)), skipped)
     reference = _reference([batch for batch in batches if len(batch)], schema.classes, skipped)
@@ -71,17 +76,23 @@ def read_labelled(source: Any, config: ModelConfig, *, quiet: bool = True) -> Re
 def _reference(
     batches: list[Batch], classes: tuple[str, ...], skipped: tuple[Rejection, ...]
 ) -> Reference:
-    indexes = {name: index for index, name in enumerate(classes)} | {"": NO_TRUTH}
-    labels = np.concatenate([_filled(batch.truths, batch) for batch in batches])
+    indexes = {name: index for index, name in enumerate(classes)}
+
+    def coded(field: str) -> Integers:
+        cells = np.concatenate([_filled(getattr(batch, field), batch) for batch in batches])
+        return np.fromiter(map(indexes.get, cells, repeat(NO_TRUTH)), np.intp, len(cells))
+
     weights = [np.ones(len(each)) if each.weights is None else each.weights for each in batches]
     return Reference(
         classes,
         np.concatenate([batch.scores for batch in batches]),
-        np.fromiter(map(indexes.__getitem__, labels), np.intp, len(labels)),
+        coded("truths"),
         _joined(batches, "segments"),
         skipped,
         _joined(batches, "entities"),
         np.concatenate(weights),
+        coded("judged") if any(batch.judged is not None for batch in batches) else None,
+        np.concatenate([batch.times for batch in batches]),
     )
 
 
@@ -106,13 +117,12 @@ def _only_labelled(log: Reference, *, by_score: bool) -> Reference:
             )
         if by_score:
             weights = weights * stratum_factors(place, ones, labelled)
+    kept = log.take(rows)
     return replace(
-        log,
-        scores=log.scores[rows],
-        labels=log.labels[rows],
-        segments=None if log.segments is None else log.segments[rows],
-        entities=None if log.entities is None else log.entities[rows],
+        kept,
         weights=weights if np.ptp(weights) else None,
+        judged=kept.judged if kept.judged is not None and (kept.judged >= 0).any() else None,
+        times=kept.times if kept.times is not None and np.isfinite(kept.times).all() else None,
     )
 
 
@@ -125,10 +135,10 @@ def _schema(source: Any, config: ModelConfig) -> Schema:
         label = find_label(sample, config)
         all_labels = partial(whole_column, source, label, config.input)
         classes = config.classes or find_classes(sample, label, all_labels, config)
-    schema = Schema.with_classes(config, classes).without("timestamp", "id")
+    schema = Schema.with_classes(config, classes).without("id")
     moved = label if label != "label" else config.input.label
     settings = msgspec.structs.replace(config.input, label=moved)
-    return replace(schema, input=settings, reference=True, table=True)
+    return replace(schema, input=settings, reference=True, table=True, needs_times=False)
 
 
 def _with_scale(source: Any, schema: Schema) -> Schema:
@@ -136,7 +146,9 @@ def _with_scale(source: Any, schema: Schema) -> Schema:
     if schema.input.logits:
         plain = replace(schema, input=msgspec.structs.replace(schema.input, logits=False))
         with suppress(ScoreError):
-            first = next(TableReader(source, plain, quiet=True).batches(), None)
+            first = next(
+                TableReader(source, plain.without("timestamp"), quiet=True).batches(), None
+            )
             if first and _few(sum(rejection.rows for rejection in first.rejections), len(first)):
                 return plain
     return schema

@@ -18,7 +18,7 @@ from monitor.errors import RefusedError, ScoreError, show
 from monitor.formats import cells
 from monitor.formats.bodies.decode import is_body
 from monitor.formats.collector import HARD_REFERENCE, Collector
-from monitor.formats.schema import Schema, loose
+from monitor.formats.schema import LABEL_FIELDS, Schema
 from monitor.formats.tables.columns import (
     Columns,
     find_columns,
@@ -31,6 +31,7 @@ from monitor.formats.tables.columns import (
 from monitor.formats.tables.files import name_of, openers, whole_column
 from monitor.formats.tables.jsonlines import JsonTable
 from monitor.formats.tables.table import MOST, Sample, Table, sampled
+from monitor.names import loose
 
 log = logging.getLogger("monitor.formats.tables")
 
@@ -174,7 +175,7 @@ class TableReader:
         if self._told:
             return
         self._told, schema = True, self._schema
-        if "label" in fields and not (schema.reference or schema.joins_labels):
+        if fields.keys() & LABEL_FIELDS and not (schema.reference or schema.joins_labels):
             reading += ". The labels are left aside without --label-sampling (labels.sampling)"
         plain = [name for name in sample.names if loose(name) in _WEIGHT_NAMES]
         if plain and "sample_weight" in schema.fields and "sample_weight" not in fields:

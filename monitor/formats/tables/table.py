@@ -12,7 +12,8 @@ from monitor.arrays import Floats
 from monitor.errors import RefusedError, ScoreError, show
 from monitor.formats.cells import numbers
 from monitor.formats.ordering import read_printed
-from monitor.formats.schema import MISSING, loose
+from monitor.formats.schema import MISSING
+from monitor.names import loose
 from monitor.quantify.scores import unusable
 
 SAMPLE_ROWS = 1_000

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from monitor.formats.schema import loose
+from monitor.names import loose
 
 _SCORE = frozenset(
     {"p", "pr", "prob", "probs", "proba", "probas", "probability", "probabilities", "posterior"}

@@ -78,7 +78,8 @@ def _with_profiles(changes: Sequence[Change], running: Opened) -> list[Change]:
         if others and change.rows and change.seen != Seen.SUMMED:
             new.insert(1, Change(unread=pack(Unread(others, rows=change.rows))))
             change = replace(change, rows=None)
-        new.append(replace(change, opened=opened))
+        # Rejected rows would give the waiting stream ledgers, which would replace its old sums.
+        new.append(replace(change, opened=opened, lost=None if others else change.lost))
     return new
 
 

@@ -2,8 +2,10 @@
 
 import sqlite3
 
+from monitor.config.values import HOUR
 from monitor.store.codec import DamagedError, Plain, pack, unpack
 from monitor.store.migration import format1, format2, records
+from monitor.tracking.change import Change
 
 _TABLES = {1: ("models", "snapshots", "arrivals"), 2: ("models", "snapshots", "changes", "records")}
 # By format: each model's head, the parts of its snapshot, and the numbered records since.
@@ -19,6 +21,7 @@ _QUERIES = {
         "SELECT number, change FROM old_changes WHERE model = ? AND number > ? ORDER BY 1",
     ),
 }
+_REJECTIONS = "SELECT value FROM records WHERE model = ? AND name = 'rejections'"
 
 
 def migrate(connection: sqlite3.Connection, version: int, new_tables: tuple[str, ...]) -> None:
@@ -30,11 +33,11 @@ def migrate(connection: sqlite3.Connection, version: int, new_tables: tuple[str,
             connection.execute(f"DROP INDEX IF EXISTS {table}_of_model")
         for statement in new_tables:
             connection.execute(statement)
-        _migrate_models(connection, *_QUERIES[version])
         if version == 2:
             for model, name, value in connection.execute("SELECT * FROM old_records").fetchall():
                 stored = pack(records.translate(name, unpack(value, bytes)))
                 connection.execute("INSERT INTO records VALUES (?, ?, ?)", (model, name, stored))
+        _migrate_models(connection, *_QUERIES[version])
         for table in _TABLES[version]:
             connection.execute(f"DROP TABLE old_{table}")
 
@@ -50,6 +53,12 @@ def _migrate_models(connection: sqlite3.Connection, heads: str, parts: str, late
         if identity:
             old = format1.translate(*old, unpack(identity, Plain))
         changes, state = format2.translate(*old)
+        for (record,) in connection.execute(_REJECTIONS, (model,)).fetchall():
+            since = min([state.time - HOUR, *(each.rows.times[0] for each in changes if each.rows)])
+            lost = records.rejected_rows(unpack(record, bytes), since)
+            changes.append(
+                Change(changes[-1].number + 1, max(changes[-1].time, state.time), lost=lost)
+            )
         for change in changes:
             table, key = ("changes", change.number) if change.number else ("snapshots", snapshot)
             connection.execute(f"INSERT INTO {table} VALUES (?, ?, ?)", (model, key, pack(change)))

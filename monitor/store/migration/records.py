@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from monitor.past import Past
+from monitor.rows import Rows
 from monitor.store.codec import Plain
 
 # A title listed one tick's events. Class names in it are in quotes.
@@ -31,6 +32,14 @@ def drawn_charts(record: bytes) -> dict[str, Past]:
             column = points[name]
             column[:] = np.frombuffer(columns[name], column.dtype).reshape(column.shape)
     return charts
+
+
+def rejected_rows(record: bytes, since: float) -> Rows:
+    """For the whole alone. Older times were kept too roughly to give those rows a period."""
+    stored = msgspec.msgpack.decode(record)
+    times, totals = np.reshape(stored["marks"], (-1, 2)).T
+    copies = np.diff(totals, append=stored["total"]).astype(np.float32)
+    return Rows.of(times, np.empty((len(times), 0), np.float32), copies=copies)[times >= since]
 
 
 def _events(value: bytes) -> bytes:
