@@ -18,6 +18,7 @@ from monitor.arrays import (
     take_rows,
 )
 from monitor.batch import NO_TRUTH as NO_TRUTH
+from monitor.batch import UNSURE as UNSURE
 
 WHOLE = 0  # the segment code of rows that count only in the whole
 
@@ -36,6 +37,8 @@ _DEFAULTS = {
     "entities": constant(0, np.uint64, _ENDLESS),
     "truths": constant(NO_TRUTH, np.int16, _ENDLESS),
     "chances": constant(0, np.float32, _ENDLESS),
+    "judged": constant(NO_TRUTH, np.int16, _ENDLESS),
+    "judge_chances": constant(0, np.float32, _ENDLESS),
     "repeats": constant(0, np.float32, _ENDLESS),
     **_NOT_CALIBRATED,
 }
@@ -91,8 +94,10 @@ class Rows(Columns, frozen=True, eq=False):
     versions: Integers  # which version of the model scored it
     keys: Integers  # hashed ids, of rows that wait for a label
     entities: Integers  # hashed; 0 for none
-    truths: Integers  # class indexes, or NO_TRUTH
+    truths: Integers  # class indexes, NO_TRUTH or UNSURE
     chances: Floats  # of being drawn for the label queue; 0 for a row that was not drawn
+    judged: Integers  # the same two, for a judge
+    judge_chances: Floats
     repeats: Floats  # how many rows of its entity came shortly before it
     # Worked out once, in the window, and never stored.
     calibrated: Floats
@@ -119,6 +124,20 @@ class Rows(Columns, frozen=True, eq=False):
             return None if _all_ones(self.copies) else self.copies
         return self.copies * self.weights
 
+    def answers(self, *, by_judge: bool) -> Integers:
+        return self.judged if by_judge else self.truths
+
+    def drawn(self, *, by_judge: bool) -> Mask:
+        return (self.judge_chances if by_judge else self.chances) > 0
+
+    def labelled(self) -> Mask:
+        """By anyone."""
+        found: Mask = (self.truths != NO_TRUTH) | (self.judged != NO_TRUTH)
+        return found
+
+    def without_labels(self) -> Self:
+        return self.replace(**{n: _DEFAULTS[n][: len(self)] for n in ("keys", "truths", "judged")})
+
     def by_version(self) -> Iterator[tuple[int, Selection]]:
         codes = self.versions[:1] if is_constant(self.versions) else np.unique(self.versions)
         for code in codes.tolist():
@@ -140,7 +159,8 @@ class Rows(Columns, frozen=True, eq=False):
 
     def reordered(self, order: list[int]) -> Self:
         """With class `order[i]` moved to position i."""
-        return self.replace(scores=self.scores[:, order], truths=_renumber(self.truths, order))
+        truths, judged = _renumber(self.truths, order), _renumber(self.judged, order)
+        return self.replace(scores=self.scores[:, order], truths=truths, judged=judged)
 
     def thin(self, strides: Floats, rng: np.random.Generator) -> Self:
         """Let one row stand for each run of `strides[segment]`, drawn by its weighting.
@@ -172,11 +192,22 @@ class Labels(Columns, frozen=True, eq=False):
     """Labels that have yet to find their rows."""
 
     keys: Integers
-    truths: Integers
+    truths: Integers  # NO_TRUTH takes a label back
+    by_judge: Mask
+
+    @classmethod
+    def of(cls, times: Floats, keys: Integers, truths: Integers, *, by_judge: bool = False) -> Self:
+        return cls(times, keys, truths, constant(by_judge, bool, len(keys)))
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(np.empty(0), np.empty(0, np.uint64), np.empty(0, np.int16))
+        return cls.of(np.empty(0), np.empty(0, np.uint64), np.empty(0, np.int16))
+
+    def by_giver(self) -> Iterator[tuple[bool, Self]]:
+        """The true labels, and then the judge's, if there are any."""
+        for by_judge in (False, True):
+            if (own := self.by_judge == by_judge).any():
+                yield by_judge, self if own.all() else self[own]
 
     def reordered(self, order: list[int]) -> Self:
         return self.replace(truths=_renumber(self.truths, order))
@@ -194,6 +225,6 @@ def _all_ones(column: Floats) -> bool:
 def _renumber(truths: Integers, order: list[int]) -> Integers:
     if is_constant(truths) and truths[0] == NO_TRUTH:
         return truths
-    # The last place is the one that NO_TRUTH indexes.
-    renumbered: Integers = np.append(np.argsort(order), NO_TRUTH).astype(np.int16)[truths]
+    # The last two places are those that UNSURE and NO_TRUTH index.
+    renumbered: Integers = np.r_[np.argsort(order), UNSURE, NO_TRUTH].astype(np.int16)[truths]
     return renumbered

@@ -42,6 +42,10 @@ class LabelsConfig(Section, frozen=True):
         if self.delay >= self.horizon:
             raise ValueError("rows would stop waiting before their labels come. Raise horizon")
 
+    def is_drawn(self, *, by_judge: bool) -> bool:
+        """Whether the queue chooses the rows, so that labels on any others do not count."""
+        return self.sampling == "queue" and (self.judge_per_day > 0 or not by_judge)
+
 
 class ModelConfig(Section, frozen=True):
     reference: Path | None = None

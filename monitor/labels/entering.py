@@ -6,7 +6,7 @@ their repeats and their corrections cannot matter.
 
 import numpy as np
 
-from monitor.arrays import Floats, Integers, firsts_of
+from monitor.arrays import Floats, Integers, Mask, firsts_of
 from monitor.config.model import LabelsConfig
 from monitor.ledger.buckets import Buckets
 from monitor.ledger.stretches import Stretches
@@ -19,7 +19,13 @@ from monitor.rows import NO_TRUTH, Rows
 
 def counting(rows: Rows, config: LabelsConfig) -> Rows:
     """The labelled ones. A label counts only if its row was chosen the way that `config` says."""
-    return rows[(rows.truths != NO_TRUTH) & ((rows.chances > 0) == (config.sampling == "queue"))]
+    return rows[_count(rows, config, by_judge=False)]
+
+
+def _count(rows: Rows, config: LabelsConfig, *, by_judge: bool) -> Mask:
+    drawn = rows.drawn(by_judge=by_judge) == config.is_drawn(by_judge=by_judge)
+    found: Mask = (rows.answers(by_judge=by_judge) != NO_TRUTH) & drawn
+    return found
 
 
 def with_labels(

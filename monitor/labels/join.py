@@ -1,7 +1,7 @@
 """Rows that wait for their labels, and labels that wait for their rows.
 
 Past its cap the join samples on the id's hash, which keeps or drops a row and its label together.
-Rows that have a label, or were drawn for the label queue, are all kept.
+Rows that have a true label, or were drawn for the label queue, are all kept.
 """
 
 import math
@@ -13,6 +13,7 @@ import numpy as np
 from monitor import limits
 from monitor.arrays import Integers, Mask, constant
 from monitor.clock import Hold
+from monitor.config.model import LabelsConfig
 from monitor.config.values import DAY
 from monitor.hashing import FIRST_OF_BATCH, combine, row_sums
 from monitor.rows import NO_TRUTH, Labels, Rows
@@ -41,12 +42,18 @@ class Page:
 
     @cached_property
     def labelled(self) -> Rows:
-        return self.rows[self.rows.truths != NO_TRUTH]
+        return self.rows[self.rows.labelled()]
 
-    def with_truths(self, places: Integers, truths: Integers) -> "Page":
-        changed = self.rows.truths.copy()
-        changed[places] = truths
-        page = Page(self.rows.replace(truths=changed))
+    @cached_property
+    def true_labels(self) -> Integers:
+        """How many there are on rows that were not drawn, and on rows that were."""
+        rows = self.labelled
+        return np.bincount(rows.drawn(by_judge=False)[rows.truths != NO_TRUTH], minlength=2)
+
+    def with_answers(self, places: Integers, answers: Integers, *, by_judge: bool) -> "Page":
+        changed = self.rows.answers(by_judge=by_judge).copy()
+        changed[places] = answers
+        page = Page(self.rows.replace(**{"judged" if by_judge else "truths": changed}))
         page._index = self._index
         return page
 
@@ -60,11 +67,24 @@ class Page:
         return labels, order[np.arange(len(labels)) + (firsts - sizes.cumsum() + sizes)[labels]]
 
 
-def have_rows(keys: Integers, pages: Sequence[Page]) -> Mask:
-    found = np.zeros(len(keys), bool)
-    for page in pages:
-        found[page.find(keys)[0]] = True
-    return found
+def look_up(labels: Labels, pages: Sequence[Page], arrived: Sequence[Rows]) -> tuple[Mask, Mask]:
+    """Which labels have a row, and which have one that was drawn for their giver.
+
+    The rows that have just `arrived` are in no page yet.
+    """
+    found, drawn = np.zeros((2, len(labels)), bool)
+    for page in (*pages, *([Page(_without_scores(arrived))] if arrived else ())):
+        which, places = page.find(labels.keys)
+        chances = page.rows.judge_chances[places], page.rows.chances[places]
+        found[which] = drawn[which[np.where(labels.by_judge[which], *chances) > 0]] = True
+    return found, drawn
+
+
+def _without_scores(parts: Sequence[Rows]) -> Rows:
+    names = ("keys", "chances", "judge_chances")
+    columns = {name: np.concatenate([getattr(rows, name) for rows in parts]) for name in names}
+    size = len(columns["keys"])
+    return Rows.of(np.zeros(size), np.empty((size, 0), np.float32), **columns)
 
 
 class LabelJoin:
@@ -76,10 +96,13 @@ class LabelJoin:
         self.labels, self.stride = Labels.empty(), 1
         self.hold = Hold()
         self.erased_until = -math.inf  # the labels of rows up to this time are only in the ledger
+        self.replaced = 0  # true labels that have taken the place of a different one
 
-    @property
-    def joined(self) -> int:
-        return sum(len(page.labelled) for page in self.pages)
+    def joined(self, config: LabelsConfig) -> int:
+        """The true labels that count."""
+        return sum(
+            int(page.true_labels[int(config.is_drawn(by_judge=False))]) for page in self.pages
+        )
 
     @property
     def start(self) -> float:
@@ -111,7 +134,7 @@ class LabelJoin:
                 self.edit(lambda rows: _unsampled(rows, whole, self.stride))
             new = new[~known]
         if len(new):
-            changed.append(new[new.truths != NO_TRUTH])
+            changed.append(new[new.labelled()])
             # Small pages are joined as they come to be of a size, so each row is copied few times.
             while self.pages and len(self.pages[-1].rows) < min(2 * len(new), PAGE_ROWS / 2):
                 new = Rows.join([self.pages.pop().rows, new])
@@ -119,14 +142,23 @@ class LabelJoin:
             self.pages += map(Page, new.pieces(PAGE_ROWS))
             self.labels = self._join(self.labels, untouched, changed)
         if labels:
-            loose = self._join(Labels.join(labels), 0, changed)
-            self.labels = _latest(Labels.join([self.labels, sample_labels(loose, self.stride)]))
+            self.replaced += _rivals(given := Labels.join(labels))
+            loose = sample_labels(self._join(given, 0, changed), self.stride)
+            waiting = _latest(Labels.join([self.labels, loose]))
+            self.labels = waiting[waiting.truths != NO_TRUTH]
         return Rows.join(changed)
 
     def _join(self, labels: Labels, first_page: int, changed: list[Rows]) -> Labels:
         """Write labels into the rows of the pages from one on, and give those that found none."""
-        if not len(labels := _latest(labels)):
-            return labels
+        loose = [
+            self._write(own, first_page, changed, by_judge)
+            for by_judge, own in _latest(labels).by_giver()
+        ]
+        return Labels.join(loose) if loose else labels
+
+    def _write(
+        self, labels: Labels, first_page: int, changed: list[Rows], by_judge: bool
+    ) -> Labels:
         found = [page.find(labels.keys) for page in self.pages[first_page:]]
         pages = np.repeat(np.arange(len(found)), [len(each[0]) for each in found]) + first_page
         if not len(pages):
@@ -134,7 +166,8 @@ class LabelJoin:
         which, places = map(np.concatenate, zip(*found, strict=True))
         # An id that was sent twice is still one label: it goes to the drawn row, or else the newer.
         drawn = [
-            self.pages[first_page + at].rows.chances[own] > 0 for at, (_, own) in enumerate(found)
+            self.pages[first_page + at].rows[own].drawn(by_judge=by_judge)
+            for at, (_, own) in enumerate(found)
         ]
         order = np.lexsort((places, pages, np.concatenate(drawn), which))
         best = order[np.append(which[order][1:] != which[order][:-1], True)]
@@ -142,8 +175,11 @@ class LabelJoin:
         truths[best] = labels.truths[which[best]]
         for at in np.unique(pages).tolist():
             page, own = self.pages[at], np.flatnonzero(pages == at)
-            self.pages[at] = page.with_truths(places[own], truths[own])
-            changed.append(self.pages[at].rows[self.pages[at].rows.truths != page.rows.truths])
+            self.pages[at] = page.with_answers(places[own], truths[own], by_judge=by_judge)
+            was, now = (each.rows.answers(by_judge=by_judge) for each in (page, self.pages[at]))
+            changed.append(self.pages[at].rows[differ := was != now])
+            if not by_judge:
+                self.replaced += int((differ & (was != NO_TRUTH) & (now != NO_TRUTH)).sum())
         return labels[np.setdiff1d(np.arange(len(labels)), which)]
 
     def expire(self, now: float) -> Labels:
@@ -179,7 +215,7 @@ class LabelJoin:
 
 def _without_unlabelled(rows: Rows, before: float) -> Rows:
     old = int(rows.times.searchsorted(before))
-    if (labelled := rows.truths[:old] != NO_TRUTH).all():
+    if (labelled := rows[:old].labelled()).all():
         return rows
     return rows[np.r_[labelled, np.ones(len(rows) - old, bool)]] if labelled.any() else rows[old:]
 
@@ -191,16 +227,32 @@ def _unsampled(rows: Rows, prints: Integers, stride: int) -> Rows:
 
 
 def _latest(labels: Labels) -> Labels:
-    """Of several for one id, the last counts."""
-    from_end = np.unique(labels.keys[::-1], return_index=True)[1]
+    """Of several for one id from one giver, the last counts."""
+    from_end = np.unique(_names(labels)[::-1], return_index=True)[1]
     return labels if len(from_end) == len(labels) else labels[np.sort(len(labels) - 1 - from_end)]
 
 
+def _names(labels: Labels) -> Integers:
+    return np.where(labels.by_judge, ~labels.keys, labels.keys)
+
+
+def _rivals(labels: Labels) -> int:
+    """How many true labels differ from an earlier one among these."""
+    own = labels[~labels.by_judge & (labels.truths != NO_TRUTH)]
+    return len(np.unique(combine(own.keys, own.truths.astype(np.uint64)))) - len(
+        np.unique(own.keys)
+    )
+
+
+def _were_drawn(rows: Rows) -> Mask:
+    return rows.drawn(by_judge=False) | rows.drawn(by_judge=True)
+
+
 def sample_rows(rows: Rows, stride: int, kept: Mask | None = None) -> Rows:
-    """By default, rows that are drawn or labelled are all `kept`."""
+    """By default, rows that are drawn or have a true label are all `kept`."""
     if stride == 1 or rows.copies.min(initial=stride) >= stride:
         return rows
-    kept = (rows.chances > 0) | (rows.truths != NO_TRUTH) if kept is None else kept
+    kept = _were_drawn(rows) | (rows.truths != NO_TRUTH) if kept is None else kept
     rows, kept = rows[chosen := kept | in_sample(rows.keys, stride)], kept[chosen]
     if not kept.any() and rows.copies.max(initial=0) <= stride:
         return rows.replace(copies=constant(stride, np.float32, len(rows)))

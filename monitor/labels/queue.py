@@ -1,20 +1,23 @@
 """The rows that are drawn for labelling as they arrive, and the ids that wait for a label."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from monitor import limits
 from monitor.arrays import Floats, Integers, Texts
 from monitor.clock import Step
+from monitor.config.model import LabelsConfig
 from monitor.config.values import DAY
 from monitor.hashing import FIRST_OF_BATCH, combine, id_keys
 from monitor.model import Model
 from monitor.quantify.choosing import doubt_bins, doubts, missed_doubt, priorities
 from monitor.quantify.em import adjust
-from monitor.rows import Labels, Rows
+from monitor.rows import NO_TRUTH, Labels, Rows
 
 # Before any time has passed, the traffic is unknown. So the first rows get labels in advance: about
 # this share of a day's each time that their number grows e-fold, from FIRST_ROWS times `per_day`.
@@ -29,13 +32,23 @@ class Candidates(NamedTuple):
     """What the queue needs to know of arriving rows."""
 
     ids: Texts | None
+    segments: Texts | None
     doubts: Floats
     bins: Integers
 
     @classmethod
-    def of(cls, model: Model, scores: Floats, ids: Texts | None) -> "Candidates":
+    def of(
+        cls, model: Model, scores: Floats, ids: Texts | None, segments: Texts | None
+    ) -> "Candidates":
         posteriors, mix = _posteriors(model, scores), model.quantifier.expected_mix
-        return cls(ids, doubts(posteriors, mix), doubt_bins(posteriors, mix))
+        return cls(ids, segments, doubts(posteriors, mix), doubt_bins(posteriors, mix))
+
+    def listed(self, places: Integers, rows: Rows, by_judge: bool) -> list["Listed"]:
+        """The `rows` at these places that have an id."""
+        ids = [] if self.ids is None else self.ids[places].tolist()
+        segments = [""] * len(ids) if self.segments is None else self.segments[places].tolist()
+        answered = (rows.answers(by_judge=by_judge) != NO_TRUTH).tolist()
+        return [row for row in map(Listed, ids, rows.times.tolist(), segments, answered) if row.id]
 
 
 class Pace(msgspec.Struct, frozen=True, array_like=True):
@@ -52,81 +65,139 @@ class Pace(msgspec.Struct, frozen=True, array_like=True):
     worth: float = 0
 
 
+class Listed(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A drawn row."""
+
+    id: str
+    time: float
+    segment: str = ""
+    answered: bool = False
+
+
 class Drawn(msgspec.Struct, frozen=True):
     """What is stored of the queue. These are the only ids that are ever stored in the clear."""
 
     pace: Pace
-    ids: list[tuple[str, float]] = []  # each with its row's time
+    ids: list[Listed] = []
     afresh: bool = False  # the ids listed so far are no longer this replica's
+    judge_ids: list[Listed] = []
+
+    def then(self, later: "Drawn") -> "Drawn":
+        return Drawn(later.pace, self.ids + later.ids, judge_ids=self.judge_ids + later.judge_ids)
+
+
+class Listing:
+    """The rows that were drawn for reviewers, or for the judge, by key and in order of the draw."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[int, Listed] = {}
+        self.answered: dict[int, Listed] = {}
+
+    def add(self, rows: list[Listed]) -> None:
+        for key, row in zip(id_keys(row.id for row in rows).tolist(), rows, strict=True):
+            (self.waiting if row.answered else self.answered).pop(key, None)
+            (self.answered if row.answered else self.waiting)[key] = row
+        self.waiting, self.answered = map(_capped, (self.waiting, self.answered))
+
+    def answer(self, keys: Integers, answers: Integers) -> None:
+        """A row whose label is taken back waits again."""
+        for key, answer in zip(keys.tolist(), answers.tolist(), strict=True):
+            given = answer != NO_TRUTH
+            old, new = (self.waiting, self.answered) if given else (self.answered, self.waiting)
+            # A lone row has the two names `<id>` and `<id>/0`.
+            for name in (key, key & ~int(FIRST_OF_BATCH)):
+                if row := old.pop(name, None):
+                    new[name] = Listed(row.id, row.time, row.segment, given)
+
+    def edit(self, change: Callable[[Listed], Listed | None]) -> None:
+        self.waiting, self.answered = (
+            {key: new for key, row in rows.items() if (new := change(row))}
+            for rows in (self.waiting, self.answered)
+        )
+
+    def rows(self) -> list[Listed]:
+        return [*self.waiting.values(), *self.answered.values()]
+
+
+def _capped(rows: dict[int, Listed]) -> dict[int, Listed]:
+    full = len(rows) > 1.1 * limits.QUEUE_IDS
+    return dict(list(rows.items())[-limits.QUEUE_IDS :]) if full else rows
 
 
 class Queue:
     def __init__(self) -> None:
         self._pace = Pace()
-        self._waiting: dict[int, tuple[str, float]] = {}  # by key, in the order of their draw
+        self.listings = {False: Listing(), True: Listing()}  # by whether it is the judge's
         self._missed: Floats | None = None
         self._answers: object = None
 
     def draw(
-        self, rows: Rows, candidates: Candidates, among: Integers, per_day: int, now: float
+        self,
+        rows: Rows,
+        candidates: Candidates,
+        among: Integers,
+        config: LabelsConfig,
+        now: float,
     ) -> tuple[Rows, Drawn]:
-        """`rows` are the candidates `among`. Those that are drawn come back with their chances."""
+        """`rows` are the candidates `among`. Those that are drawn come back with their chances.
+
+        One throw decides for both lists, so that the shorter lies within the longer.
+        """
         doubt = candidates.doubts[among]
         if self._missed is not None:
             doubt = doubt + self._missed[candidates.bins[among]]
-        chances, self._pace = _chances(self._pace, rows, np.sqrt(doubt), per_day, now)
-        luck = combine(rows.keys, rows.times.view(np.uint64)) / 2.0**64
-        drawn = np.flatnonzero(luck < chances)
-        ids = [] if candidates.ids is None else candidates.ids[among[drawn]].tolist()
-        unlabelled = zip(ids, rows.times[drawn].tolist(), rows.truths[drawn] < 0, strict=False)
-        listed = [(name, time) for name, time, waits in unlabelled if name and waits]
-        if len(drawn):
-            rows = rows.replace(chances=np.where(luck < chances, chances, 0).astype(np.float32))
-        return rows, Drawn(self._pace, listed)
+        wanted, self._pace = _chances(self._pace, rows, np.sqrt(doubt), config.per_day, now)
+        luck, lists = combine(rows.keys, rows.times.view(np.uint64)) / 2.0**64, []
+        for by_judge, per_day in ((False, config.per_day), (True, config.judge_per_day)):
+            chances = np.minimum(wanted * (per_day / config.per_day), 1)
+            drawn = np.flatnonzero(luck < chances)
+            lists.append(
+                candidates.listed(among[drawn], rows[drawn], by_judge) if len(drawn) else []
+            )
+            if len(drawn):
+                known = np.where(luck < chances, chances, 0).astype(np.float32)
+                rows = rows.replace(**{"judge_chances" if by_judge else "chances": known})
+        return rows, Drawn(self._pace, lists[0], judge_ids=lists[1])
 
     def note(self, drawn: Drawn | None, labels: Labels | None, step: Step | None) -> None:
         """Take a change, whether it is new or stored."""
         if step:
-            self._pace = msgspec.structs.replace(
-                self._pace, newest=step.move_one(self._pace.newest)
-            )
-            waiting = self._waiting.items()
-            self._waiting = {key: (name, step.move_one(time)) for key, (name, time) in waiting}
+            self._pace = replace(self._pace, newest=step.move_one(self._pace.newest))
+            for listing in self.listings.values():
+                listing.edit(lambda row: replace(row, time=step.move_one(row.time)))
         if drawn:
-            self._pace, self._waiting = drawn.pace, {} if drawn.afresh else self._waiting
-            keys = id_keys(name for name, _ in drawn.ids).tolist()
-            self._waiting.update(zip(keys, drawn.ids, strict=True))
-            if len(self._waiting) > 1.1 * limits.QUEUE_IDS:
-                self._waiting = dict(list(self._waiting.items())[-limits.QUEUE_IDS :])
-        if labels and self._waiting:
-            self._strike(np.r_[labels.keys, labels.keys & ~FIRST_OF_BATCH])
+            self._pace = drawn.pace
+            for by_judge, rows in ((False, drawn.ids), (True, drawn.judge_ids)):
+                if drawn.afresh:
+                    self.listings[by_judge] = Listing()
+                if rows:
+                    self.listings[by_judge].add(rows)
+        if labels and self._pace.all_rows:
+            for by_judge, own in labels.by_giver():
+                self.listings[by_judge].answer(own.keys, own.truths)
 
     def learn(self, model: Model, version: int, answered: Rows) -> None:
-        """Take the drawn rows that have their labels, of which some came before their rows."""
+        """Take the drawn rows that have a true label, of which some came before their rows."""
         if (made_from := (model.quantifier, answered.truths.tobytes())) == self._answers:
             return
-        self._answers = made_from
-        self._strike(answered.keys)
-        rows = answered[answered.versions == version][-NEWEST_LABELS:]
+        self._answers, listing = made_from, self.listings[False]
+        early = answered[np.isin(answered.keys, np.fromiter(listing.waiting, np.uint64))]
+        listing.answer(early.keys, early.truths)
+        rows = answered[(answered.versions == version) & (answered.truths >= 0)][-NEWEST_LABELS:]
         posteriors, mix = _posteriors(model, rows.scores), model.quantifier.expected_mix
         self._missed = missed_doubt(posteriors, rows.truths, mix)
 
-    def ids(self, since: float) -> list[str]:
-        return [name for name, time in self._waiting.values() if time >= since]
-
     def stored(self, since: float) -> Drawn | None:
         """Forgets the ids from before `since`, whose rows wait no longer."""
-        self._waiting = {key: each for key, each in self._waiting.items() if each[1] >= since}
-        return Drawn(self._pace, list(self._waiting.values())) if self._pace.all_rows else None
-
-    def _strike(self, keys: Integers) -> None:
-        for key in keys.tolist():
-            self._waiting.pop(key, None)
+        for listing in self.listings.values():
+            listing.edit(lambda row: row if row.time >= since else None)
+        ids, judge_ids = (listing.rows() for listing in self.listings.values())
+        return Drawn(self._pace, ids, judge_ids=judge_ids) if self._pace.all_rows else None
 
 
-def in_fair_order(ids: list[str]) -> list[str]:
+def in_fair_order(rows: list[Listed]) -> list[Listed]:
     """Shuffled, the same way each time, so that any run of the list is a random sample of it."""
-    return [ids[at] for at in combine(id_keys(ids)).argsort().tolist()]
+    return [rows[at] for at in combine(id_keys(row.id for row in rows)).argsort().tolist()]
 
 
 def _posteriors(model: Model, scores: Floats) -> Floats:
@@ -142,7 +213,10 @@ def _advanced(rows: int, per_day: int) -> float:
 def _chances(
     pace: Pace, rows: Rows, worth: Floats, per_day: int, now: float
 ) -> tuple[Floats, Pace]:
-    """Each row's chance, such that about `per_day` are drawn if the traffic goes on as it has."""
+    """Each row's chance, such that about `per_day` are drawn if the traffic goes on as it has.
+
+    It may be above 1.
+    """
     count, times = len(rows), np.sort(rows.times)
     newest = min(pace.newest, now) if pace.all_rows else times[0]
     # A long silence, or a stray old row, counts as a day at most.
@@ -159,7 +233,8 @@ def _chances(
         _advanced(pace.all_rows + count, per_day) - _advanced(pace.all_rows, per_day)
     ) / count
     wanted = weights * priorities(worth, total_worth / weight) * recent_rows / weight
-    chances = np.minimum(wanted * max(steady, advance), 1)
-    ahead = max(pace.ahead + float(chances.sum()) - per_day * passed / DAY, -CATCH_UP * per_day)
+    chances = wanted * max(steady, advance)
+    drawn = float(np.minimum(chances, 1).sum())
+    ahead = max(pace.ahead + drawn - per_day * passed / DAY, -CATCH_UP * per_day)
     sums = (seconds, recent_rows, log_weight, weight, total_worth)
     return chances, Pace(float(max(newest, times[-1])), pace.all_rows + count, ahead, *sums)

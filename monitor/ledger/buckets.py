@@ -4,7 +4,7 @@ The rows' times alone cut buckets, so the same rows give the same buckets howeve
 """
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from monitor.arrays import Floats, Integers, Mask, firsts_of
 from monitor.config.values import DAY, HOUR
 from monitor.ledger.calendar import local
-from monitor.quantify.sums import LabelSums, Sums
+from monitor.quantify.sums import JudgeSums, LabelSums, Sums, Terms
 from monitor.rows import Columns
 
 SLOT = 300.0  # seconds: no new bucket is longer. It divides every time zone's offset
@@ -25,6 +25,8 @@ RHYTHM_DAYS = 29  # four weeks and today keep their hours. Only days with rows c
 
 # The bits of `marks`, which say for the charts what was going on.
 UNUSUAL, SHIFT, MISFIT = 1, 2, 4
+
+Kind = TypeVar("Kind", bound=Terms)
 
 
 class Buckets(Columns, frozen=True, eq=False):
@@ -43,6 +45,7 @@ class Buckets(Columns, frozen=True, eq=False):
     levels: Floats  # (n, k): the usual's as it was judged, or NaN. It is for the charts too
     values: Floats  # float32, of `Sums`
     label_values: Floats  # of `LabelSums`. It has no columns until a label comes
+    judge_values: Floats  # the same, of `JudgeSums`
 
     @classmethod
     def empty(cls, classes: int) -> Self:
@@ -78,6 +81,7 @@ class Buckets(Columns, frozen=True, eq=False):
             levels=np.full((count, sums.classes), np.nan, np.float16),
             values=sums.values.astype(np.float32),
             label_values=np.empty((count, 0), np.float32),
+            judge_values=np.empty((count, 0), np.float32),
         )
 
     @property
@@ -90,15 +94,28 @@ class Buckets(Columns, frozen=True, eq=False):
 
     @property
     def labels(self) -> LabelSums:
+        return self._or_zeros(LabelSums, self.label_values)
+
+    @property
+    def has_judge(self) -> bool:
+        return bool(self.judge_values.shape[1])
+
+    @property
+    def judged(self) -> JudgeSums:
+        return self._or_zeros(JudgeSums, self.judge_values)
+
+    def _or_zeros(self, kind: type[Kind], values: Floats) -> Kind:
         classes = self.marks.shape[1]
-        if self.has_labels:
-            return LabelSums(self.label_values, classes)
-        return LabelSums(np.zeros((len(self), LabelSums.width(classes)), np.float32), classes)
+        if not values.shape[1]:
+            values = np.zeros((len(self), kind.width(classes)), np.float32)
+        return kind(values, classes)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         if any(part.has_labels for part in parts):
             parts = [part.replace(label_values=part.labels.values) for part in parts]
+        if any(part.has_judge for part in parts):
+            parts = [part.replace(judge_values=part.judged.values) for part in parts]
         return super().join(parts)
 
     def plus(self, new: Self) -> Self:
@@ -155,17 +172,20 @@ class Buckets(Columns, frozen=True, eq=False):
             marks=np.bitwise_or.reduceat(table.marks, firsts),
             values=np.add.reduceat(table.values, firsts),
             label_values=np.add.reduceat(table.label_values, firsts),
+            judge_values=np.add.reduceat(table.judge_values, firsts),
         )
 
     def reordered(self, order: list[int]) -> Self:
         """With class `order[i]` moved to position i."""
         labels = self.labels.reordered(order).values if self.has_labels else self.label_values
+        judged = self.judged.reordered(order).values if self.has_judge else self.judge_values
         values = self.sums.reordered(order).values
         return self.replace(
             marks=self.marks[:, order],
             levels=self.levels[:, order],
             values=values,
             label_values=labels,
+            judge_values=judged,
         )
 
 

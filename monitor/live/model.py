@@ -18,6 +18,7 @@ from monitor.export.text import headline
 from monitor.export.timeline import Events, Timeline
 from monitor.formats.bodies.decode import decode_in_pieces
 from monitor.formats.message import Message
+from monitor.labels.queue import in_fair_order
 from monitor.ledger.calendar import Period
 from monitor.live.late import LateAlerts
 from monitor.live.moving import Moving
@@ -288,11 +289,14 @@ class LiveModel:
 
     def queue(self, *, judge: bool = False) -> list[Queued]:
         """The drawn rows that wait for a reviewer, or for the judge, in a fair order."""
-        return [Queued(name, 0, "") for name in self.inbox.queue()]
+        rows = in_fair_order(self.inbox.waiting(by_judge=judge))
+        return [Queued(row.id, row.time, row.segment) for row in rows]
 
     def queue_labels(self) -> list[Queued]:
         """The drawn rows that have a label."""
-        return []
+        with self._work:
+            self._tracker.settle(time.time())
+            return self._tracker.queue_labels()
 
     def status(self) -> ModelStatus:
         return self._tracker.status(self.reports, self._tick_seconds)

@@ -14,6 +14,7 @@ from monitor.arrays import Floats
 # has so many cells, in 2 to 6 bands of confidence for each class.
 TESTED_CLASSES, CELLS = 32, 160
 FEATURES = 3  # of a tested class's score: see `profile.features`
+MOMENTS = 14  # of a class, in the sums of a judge's labels: see `JudgeSums`
 _TINY = 1e-300
 
 
@@ -22,14 +23,15 @@ def bands(classes: int) -> int:
 
 
 class Term:
-    """One named part of a vector of sums: a single total, one for each class, or one a cell."""
+    """One named part of a vector of sums: a single total, or some for each class."""
 
     def __init__(self, kind: str = "class") -> None:
         self._kind, self.places = kind, dict[int, slice]()
 
     def size(self, classes: int) -> int:
         residuals, cells = FEATURES * min(classes, TESTED_CLASSES), classes * bands(classes)
-        return {"total": 1, "class": classes, "residual": residuals, "cell": cells}[self._kind]
+        sizes = {"total": 1, "class": classes, "residual": residuals, "cell": cells}
+        return (sizes | {"moments": MOMENTS * classes})[self._kind]
 
     def order(self, order: list[int]) -> list[int]:
         """Its entries, with class `order[i]` moved to position i."""
@@ -170,6 +172,9 @@ class LabelSums(Terms):
     noisy_products = Term()  # y s
     noisy_squares = Term()  # s s
     weight_by_cell = Term("cell")  # what they stand for by their known chances alone
+    # Rows that someone looked at, and could not tell, are only in that term and in these.
+    unsure = Term("total")  # a
+    unsure_scores = Term()  # a s
 
     def mean(self, term: Floats) -> Floats:
         return term / (self.weight + _TINY)
@@ -186,6 +191,16 @@ class LabelSums(Terms):
         )
         about_mean = squares - 2 * mean * (self.noisy_truths - follow * self.noisy_scores)
         return np.maximum(about_mean / (self.weight_squares + _TINY) + mean**2, 0)
+
+
+class JudgeSums(Terms):
+    """Over the rows that a judge has labelled. For each class, a row has x = (1, y, j, s), where j
+    is 1 if the judge named that class. Its moments are a x, and the upper half of a a x x'."""
+
+    labels = Term("total")
+    pairs = Term("total")  # those whose row has a true label too
+    paired = Term("moments")
+    alone = Term("moments")  # of the others, with y = 0
 
 
 def deviance(observed: Floats, expected: Floats) -> Floats:

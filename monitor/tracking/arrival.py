@@ -13,13 +13,13 @@ import msgspec
 import numpy as np
 
 from monitor import limits
-from monitor.arrays import Floats, Integers, Mask, constant
-from monitor.batch import Batch, Lost, Rejection
+from monitor.arrays import Floats, Integers, Mask, Texts, constant
+from monitor.batch import UNSURE_WORD, Batch, Lost, Rejection
 from monitor.config.values import spell_duration
 from monitor.hashing import NO_ID, combine, id_keys, row_sums, text_keys
 from monitor.labels.queue import Candidates
 from monitor.model import Model
-from monitor.rows import NO_TRUTH, Labels, Rows
+from monitor.rows import NO_TRUTH, UNSURE, Labels, Rows
 
 NO_SAMPLING = (
     "labels are off. Set labels.sampling to queue, random or by_score in the model's config, "
@@ -40,7 +40,8 @@ class Progress(NamedTuple):
 
 class Arrival(msgspec.Struct, frozen=True):
     classes: tuple[str, ...]
-    rows: Rows  # without their segments and version, which the inbox gives
+    versions: tuple[str, ...]
+    rows: Rows  # without segments, and with their versions' places. The inbox gives the codes
     origins: Integers  # each row's message
     clock: Floats  # when each came
     segment_names: list[str]
@@ -65,6 +66,7 @@ class Arrival(msgspec.Struct, frozen=True):
 
         return Arrival(
             self.classes,
+            self.versions,
             self.rows[rows],
             self.origins[rows],
             self.clock[rows],
@@ -109,7 +111,7 @@ def prepare(model: Model, batch: Batch, clock: float | Floats, source: str) -> A
         contents = combine(row_sums(batch.scores), stated.view(np.uint64)).astype(np.uint32)
     if model.config.labels.sampling:
         waits = named
-        if batch.truths is not None:
+        if batch.truths is not None or batch.judged is not None:
             # Rows beside label cells need no id to be part of the audit, only a key to sample by.
             made_up = _made_up_keys(batch, times)
             columns["keys"] = (
@@ -118,11 +120,12 @@ def prepare(model: Model, batch: Batch, clock: float | Floats, source: str) -> A
             waits = np.ones(size, bool)
     candidates = None
     if size and waits is not None and model.labels.sampling == "queue":
-        candidates = Candidates.of(model, batch.scores, batch.ids)
+        candidates = Candidates.of(model, batch.scores, batch.ids, batch.segments)
     labels, label_origins = _labels(model, batch, now, refused)
     segment_names, segments = segments_of(batch)
     return Arrival(
         model.classes,
+        tuple(model.config.versions),
         Rows.of(times, batch.scores, **columns),
         batch.origins,
         clock,
@@ -156,8 +159,11 @@ def _dated(lost: Lost, times: Floats, now: float, max_age: float) -> Lost:
 def own_columns(model: Model, batch: Batch, refused: list[Rejection]) -> dict[str, Any]:
     """Those that are the same wherever the rows came from. `refused` gets the unusable labels."""
     columns: dict[str, Any] = {}
-    if model.config.labels.sampling and batch.truths is not None:
-        columns["truths"] = _truths(model, batch, refused)
+    for name, cells in (("truths", batch.truths), ("judged", batch.judged)):
+        if model.config.labels.sampling and cells is not None:
+            columns[name] = _truths(model, cells, batch.origins, refused)
+    if batch.versions is not None:
+        columns["versions"] = batch.versions.astype(np.uint16)
     if batch.entities is not None:
         columns["entities"] = text_keys(batch.entities.tolist())
     if batch.weights is not None:
@@ -199,13 +205,17 @@ def segments_of(batch: Batch) -> tuple[list[str], Integers]:
     return list(indexes), np.fromiter(map(indexes.__getitem__, listed), np.intp, len(listed))
 
 
-def _truths(model: Model, batch: Batch, refused: list[Rejection]) -> Integers:
-    cells = [] if batch.truths is None else batch.truths.tolist()
-    indexes = dict(zip(model.classes, count()))
+def _indexes(model: Model) -> dict[Any, int]:
+    """What each label stands for. A class may have the name `unsure`."""
+    return {None: NO_TRUTH, UNSURE_WORD: UNSURE} | dict(zip(model.classes, count()))
+
+
+def _truths(model: Model, texts: Texts, origins: Integers, refused: list[Rejection]) -> Integers:
+    cells, indexes = texts.tolist(), _indexes(model)
     first = 0  # Counter keeps the order of first appearance, so no row is searched twice.
     for name, cells_with_it in Counter(cells).items():
         if name and name not in indexes:
-            origin = int(batch.origins[first := cells.index(name, first)])
+            origin = int(origins[first := cells.index(name, first)])
             refused.append(_unknown_class(model, origin, name, cells_with_it))
     return np.fromiter(map(indexes.get, cells, repeat(NO_TRUTH)), np.int16, len(cells))
 
@@ -225,14 +235,15 @@ def _labels(
         sent = Counter(label.origin for label in batch.labels)
         refused += [Rejection(at, "labels_off", NO_SAMPLING, n) for at, n in sent.items()]
         return None, batch.origins[:0]
-    known: dict[Any, int] = dict(zip(model.classes, count()))
+    known = _indexes(model)
     unknown = Counter((origin, name) for origin, _, name, _ in batch.labels if name not in known)
     refused += [
         _unknown_class(model, origin, str(name), n) for (origin, name), n in unknown.items()
     ]
     usable = [label for label in batch.labels if label.name in known]
     truths = np.array([known[label.name] for label in usable], np.int16)
-    labels = Labels(np.full(len(usable), now), id_keys(label.id for label in usable), truths)
+    keys, by_judge = id_keys(each.id for each in usable), [each.by_judge for each in usable]
+    labels = Labels(np.full(len(usable), now), keys, truths, np.array(by_judge, bool))
     return labels, np.array([label.origin for label in usable], np.intp)
 
 

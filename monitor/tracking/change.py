@@ -63,6 +63,7 @@ class StoredStream(msgspec.Struct, frozen=True, eq=False):
     window_hold: Hold = Hold()
     label_hold: Hold = Hold()
     erased_until: float = -math.inf
+    replaced_labels: int = 0
     history: str = ""  # a digest of the file that the ledgers hold
     segments: dict[str, SegmentState] = {}
     relabelled: dict[str, Floats] = {}  # the times of rows whose labels the ledgers lack

@@ -13,14 +13,13 @@ import msgspec
 import numpy as np
 
 from monitor import limits
-from monitor.arrays import Floats, Integers, Mask, constant
+from monitor.arrays import Floats, Integers, Mask, constant, is_constant
 from monitor.batch import Rejection
 from monitor.clock import Step
 from monitor.config.values import HOUR
-from monitor.hashing import FIRST_OF_BATCH
 from monitor.identity import Identity
-from monitor.labels.join import Page, have_rows, in_sample, sample_labels, sample_rows
-from monitor.labels.queue import Candidates, Drawn, Queue, in_fair_order
+from monitor.labels.join import Page, in_sample, look_up, sample_labels, sample_rows
+from monitor.labels.queue import Candidates, Listed, Queue, in_fair_order
 from monitor.model import Model
 from monitor.rows import NO_TRUTH, WHOLE, Columns, Labels, Rows
 from monitor.tracking.arrival import Arrival, source_code, source_kind
@@ -217,12 +216,22 @@ class Inbox:
             return Rejections(kept.latest.copy(), kept.in_a_row)
 
     def queue(self) -> list[str]:
-        """The ids that were drawn, and wait for a label."""
+        """The ids that wait for a reviewer."""
+        return [row.id for row in in_fair_order(self.waiting())]
+
+    def waiting(self, *, by_judge: bool = False) -> list[Listed]:
+        """The rows that were drawn, and wait for a label."""
         with self._lock:
             arrived = (float(each.waiting.times[0]) for each in self._changes if each.waiting)
             start = min([self._held.waiting_start, *arrived])
-            ids = self._queue.ids(max(start, self._time - self._model.labels.horizon))
-        return in_fair_order(ids)
+            start = max(start, self._time - self._model.labels.horizon)
+            rows = list(self._queue.listings[by_judge].waiting.values())
+        return [row for row in rows if row.time >= start]
+
+    def answered(self) -> dict[int, Listed]:
+        """By key, the rows that a reviewer has labelled."""
+        with self._lock:
+            return self._queue.listings[False].answered.copy()
 
     def time(self) -> float:
         """The latest that it was told of."""
@@ -344,8 +353,9 @@ class Inbox:
         """What is new, and what an earlier attempt at the same request has brought."""
         new, retried = [], []
         for arrival in arrivals:
-            # With other classes it is about to be refused, and may then be sent again.
-            if arrival.attempts and set(arrival.classes) == set(self._model.classes):
+            # With other classes or versions it is about to be refused, and may then be sent again.
+            same = set(arrival.classes) == set(self._model.classes)
+            if arrival.attempts and same and arrival.versions == tuple(self._model.config.versions):
                 arrival, old = self._repeats.split(arrival, change.requests)
                 retried += [old] if old else []
             new.append(arrival)
@@ -377,7 +387,10 @@ class Inbox:
     ) -> Receipt:
         rows, labels, waits = arrival.rows, arrival.labels, arrival.waits
         classes = self._model.classes
-        if arrival.classes != classes:  # a reload came between decoding and here
+        # A reload may have come between decoding and here.
+        if arrival.versions != tuple(self._model.config.versions):
+            return self._refuse_all(arrival, change)
+        if arrival.classes != classes:
             if set(arrival.classes) != set(classes):
                 return self._refuse_all(arrival, change)
             order = list(map(arrival.classes.index, classes))
@@ -391,12 +404,18 @@ class Inbox:
         if len(rows):
             rows = self._stamp(rows, arrival, now)
             if waits is not None:
-                _count(change, "labels.received", int(np.count_nonzero(rows.truths != NO_TRUTH)))
+                given = (np.count_nonzero(each != NO_TRUTH) for each in (rows.truths, rows.judged))
+                _count(change, "labels.received", int(sum(given)))
             kept = rows.weights > 0
             if (repeated := self._find_repeats(arrival, now, change)) is not None:
                 # A row may be sent again because its label has come.
-                told = rows[repeated & (rows.truths != NO_TRUTH)]
-                parts.labels.append(Labels(np.full(len(told), now), told.keys, told.truths))
+                for by_judge in (False, True):
+                    answers = rows.answers(by_judge=by_judge)
+                    told = repeated & (answers != NO_TRUTH)
+                    times = np.full(np.count_nonzero(told), now)
+                    parts.labels.append(
+                        Labels.of(times, rows.keys[told], answers[told], by_judge=by_judge)
+                    )
                 kept &= ~repeated
             repeats = 0 if repeated is None else int(np.count_nonzero(repeated))
             _count(change, "repeated", repeats)
@@ -417,28 +436,38 @@ class Inbox:
         return receipt
 
     def _receipt(self, arrival: Arrival, repeated: Mask | None, parts: "_Parts") -> Receipt:
-        joined = dropped = None
+        joined = dropped = not_drawn = None
         if (labels := arrival.labels) is not None:
             arrived = [*(each.waiting for each in self._changes), *parts.waiting]
-            keys = np.concatenate([labels.keys[:0], *(each.keys for each in arrived if each)])
-            joined = have_rows(labels.keys, self._held.waiting_pages)
-            joined |= np.isin(labels.keys, keys) | np.isin(labels.keys & ~FIRST_OF_BATCH, keys)
+            joined, drawn = look_up(labels, self._held.waiting_pages, [*filter(None, arrived)])
+            chosen = (self._model.labels.is_drawn(by_judge=each) for each in (True, False))
+            not_drawn = joined & ~drawn & np.where(labels.by_judge, *chosen)
             dropped = ~(joined | in_sample(labels.keys, self._held.waiting_stride))
         origins, rejections, refused = arrival.origins, arrival.rejections, arrival.refused_labels
         return Receipt(
-            origins, repeated, rejections, arrival.label_origins, joined, refused, dropped
+            origins,
+            repeated,
+            rejections,
+            arrival.label_origins,
+            joined,
+            refused,
+            dropped,
+            not_drawn,
         )
 
     def _draw(
         self, rows: Rows, candidates: Candidates, among: Mask, now: float, change: Change
     ) -> Rows:
-        per_day = self._model.labels.per_day
-        rows, drawn = self._queue.draw(rows, candidates, np.flatnonzero(among), per_day, now)
-        change.drawn = Drawn(drawn.pace, [*(change.drawn.ids if change.drawn else ()), *drawn.ids])
+        config = self._model.labels
+        rows, drawn = self._queue.draw(rows, candidates, np.flatnonzero(among), config, now)
+        change.drawn = change.drawn.then(drawn) if change.drawn else drawn
         return rows
 
     def _stamp(self, rows: Rows, arrival: Arrival, now: float) -> Rows:
-        columns = {"versions": constant(self._opened.codes[0], np.uint16, len(rows))}
+        versions = self._opened.codes
+        columns = {"versions": constant(versions[0], np.uint16, len(rows))}
+        if not is_constant(rows.versions):
+            columns["versions"] = np.array(versions, np.uint16)[rows.versions]
         if arrival.segment_names:
             codes = [self._places.codes.get(name, WHOLE) for name in arrival.segment_names]
             columns["segments"] = np.array(codes, np.uint16)[arrival.segments]
@@ -460,16 +489,16 @@ class Inbox:
     def _for_window(self, rows: Rows) -> Rows:
         """All of the rows, except in a flood: new rows show a shift first."""
         size, strides = len(rows), self._held.window_strides
-        rows = rows.replace(
-            keys=constant(0, np.uint64, size), truths=constant(NO_TRUTH, np.int16, size)
-        )
+        rows = rows.without_labels()
         if strides is None or not size or self._rows + size < self._model.sample_rows // 10:
             return rows
         return Rows.join([rows]).thin(strides, self._rng)
 
     def _refuse_all(self, arrival: Arrival, change: Change) -> Receipt:
         def refusals(origins: Integers) -> tuple[Rejection, ...]:
-            detail = "the model's classes changed while this was being read. Send it again"
+            detail = (
+                "the model's classes or versions changed while this was being read. Send it again"
+            )
             messages = zip(*np.unique(origins, return_counts=True), strict=True)
             return tuple(Rejection(int(at), "wrong_version", detail, int(n)) for at, n in messages)
 

@@ -134,7 +134,7 @@ class Stream:
             self._versions |= stored.versions
             self.entities, self.history = stored.entities, stored.history
             self.window.hold, self.join.hold = stored.window_hold, stored.label_hold
-            self.join.erased_until = stored.erased_until
+            self.join.erased_until, self.join.replaced = stored.erased_until, stored.replaced_labels
             self._relabelled = dict(stored.relabelled)
             self.replace_states(stored.segments)
         if change.ledger:
@@ -357,7 +357,7 @@ class Stream:
         window = self.window
         join = self.join
         states = {n: copy.copy(s) for n, s in self.states.items()}
-        holds = (window.hold, join.hold, join.erased_until)
+        holds = (window.hold, join.hold, join.erased_until, join.replaced)
         stored = StoredStream(
             {**self.profiles}, {**self._versions}, self.entities, *holds, self.history, states
         )

@@ -21,14 +21,15 @@ import msgspec
 import numpy as np
 
 from monitor.arrays import Floats
-from monitor.batch import Batch
+from monitor.batch import UNSURE_WORD, Batch
+from monitor.labels.entering import counting
 from monitor.ledger.calendar import Period
 from monitor.ledger.stretches import Stretches
 from monitor.model import Model
 from monitor.past import Past
 from monitor.report import PeriodReport, Report
-from monitor.rows import WHOLE
-from monitor.status import LabelCounts, ModelStatus
+from monitor.rows import UNSURE, WHOLE
+from monitor.status import LabelCounts, ModelStatus, Queued
 from monitor.tracking.arrival import prepare
 from monitor.tracking.change import Change, Seen, TrackerState, stream_key
 from monitor.tracking.charting import chart
@@ -198,18 +199,35 @@ class Tracker:
         quantifier = self.model.versions[0].quantifier_of(segment, window.quantifiers[code])
         return [mix.tolist() for mix in quantifier.emq(scored(rows)).path]
 
+    def queue_labels(self) -> list[Queued]:
+        """The queue's rows that have a true label, in order of time."""
+        rows = counting(
+            self.stream.join.between(-math.inf, math.inf, labelled=True), self.model.labels
+        )
+        listed, names = self.inbox.answered(), dict(enumerate(self.model.classes))
+        names[UNSURE] = UNSURE_WORD
+        return [
+            Queued(row.id, row.time, row.segment, names[truth])
+            for key, truth in zip(rows.keys.tolist(), rows.truths.tolist(), strict=True)
+            if (row := listed.get(key))
+        ]
+
     def status(self, reports: Iterable[Report], tick_seconds: float = 0) -> ModelStatus:
         counts, rejections, join = self.inbox.counts(), self.inbox.rejections(), self.stream.join
 
         def under(prefix: str) -> dict[str, int]:
             return {k.removeprefix(prefix): n for k, n in counts.items() if k.startswith(prefix)}
 
+        queued = self.inbox.waiting() if self.model.labels.sampling == "queue" else None
         labels = LabelCounts(
-            joined=join.joined,
+            joined=join.joined(self.model.labels),
             waiting=len(join.labels),
             received=counts.get("labels.received", 0),
             rejected=counts.get("labels.rejected", 0),
             unmatched=self.state.unmatched_labels,
+            replaced=join.replaced,
+            queued=None if queued is None else len(queued),
+            queue_age=self.inbox.time() - min(row.time for row in queued) if queued else None,
         )
         return ModelStatus(
             name=self.model.name,
@@ -292,7 +310,7 @@ class Tracker:
             answered = None
             if self.model.labels.sampling == "queue" and pending:
                 answered = stream.join.between(-math.inf, math.inf, labelled=True)
-                answered = answered[answered.chances > 0]
+                answered = counting(answered, self.model.labels)
             held = Held(
                 window_start=stream.window.start(),
                 window_strides=stream.window.strides if self.model.thins_arrivals else None,

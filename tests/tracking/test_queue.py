@@ -76,7 +76,7 @@ def test_only_the_drawn_ids_are_stored_and_they_outlast_a_restart(model, rows):
     drawn = queue(driver)
     send_labels(driver, {drawn[0]: 1})
     stored = b"".join(map(pack, driver.tracker.snapshot(driver.now)))
-    assert {name for name in ids if name.encode() + b"\xcb" in stored} == set(drawn[1:])
+    assert {name for name in ids if name.encode() + b"\xcb" in stored} == set(drawn)
     driver = driver.restarted()
     assert queue(driver) == drawn[1:]
     arrive(driver, rows(0.2, 2000), 10)

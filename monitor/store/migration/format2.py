@@ -25,7 +25,7 @@ from monitor.tracking.change import Change, Opened, Seen, StoredStream, TrackerS
 from monitor.tracking.segment import SegmentState
 
 _UNCHANGED = (
-    *("time", "forgotten", "retired", "segments", "labels", "drawn", "sent", "requests"),
+    *("time", "forgotten", "retired", "segments", "drawn", "sent", "requests"),
     *("counts", "positions", "identities"),
 )
 
@@ -111,6 +111,11 @@ def _rows(table: Plain) -> Rows:
     return Rows.join([Rows.of(**columns)])
 
 
+def _labels(table: Plain) -> Labels:
+    columns: Any = from_plain(table, dict[str, np.ndarray])
+    return Labels.of(**columns)
+
+
 def _held(held: Plain, code: int) -> Iterator[Change]:
     for rows in map(_rows, held.get("rows", ())):
         yield Change(rows=rows, seen=Seen.SUMMED)
@@ -118,7 +123,7 @@ def _held(held: Plain, code: int) -> Iterator[Change]:
         versions = constant(code, np.uint16, len(rows))
         yield Change(waiting=rows.replace(versions=versions), seen=Seen.SUMMED)
     for labels in held.get("labels", ()):
-        yield Change(labels=from_plain(labels, Labels), seen=Seen.SUMMED)
+        yield Change(labels=_labels(labels), seen=Seen.SUMMED)
 
 
 def _holds(summary: Plain, asides: list[Plain], key: str) -> StoredStream:
@@ -160,6 +165,7 @@ def _numbered(old: Plain) -> Iterator[Change]:
     change.rows, change.waiting = (
         _rows(old[table]) if table in old else None for table in ("rows", "waiting")
     )
+    change.labels = _labels(old["labels"]) if "labels" in old else None
     change.seen = Seen.SUMMED if "learnt" in old else Seen.COUNTED if "again" in old else Seen.NEVER
     yield change
 
