@@ -15,7 +15,7 @@ def main():
     streams = [Population.read(name) for name in STREAMS]
     rows, wrong = [], []
     for stream in streams:
-        found, queued = (with_labels(stream, how, 100) for how in ("random", "by_score"))
+        found, queued = (with_labels(stream, how, 20) for how in ("random", "by_score"))
         wrong += found[found[:, 2] > BADLY_WRONG, 4].tolist()
         errors = [f"{100 * error:.2f}" for error in found.mean(axis=0)[:3]]
         rows.append([stream.name, *errors, *(f"{f[:, 3].mean():.1%}" for f in (found, queued))])
@@ -24,5 +24,5 @@ def main():
     print(
         f"\nMisfit fired on {np.mean(wrong):.0%} of the windows where EMQ was over 10 points off,"
     )
-    raised = sum(false_contradictions(each, 10, 100) for each in real_populations())
-    print(f"and on {raised} of 10,000 windows of pure label shift.")
+    raised = sum(false_contradictions(each, 10, 20) for each in real_populations())
+    print(f"and on {raised} of 2,000 windows of pure label shift.")

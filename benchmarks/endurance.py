@@ -16,6 +16,7 @@ from statistics import median
 
 import msgspec
 import numpy as np
+import pandas as pd
 
 from benchmarks import load
 from benchmarks.printing import print_table
@@ -82,15 +83,10 @@ def fill(daemon, model, scores, segments=0):
     assert daemon.post(model, msgspec.json.encode(body))[1]["accepted"] == len(scores)
 
 
-def steady(
-    folder, models, window_rows, seconds, segments=0, per_request=10, connections=64, own=False
-):
-    """Cores, megabytes and scrape times, while requests keep hour-long windows full.
-
-    The models share the memory of one reference, unless each has its `own`.
-    """
+def steady(folder, models, window_rows, seconds, segments=0, per_request=10):
+    """Cores, megabytes and scrape times, while requests keep hour-long windows full."""
     names = [f"m{index}" for index in range(models)]
-    settings = {name: load.reference(folder, 10, own * seed) for seed, name in enumerate(names, 2)}
+    settings = dict.fromkeys(names, load.reference(folder, 10))
     scores = load.rows(10, window_rows)[0]
     bodies = [
         json.dumps(body | ({"segment": f"s{index % segments}"} if segments else {}))
@@ -104,7 +100,7 @@ def steady(
                 fill(daemon, name, part, segments)
         eventually(lambda: all(daemon.report(name)["rows"] > 0.9 * window_rows for name in names))
         spent, began = load.cpu_seconds(daemon.process), time.monotonic()
-        sending = pool.submit(timed, load.paced, daemon, posts, rate, connections)
+        sending = pool.submit(timed, load.paced, daemon, posts, rate, 64)
         for step in range(7, 7 * seconds):  # out of step with the ticks, to catch the peaks
             time.sleep(max(began + step / 7 - time.monotonic(), 0))
             memory.append(load.resident_megabytes(daemon.process))
@@ -114,29 +110,57 @@ def steady(
         time.sleep(max(began + seconds - time.monotonic(), 0))
         # By the time that the requests should have taken, so that falling behind is no saving.
         cores = (load.cpu_seconds(daemon.process) - spent) / seconds
-    cost = f"{cores:.3f} cores, {max(memory):.0f} MB, scrape {spread(scrapes)}"
+        peak = load.peak_megabytes(daemon.process)
+    cost = f"{cores:.3f} cores, {max(memory):.0f} MB ({peak:.0f} while filling)"
+    cost += f", scrape {spread(scrapes)}"
     return f"{per_request * len(posts) / max(took, seconds):,.0f} rows/s: {cost}"
 
 
-def scale(folder, seconds=30):
-    yield "10 models of 10 classes, 72,000 rows each", steady(folder, 10, 72_000, seconds)
-    yield "100 such models", steady(folder, 100, 72_000, seconds)
-    for connections in (64, 1):
-        result = steady(folder, 100, 72_000, seconds, per_request=1, connections=connections)
-        yield f"100 such models, one row a request, connections: {connections}", result
-    result = steady(folder, 100, 72_000, seconds, per_request=1, own=True)
-    yield "The same on 64 connections, each model with its own reference", result
-    for segments in (10, 100):
-        yield f"One such model, {segments} segments", steady(folder, 1, 72_000, seconds, segments)
-    for rows in (45_000, 450_000):
-        yield f"One model, a window of {rows:,} rows", steady(folder, 1, rows, seconds)
+def quiet(folder, models, seconds):
+    """Cores and megabytes while every model has an estimate, and no rows come."""
+    names, scores = [f"m{index}" for index in range(models)], load.rows(2, 500)[0].tolist()
+    with daemon_in(folder, dict.fromkeys(names, load.reference(folder, 2))) as daemon:
+        for name in names:
+            daemon.post(name, {"scores": scores})
+        time.sleep(20)  # two ticks, by which every model has read its rows
+        assert daemon.report(names[-1])["state"] == "ok"
+        spent = load.cpu_seconds(daemon.process)
+        time.sleep(seconds)
+        cores = (load.cpu_seconds(daemon.process) - spent) / seconds
+        return f"{cores:.3f} cores, {megabytes(daemon):.0f} MB"
+
+
+def scale(folder, seconds=20):
+    result = steady(folder, 100, 72_000, seconds, per_request=1)
+    yield "100 models of 10 classes, 72,000 rows each, one row a request", result
+    yield "One such model, 100 segments", steady(folder, 1, 72_000, seconds, 100)
+    yield "1,000 quiet models", quiet(folder, 1000, seconds)
+
+
+def long_history(folder, classes=100, segments=200, rows=400_000):
+    """A start with 400 days of `history`."""
+    names, rng = [f"c{index}" for index in range(classes)], np.random.default_rng(0)
+    past = pd.DataFrame(load.rows(classes, rows)[0].astype(np.float32), columns=names)
+    past["timestamp"] = time.time() - 86400 * np.linspace(399, 0.01, rows)
+    past["segment"] = np.char.add("s", rng.integers(segments, size=rows).astype(str))
+    past.to_parquet(history := folder / "history.parquet")
+    daemon = daemon_in(folder, {"m": load.reference(folder, classes) | {"history": history}})
+    began = time.perf_counter()
+    with daemon:
+        assert daemon.post("m", {"scores": load.rows(classes, 10)[0].tolist()})[1]["accepted"]
+        taking = time.perf_counter() - began
+        eventually(lambda: daemon.report("m").get("unusual") is not None, 300)
+        learnt, peak = time.perf_counter() - began, load.peak_megabytes(daemon.process)
+    return (
+        f"takes rows after {taking:.1f} s, has learnt after {learnt:.0f} s, at most {peak:.0f} MB"
+    )
 
 
 def starts(folder):
     importing = [sys.executable, "-c", f"import {LIBRARIES}"]
     imports = min(timed(subprocess.check_call, importing) for _ in range(3))
     yield "Importing the libraries", f"{imports:.2f} s"
-    for classes, rows in ((2, 500_000), (10, 500_000), (100, 50_000)):
+    for classes, rows in ((10, 500_000), (100, 50_000)):
         daemon = daemon_in(folder, {"m": load.reference(folder, classes)})
         empty = timed(daemon.start)
         try:
@@ -149,6 +173,7 @@ def starts(folder):
             stopping = timed(daemon.stop)
         result = f"{empty:.2f} s; {full:.2f} s with {rows:,} rows stored; stops in {stopping:.2f} s"
         yield f"Start to ready, {classes} classes", result
+    yield "400 days of history, 100 classes and 200 segments", long_history(folder)
 
 
 def failing_store(folder):
@@ -169,10 +194,10 @@ def failing_store(folder):
         yield "Answers with the disk full", answers()
 
 
-def main(minutes: float = 10) -> None:
+def main(minutes: float = 0.5) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, header = Path(name), ["Trial", "Result"]
         print_table("Full load", header, full_load(folder, minutes))
-        print_table("Scale, with a tick every 10 s and 10 rows a request", header, scale(folder))
+        print_table("Scale, with a tick every 10 s", header, scale(folder))
         print_table("Start and stop", header, starts(folder))
         print_table("A failing store", header, failing_store(folder))

@@ -1,4 +1,4 @@
-"""Rows over HTTP, beside FastAPI on uvicorn, with and without state and further fields."""
+"""Rows over HTTP, beside FastAPI on uvicorn, with and without further fields."""
 
 import socket
 import subprocess
@@ -14,7 +14,7 @@ from benchmarks import load
 from benchmarks.printing import print_table
 from tests.support import ROOT, RunningDaemon, eventually, free_port
 
-SHAPES = ((2, 1), (10, 1), (2, 1000), (10, 1000))  # classes, and rows in a request
+SHAPES = ((2, 1), (2, 1000), (10, 1000))  # classes, and rows in a request
 
 
 @contextmanager
@@ -56,17 +56,16 @@ def throughput(folder, classes, rows, seconds, rounds):
     servers = [
         (lambda: ours(folder, model), plain),
         (fastapi, plain),
-        (lambda: ours(folder, model, keep_state=False), plain),
         (lambda: ours(folder, model | {"labels": {"sampling": "random"}}), with_ids),
         (lambda: ours(folder, model), with_all),
     ]
     runs = [[measure(folder, *each, seconds) for each in servers] for _ in range(rounds)]
     rates, costs = np.median(runs, axis=0).T
-    rate, peer, stateless, ids, everything = rates
+    rate, peer, ids, everything = rates
     return [
         *(f"{rows:,}", str(classes), f"{rate:,.0f}", f"{rate * rows:,.0f}", f"{peer:,.0f}"),
         *(f"{rate / peer:.1f}", f"{costs[1] / costs[0]:.1f}"),
-        *(f"{rate / stateless:.0%}", f"{ids / rate:.0%}", f"{everything / rate:.0%}"),
+        *(f"{ids / rate:.0%}", f"{everything / rate:.0%}"),
     ]
 
 
@@ -96,11 +95,11 @@ def labels_join(folder):
         return answered, daemon.metric("tick_duration_seconds")
 
 
-def main(seconds: int = 12, rounds: int = 1) -> None:
+def main(seconds: int = 11, rounds: int = 1) -> None:
     """A run outlasts the default interval, so that it includes a tick."""
     with tempfile.TemporaryDirectory() as name:
         header = ["Rows a request", "Classes", "Requests/s", "Rows/s", "FastAPI, requests/s"]
-        header += ["Times FastAPI", "The same by CPU time", "Share of `keep_state: false`"]
+        header += ["Times FastAPI", "The same by CPU time"]
         header += ["Share kept with ids and labels on", "With ids, entities and weights"]
         rows = [throughput(Path(name), *shape, seconds, rounds) for shape in SHAPES]
         print_table("HTTP, driven by wrk on 64 connections", header, rows)

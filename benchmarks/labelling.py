@@ -26,10 +26,11 @@ def weights_table(populations):
     print_table("Weights: the rarest class of ten sets, at doubled odds", header, rows)
 
 
-def queue_table(populations, runs=25):
+def queue_table(populations):
     from benchmarks.peers import ppi
 
-    found = {each.name: queued(each, runs, ppi) for each in populations}
+    # A day of many classes is many errors, so it needs fewer runs.
+    found = {each.name: queued(each, 24 // each.classes or 1, ppi) for each in populations}
     columns = np.transpose(list(found.values()))
     found["all"] = [*map(geometric_mean, columns[:4]), *columns[4:].mean(axis=1)]
     rows = [

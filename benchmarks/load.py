@@ -99,6 +99,13 @@ def resident_megabytes(process):
     return pages * os.sysconf("SC_PAGESIZE") / 2**20
 
 
+def peak_megabytes(process):
+    return (
+        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
+        / 2**10
+    )
+
+
 def process_metric(daemon, name):
     text = daemon.request("/metrics")[1].decode()
     return float(re.search(rf"^process_{name} (\S+)", text, re.MULTILINE)[1])

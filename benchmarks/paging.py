@@ -166,10 +166,10 @@ def delay(month, traffic, seconds):
     return next((time - month.onset for time in times if time > month.onset), np.inf)
 
 
-def month_trials(seed):
+def month_trials(seed, doubling=True):
     """With entities, without, and for the oracle: needless pages, and the delays of two changes."""
     month, found = Month(seed), np.zeros((3, 3))
-    changes = [(1, 0), (4, 6 * HOUR), (2, WEEK)]
+    changes = [(1, 0), (4, 6 * HOUR), (2, WEEK)][: 2 + doubling]
     for column, (odds, seconds) in enumerate(changes):
         scores = month.scores(odds, seconds)
         named = month.with_bursts(scores)
@@ -246,27 +246,35 @@ class Stream:
         found = np.array(list(detections(ADWIN(ADWIN_DELTA), calibrated[:, self.rarest])))
         return found[found > LEARNING_ROWS]
 
-    def as_it_is(self):
-        """Our pages and the share of the time that we page for, and the same of the two peers."""
+    def our_pages(self):
+        """How many there are, and the share of the time that they last."""
         events, times = play(self.model, self.traffic), self.traffic.times
         on = share_paging(events, times[LEARNING_ROWS], times[-1])
+        return sum(time > times[LEARNING_ROWS] for time in pages(events)), on
+
+    def as_it_is(self):
+        """That, and the same of the two peers."""
         out, theirs = self.three_sigma(self.traffic.scores)
-        ours = sum(time > times[LEARNING_ROWS] for time in pages(events))
-        return ours, on, len(theirs), out.mean(), len(self.adwin(self.traffic.scores))
+        return *self.our_pages(), len(theirs), out.mean(), len(self.adwin(self.traffic.scores))
+
+    def waves(self):
+        """For each wave, the stream with it alone, and its first row."""
+        rng, last = np.random.default_rng(1), (len(self.labels) - WAVE_ROWS) // CHUNK
+        for chunk in np.linspace(LEARNING_ROWS // CHUNK + 1, last, WAVES).round().astype(int):
+            yield self.with_waves([CHUNK * chunk], rng), CHUNK * chunk
+
+    def pages_for(self, traffic, first):
+        """Whether we page for a wave. The rows well before it are given as `history`."""
+        events = play(self.model, traffic, first - 2 * WAVE_ROWS, first + WAVE_ROWS)
+        return any(traffic.times.searchsorted(pages(events)) > first)
 
     def waves_paged(self):
-        """By us and the two peers. The rows well before each wave are given as `history`."""
-        rng, caught = np.random.default_rng(1), np.zeros(3, int)
-        last = (len(self.labels) - WAVE_ROWS) // CHUNK
-        for first in CHUNK * np.linspace(LEARNING_ROWS // CHUNK + 1, last, WAVES).round().astype(
-            int
-        ):
-            traffic, end = self.with_waves([first], rng), first + WAVE_ROWS
-            events = play(self.model, traffic, first - 2 * WAVE_ROWS, end)
-            ours = np.minimum(traffic.times.searchsorted(pages(events)), end)
-            scores = traffic.scores[:end]
-            found = (ours, self.three_sigma(scores)[1], self.adwin(scores))
-            caught += [any(first < row <= end for row in rows) for rows in found]
+        """By us and the two peers."""
+        caught = np.zeros(3, int)
+        for traffic, first in self.waves():
+            scores = traffic.scores[: first + WAVE_ROWS]
+            theirs = (self.three_sigma(scores)[1], self.adwin(scores))
+            caught += [self.pages_for(traffic, first), *(any(rows > first) for rows in theirs)]
         return caught
 
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,9 @@ from monitor.config.values import DAY
 from monitor.quantify.likelihood import Likelihood
 from tests.driver import START, Driver, model_for
 from tests.support import COMMAND, draw, write_table
-from tests.trials.populations import Population
+from tests.trials.populations import MORE_STREAMS, Population
 
-ROWS, SLIDE, MONTH_ROWS = 100_000, 5000, 600_000
+ROWS, SLIDE, MONTH_ROWS, DAYS_ROWS = 100_000, 5000, 600_000, 18_600
 
 
 def seconds(work, repeats=5):
@@ -30,6 +31,11 @@ def seconds(work, repeats=5):
     return min(times)
 
 
+def mean_seconds(work, repeats=60):
+    """For work that is only done in full now and then."""
+    return timeit.timeit(work, number=repeats) / repeats
+
+
 def row(work, ours, theirs=None):
     beside = ["", ""] if theirs is None else [f"{1000 * theirs:,.1f}", f"{theirs / ours:,.1f}"]
     return [work, f"{1000 * ours:,.2f}", *beside]
@@ -37,7 +43,8 @@ def row(work, ours, theirs=None):
 
 def command(*arguments, repeats=3):
     line = [*map(str, arguments)]
-    return seconds(lambda: subprocess.run(line, check=True, capture_output=True), repeats)
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return seconds(lambda: subprocess.run(line, check=True, **quiet), repeats)
 
 
 def warm_emq(population, rng, mix):
@@ -76,12 +83,13 @@ def estimate_rows(population, rng):
     ours = seconds(lambda: driver.tick(fresh.pop()), 15)
     yield row("Whole tick, 5% new rows, beside mlquantify's EMQ with BCTS", ours, theirs)
     yield row("Whole tick, all rows new", seconds(lambda: Driver(model).tick(window)), theirs)
-    yield row("Tick with no new rows", seconds(driver.tick))
+    yield row("Tick with no new rows", mean_seconds(driver.tick))
 
     driver, segments = Driver(model), [f"s{index % 200}" for index in range(ROWS)]
     driver.tick(window, segments=segments)
     ours = seconds(lambda: driver.tick(window[:SLIDE], segments=segments[:SLIDE]))
     yield row("Tick of 200 segments", ours)
+    yield row("The same with no new rows", mean_seconds(driver.tick))
 
 
 def command_rows(population, rng, folder):
@@ -103,7 +111,7 @@ def command_rows(population, rng, folder):
         f"cbpe(r.to_numpy(), y, 10_000)(pd.read_csv({str(large)!r}).to_numpy())"
     )
     ours = command(COMMAND, "replay", config, large, "--every", 10_000, "--json")
-    theirs = command(sys.executable, "-c", script)
+    theirs = command(sys.executable, "-c", script, repeats=2)
     yield row("`replay` of a million rows beside NannyML's CBPE, whole processes", ours, theirs)
     theirs = seconds(lambda: peers.cbpe(*reference, 10_000)(scores), 2)
     yield row("The same beside CBPE's fit and estimate alone, on rows in memory", ours, theirs)
@@ -126,13 +134,24 @@ def month_rows(rng, folder):
         "": {},
         ", with `entity_id`": {"entity_id": rng.integers(50_000, size=MONTH_ROWS)},
         ", in five segments": {"segment": rng.choice(list("abcde"), MONTH_ROWS)},
+        ", in 50 segments": {"segment": rng.integers(50, size=MONTH_ROWS)},
         ", 5% labelled": {"label": labels},
     }.items():
         times = (START + DAY * days).round(3).tolist()
         path = write_table(folder / "month.csv", classes, scores, timestamp=times, **columns)
         options = ["--label-sampling", "random"] if "label" in columns else []
-        ours = command(COMMAND, "replay", "--reference", labelled, path, *options, repeats=2)
+        ours = command(COMMAND, "replay", "--reference", labelled, path, *options, repeats=1)
         yield row(f"`replay` of a month, {MONTH_ROWS:,} timed rows{name}", ours)
+    # With --json every tick is read, so the time follows the ticks that have rows.
+    chosen = np.sort(rng.choice(np.flatnonzero(days < 2), DAYS_ROWS, replace=False))
+    two_days = write_table(
+        folder / "two_days.csv", classes, scores[chosen], timestamp=np.array(times)[chosen]
+    )
+    ours = command(COMMAND, "replay", "--reference", labelled, two_days, "--json", repeats=1)
+    yield row(f"`replay --json` of two days, {DAYS_ROWS:,} timed rows", ours)
+    files = (MORE_STREAMS / "flights" / f"{part}.csv.gz" for part in ("reference", "pool"))
+    ours = command(COMMAND, "replay", "--reference", *files, repeats=1)
+    yield row("`replay` of `flights`, with its segments", ours)
 
 
 def large_rows(rng):

@@ -1,58 +1,35 @@
-"""The estimate on eleven streams in time order: as they are, under pure shift, and with waves.
+"""The estimate on real streams in time order: as they are, under pure shift, and with waves."""
 
-Each stream is measured with the constants that do best on the other ten.
-"""
-
-from contextlib import ExitStack
 from functools import cache, partial
-from itertools import product
-from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks import peers
 from benchmarks.printing import print_table
-from monitor.quantify import hedge, teaching
-from tests.trials.populations import geometric_mean, real_streams
-from tests.trials.streams import PURE_WINDOWS, WINDOW, Trial, mean_result
+from tests.trials.populations import NEWER_STREAMS, geometric_mean, real_streams
+from tests.trials.streams import PURE_WINDOWS, WAVE_WINDOWS, WINDOW, Trial, mean_result
 
-# Waves, labels and pure streams are drawn this often, and more often to reach so many windows.
-DRAWS, WINDOWS = 3, 200
+WINDOWS = 100  # Waves, labels and pure streams are drawn again until there are so many.
 LAST_LABELS = 50
-# The candidates, around the product's own values.
-HEDGES = [
-    ((hedge, "CAUTION", hedge.CAUTION * more), (hedge, "UNSEEN_DRIFT", hedge.UNSEEN_DRIFT * wider))
-    for more, wider in product([1, 0.5, 2], [1, 0.75, 1.33])
-]
-TEACHINGS = [
-    ((teaching, "DRIFT_SIZES", tuple(factor * size for size in teaching.DRIFT_SIZES)),)
-    for factor in (1, 0.6, 1.6)
-]
-# Which rows each trial has, and how they are played. With `late`, some get labels.
-TRIALS = {
-    "real": ("real", {}),
-    "real, ten ticks a window": ("real", {"ticks": 10}),
-    "real, windows of 300": ("small", {}),
-    "real, windows of 3,000": ("large", {}),
-    "wave": ("wave", {}),
-    "pure": ("pure", {}),
-    "pure, ten ticks a window": ("pure", {"ticks": 10}),
-    "pure, windows of 50,000 on a reference of 2,000": ("huge", {}),
-    "real, 2% labelled": ("real", {"late": 0}),
-    "real, 2% labelled, ten ticks a window": ("real", {"late": 0, "ticks": 10}),
-    "real, 2% labelled three windows late": ("real", {"late": 3}),
-    "wave, 2% labelled": ("wave", {"late": 0}),
-    "pure, 2% labelled": ("pure", {"late": 0}),
-}
 LABELLED, LATE = "real, 2% labelled", "real, 2% labelled three windows late"
+# Which rows each trial has, and by how many windows its labels are late, if it has any.
+TRIALS = {
+    "real": ("real", None),
+    LABELLED: ("real", 0),
+    LATE: ("real", 3),
+    "wave": ("wave", None),
+    "wave, 2% labelled": ("wave", 0),
+    "pure": ("pure", None),
+    "real, windows of 300": ("small", None),
+    "real, windows of 3,000": ("large", None),
+}
 
 
 class Bench:
     """One stream's trials."""
 
     def __init__(self, stream):
-        self.stream, self._kept = stream, cache(self._draw)
-        self.ours, self.other = cache(self._ours), cache(self._judge)
+        self.stream, self._trial, self.result = stream, cache(self._draw), cache(self._judge)
 
     def _draw(self, kind, seed):
         stream, rng = self.stream, np.random.default_rng(seed)
@@ -62,27 +39,30 @@ class Bench:
             "large": lambda: Trial.real(stream, 3000),
             "wave": lambda: Trial.wave(stream, rng),
             "pure": lambda: Trial.pure(stream, rng),
-            "huge": lambda: Trial.pure(stream, rng, 50_000, 2000),
         }[kind]()
 
-    def runs(self, name):
-        """Each draw's trial, and how to play it."""
-        kind, how = TRIALS[name]
-        fixed = kind in ("real", "small", "large")
-        windows = PURE_WINDOWS if kind in ("pure", "huge") else len(self.stream.windows(WINDOW))
-        draws = 1 if fixed and "late" not in how else max(DRAWS, WINDOWS // windows)
-        for seed in range(draws):
-            trial = (self._draw if kind == "huge" else self._kept)(kind, 0 if fixed else seed)
-            yield trial, how | ({"chosen": trial.chosen([seed, windows])} if "late" in how else {})
-
-    def _ours(self, name, settings):
-        with ExitStack() as patches:
-            for setting in settings:
-                patches.enter_context(patch.object(*setting))
-            return self._judge(name, lambda trial, **how: trial.tracked(**how))
+    def has(self, name):
+        """The shortest stream ends before its first wave."""
+        return TRIALS[name][0] != "wave" or len(self.stream.windows(WINDOW)) > WAVE_WINDOWS[0]
 
     def _judge(self, name, method):
-        return mean_result(trial.misses(method(trial, **how)) for trial, how in self.runs(name))
+        kind, late = TRIALS[name]
+        fixed, results = kind not in ("wave", "pure"), []
+        windows = PURE_WINDOWS if kind == "pure" else len(self.stream.windows(WINDOW))
+        for seed in range(1 if fixed and late is None else max(1, WINDOWS // windows)):
+            trial = self._trial(kind, 0 if fixed else seed)
+            how = {} if late is None else {"chosen": trial.chosen([seed, windows]), "late": late}
+            results.append(trial.misses(method(trial, **how)))
+        return mean_result(results)
+
+
+def ours(trial, **how):
+    return trial.tracked(**how)
+
+
+def lone(trial, **_):
+    found = (trial.quantifier.estimate(scores) for scores, _ in trial.windows)
+    return np.array([(each.prevalence, each.lower, each.upper) for each in found])
 
 
 def label_shift(trial, **_):
@@ -93,20 +73,12 @@ def mean_score(trial, **_):
     return trial.mean_score
 
 
-def prior(trial, **_):
-    return trial.each(lambda _: trial.quantifier.training_prior)
-
-
 def counted(trial, **_):
     return trial.each(lambda scores: trial.shares(scores.argmax(axis=1)))
 
 
 def mlquantify(trial, **_):
     return trial.each(partial(peers.mlquantify_emq, *trial.reference))
-
-
-def lone(trial, **_):
-    return trial.each(lambda scores: trial.quantifier.estimate(scores).shares)
 
 
 def newest_labels(trial, chosen, late):
@@ -135,86 +107,70 @@ def ppi(trial, chosen, late):
     )
 
 
-def best(benches, candidates, weights):
-    """The settings with the least error and interval score, over trials with these weights."""
-
-    def loss(settings):
-        results = [
-            (bench.ours(name, settings), weight)
-            for bench in benches
-            for name, weight in weights.items()
-        ]
-        return sum(weight * np.log(found.error * found.interval_score) for found, weight in results)
-
-    return min(candidates, key=loss)
+PLAIN = {
+    "Counting": counted,
+    "Mean score": mean_score,
+    "Calibrated EMQ": label_shift,
+    "mlquantify EMQ": mlquantify,
+}
+WITH_LABELS = {"Last 50 labels": labels_mean, "ppi-python": ppi}
 
 
-def held_out(benches):
-    """For each stream, the settings chosen without it."""
-    chosen = {}
-    for bench in benches:
-        others = [other for other in benches if other is not bench]
-        hedging = best(others, HEDGES, {"real": 1, "wave": 0.25})
-        taught = [hedging + each for each in TEACHINGS]
-        chosen[bench] = best(others, taught, {LABELLED: 1, LATE: 1})
-    return chosen
+def results(benches, name, method):
+    return [bench.result(name, method) for bench in benches if bench.has(name)]
 
 
-def pooled(name, ours, benches):
-    theirs, scores = (
-        [bench.other(name, m) for bench in benches] for m in (label_shift, mean_score)
-    )
-
-    def ratio(field, others):
-        pairs = zip(ours, others, strict=True)
-        return f"{geometric_mean(getattr(a, field) / getattr(b, field) for a, b in pairs):.2f}"
-
-    coverages = (f"{np.mean([found.coverage for found in each]):.0%}" for each in (ours, theirs))
-    widths = (ratio(field, theirs) for field in ("width", "interval_score"))
-    return [ratio("error", theirs), ratio("error", scores), *coverages, *widths]
-
-
-def print_pooled(chosen):
-    benches = list(chosen)
-    rows = [
-        [name, *pooled(name, [bench.ours(name, chosen[bench]) for bench in benches], benches)]
-        for name in TRIALS
+def print_pooled(benches, title):
+    """Points are plain means over the streams. Ratios are geometric means, so each counts alike."""
+    rows, ratios = [], []
+    for name, method in [*((name, ours) for name in TRIALS), ("real", lone)]:
+        found = results(benches, name, method)
+        others = [results(benches, name, each) for each in PLAIN.values()]
+        mean, label = mean_result(found), name + ", each window alone" * (method is lone)
+        errors = (f"{mean_result(each).error:.1f}" for each in (found, *others))
+        plain = f"{mean_result(results(benches, name, label_shift)).coverage:.0%}"
+        rows.append([label, *errors, f"{mean.coverage:.1%}", f"{mean.width:.0f}", plain])
+        over = (
+            geometric_mean(a.error / b.error for a, b in zip(found, each, strict=True))
+            for each in others
+        )
+        ratios.append([label, *(f"{each:.2f}" for each in over)])
+    header = [
+        "Trial",
+        "Our error",
+        *PLAIN,
+        "Our coverage",
+        "Our width",
+        "Calibrated EMQ's coverage",
     ]
-    for name in ("real", "wave"):
-        found = [bench.ours(name, HEDGES[0]) for bench in benches]
-        rows.append([f"{name}, with the product's constants", *pooled(name, found, benches)])
-    found = [bench.other("real", lone) for bench in benches]
-    rows.append(["real, each window alone", *pooled("real", found, benches)])
-    header = ["Trial", "Error over label shift's", "Over the mean score's", "Coverage"]
-    header += ["Label shift's coverage", "Width over its", "Interval score over its"]
-    print_table("Pooled over the streams", header, rows)
+    print_table(f"{title}: in points", header, rows)
+    print_table(f"{title}: our error divided by each method's", ["Trial", *PLAIN], ratios)
 
 
-def print_streams(chosen, name, methods):
-    rows, errors = [], []
-    for bench, settings in chosen.items():
-        ours = bench.ours(name, settings)
-        errors.append([ours.error, *(bench.other(name, m).error for m in methods.values())])
-        cells = (f"{error:.1f}" for error in errors[-1])
-        rows.append([bench.stream.name, *cells, f"{ours.coverage:.0%}", f"{ours.width:.0f}"])
-    ratios = (f"{geometric_mean(e[0] / e[at] for e in errors):.2f}" for at in range(len(errors[0])))
-    rows.append(["ours over it, pooled", *ratios, "", ""])
+def print_streams(benches, name, methods):
+    table = [
+        [
+            *(bench.result(name, method).error for method in (ours, *methods.values())),
+            100 * bench.result(name, ours).coverage,
+            bench.result(name, ours).width,
+        ]
+        for bench in benches
+    ]
+    names = [*(bench.stream.name for bench in benches), "mean"]
+    rows = [
+        [name, *(f"{error:.1f}" for error in row[:-2]), f"{row[-2]:.0f}%", f"{row[-1]:.0f}"]
+        for name, row in zip(names, [*table, np.mean(table, axis=0)], strict=True)
+    ]
     header = ["Stream", "Ours", *methods, "Our coverage", "Our width"]
     print_table(f"Error in points: {name}", header, rows)
 
 
 def main():
-    chosen = held_out([Bench(stream) for stream in real_streams()])
-    print_pooled(chosen)
-    plain = {"Label shift": label_shift, "Mean score": mean_score, "Training prior": prior}
-    plain |= {"Classify and count": counted, "mlquantify EMQ": mlquantify}
-    for name in ("real", "wave", "pure"):
-        print_streams(chosen, name, plain)
-    labelled = {"Label shift": label_shift, "Last 50 labels": labels_mean, "ppi-python": ppi}
-    for name in (LABELLED, LATE):
-        print_streams(chosen, name, labelled)
-    rows = [
-        [bench.stream.name, ", ".join(f"{key} {np.round(value, 2)}" for _, key, value in settings)]
-        for bench, settings in chosen.items()
-    ]
-    print_table("The constants chosen without each stream", ["Stream", "Constants"], rows)
+    benches = [Bench(stream) for stream in real_streams()]
+    newer = [bench for bench in benches if bench.stream.name in NEWER_STREAMS]
+    print_pooled(benches, "All streams")
+    print_pooled([bench for bench in benches if bench not in newer], "Those that tuned the method")
+    print_pooled(newer, "The newer ones")
+    print_streams(benches, "real", PLAIN)
+    print_streams(benches, LABELLED, WITH_LABELS)
+    print_streams(benches, LATE, WITH_LABELS)
