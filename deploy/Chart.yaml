@@ -3,5 +3,5 @@
 apiVersion: v2
 name: prevalence-monitor
 description: Estimates the true class mix behind a live classifier's scores, and alerts when it moves.
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0

@@ -1,5 +1,5 @@
 # Build the Dockerfile, push it to your registry, and name it here.
-image: prevalence-monitor:0.2.0
+image: prevalence-monitor:0.3.0
 imagePullSecrets: []
 
 # The daemon's config file, as text: --set-file config=config.yaml

@@ -38,7 +38,7 @@ spec:
         # No readiness probe: it would take the model out of service along with its monitor.
         # A sidecar that cannot start still does, so `check` its config before a rollout.
         - name: prevalence-monitor
-          image: prevalence-monitor:0.2.0
+          image: prevalence-monitor:0.3.0
           env: *token
           ports:
             - {name: prevalence, containerPort: 19464}
