@@ -70,7 +70,8 @@ def advised_reference(config: ModelConfig, frame: Any = None) -> Reference:
         reference = read_reference(config, frame)
     except AdviceError as error:
         raise AdviceError(error.finding, _advise(source, config)) from None
-    if config.input.label or not follows_scores(reference.scores, reference.labels):
+    plain = not (config.input.label or reference.multi_label or reference.verdicts)
+    if not plain or not follows_scores(reference.scores, reference.labels):
         return reference
     with first_table(source, config.input) as table:
         label = find_label(sample := Sample(table), config)

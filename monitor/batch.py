@@ -59,7 +59,7 @@ class Label(NamedTuple):
     origin: int
     id: str
     # As sent: the tracker knows the classes. None takes a label back. For a multi-label model it is
-    # None, UNSURE_WORD, or for each class YES, NO or NO_TRUTH.
+    # None, UNSURE_WORD, or for each class YES, NO, NO_TRUTH or UNSURE.
     name: str | tuple[int, ...] | None
     by_judge: bool = False
 
@@ -83,6 +83,10 @@ class Batch:
     stated: Mask | None = None  # the rows whose time is their own, and not their message's
     judged: NDArray[Any] | None = None  # `judge_label` cells, as `truths`
     versions: Integers | None = None  # places in the config's `versions`
+    # Only while no reference says what they mean, and the scores stand empty. Each has a column
+    # for every class of a multi-label model, and else just one.
+    verdicts: Texts | None = None  # "" for none
+    confidences: Floats | None = None  # NaN for none
     labels: tuple[Label, ...] = ()
     rejections: tuple[Rejection, ...] = ()
     refused_labels: tuple[Rejection, ...] = ()
@@ -101,7 +105,7 @@ class Batch:
             self.weights,
             self.stated,
         )
-        optional += (self.judged, self.versions)
+        optional += (self.judged, self.versions, self.verdicts, self.confidences)
         cut: list[Any] = [None if column is None else column[rows] for column in optional]
         return Batch(self.scores[rows], self.times[rows], self.origins[rows], *cut)
 

@@ -62,6 +62,11 @@ def _references(config: ModelConfig, frame: Any) -> list[Reference]:
                 f"{path} has the classes {show([*each.classes])}, and {config.references[0]} has "
                 f"{show([*found[0].classes])}. Give every version the same, or its own model."
             )
+        if each.multi_label != found[0].multi_label:
+            raise ConfigError(
+                f"only one of {path} and {config.references[0]} is multi-label. "
+                "Give each its own model."
+            )
     return found[:1] + [each.in_order(found[0].classes) for each in found[1:]]
 
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _WHOLE_NUMBER = re.compile(r"-?\d{1,9}[.,]0+|-?\d\.\d+e\+0\d")  # as 1.00 or 1.000e+00
@@ -19,6 +20,21 @@ def loose(name: str) -> str:
     if _WHOLE_NUMBER.fullmatch(name) and (number := float(name.replace(",", "."))).is_integer():
         return str(int(number))
     return name.removesuffix(".0")
+
+
+@lru_cache(4096)
+def squeezed(name: str) -> str:
+    """Without what divides its words, which a guard and its client may each write their own way.
+
+    >>> {squeezed(name) for name in ("self-harm", "self_harm", "SelfHarm")}
+    {'selfharm'}
+    """
+    return re.sub(r"[\W_]", "", loose(name))
+
+
+def yes_or_no(name: str) -> tuple[str, str]:
+    """One class of a multi-label model, as the two classes of a model of its own."""
+    return f"not {name}", name
 
 
 def as_cell(text: str) -> str:

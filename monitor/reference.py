@@ -9,6 +9,7 @@ import numpy as np
 from monitor.arrays import Floats, Integers, Mask, Texts
 from monitor.batch import NO_TRUTH, Rejection
 from monitor.errors import ConfigError
+from monitor.names import yes_or_no
 from monitor.verdicts import Verdicts
 
 # With fewer rows, any of the patterns below may be an accident.
@@ -32,7 +33,7 @@ class Reference:
     segments: Texts | None = None  # "" for none
     skipped: tuple[Rejection, ...] = ()
     entities: Texts | None = None  # "" for none
-    weights: Floats | None = None  # above 0
+    weights: Floats | None = None  # above 0. A multi-label model's may be (n, k)
     judged: Integers | None = None  # a judge's labels, as `labels`, or NO_TRUTH
     times: Floats | None = None  # if every row has one
     # What the scores were looked up in, where the model gives verdicts. A multi-label model has an
@@ -42,29 +43,41 @@ class Reference:
     @property
     def verdicts(self) -> Verdicts | None:
         """Of a model that is not multi-label."""
-        return self.tables[0] if self.tables else None
+        return self.tables[0] if self.tables and not self.multi_label else None
 
     @property
-    def is_multi_label(self) -> bool:
+    def multi_label(self) -> bool:
         return self.labels.ndim == 2
 
-    def of_class(self, k: int) -> "Reference":
+    def of_class(self, name: str) -> "Reference":
         """One class of a multi-label model, as a model of two classes."""
+        k = self.classes.index(name)
         known = (self.labels[:, k] >= 0) & ~np.isnan(self.scores[:, k])
 
         def cut(column: Any) -> Any:
-            return None if column is None else column[known]
+            return None if column is None else (column[:, k] if column.ndim == 2 else column)[known]
 
-        return Reference(
-            yes_or_no(self.classes[k]),
-            with_complement(self.scores[known, k]),
-            self.labels[known, k].astype(np.intp),
+        own = Reference(
+            yes_or_no(name),
+            with_complement(cut(self.scores)),
+            cut(self.labels).astype(np.intp),
             cut(self.segments),
             entities=cut(self.entities),
             weights=cut(self.weights),
-            judged=None if self.judged is None else self.judged[known, k],
+            judged=None if self.judged is None else cut(self.judged).astype(np.intp),
             times=cut(self.times),
             tables=self.tables[k : k + 1],
+        )
+        return own.tidied()
+
+    def tidied(self) -> "Reference":
+        """Without the columns that say nothing."""
+        weights, judged, times = self.weights, self.judged, self.times
+        return replace(
+            self,
+            weights=weights if weights is not None and (weights != weights[:1]).any() else None,
+            judged=judged if judged is not None and (judged >= 0).any() else None,
+            times=times if times is not None and np.isfinite(times).all() else None,
         )
 
     def take(self, rows: Integers) -> "Reference":
@@ -75,33 +88,34 @@ class Reference:
     def in_order(self, classes: tuple[str, ...]) -> "Reference":
         """With the same classes in another order."""
         order = list(map(self.classes.index, classes))
-        places = np.append(
-            np.argsort(order), NO_TRUTH
-        )  # The last is the one that NO_TRUTH indexes.
+        places = np.append(np.argsort(order), NO_TRUTH)  # NO_TRUTH indexes the last.
 
         def moved(labels: Any) -> Any:
-            return labels[:, order] if self.is_multi_label else places[labels]
+            return labels[:, order] if self.multi_label else places[labels]
 
-        judged = None if self.judged is None else moved(self.judged)
-        scores, labels = self.scores[:, order], moved(self.labels)
-        if self.is_multi_label:
+        judged, weights = None if self.judged is None else moved(self.judged), self.weights
+        if self.multi_label:
             tables = tuple(self.tables[at] for at in order) if self.tables else ()
+            weights = weights[:, order] if weights is not None and weights.ndim == 2 else weights
         else:
             tables = (self.verdicts.in_order(order),) if self.verdicts else ()
         return replace(
-            self, classes=classes, scores=scores, labels=labels, judged=judged, tables=tables
+            self,
+            classes=classes,
+            scores=self.scores[:, order],
+            labels=moved(self.labels),
+            weights=weights,
+            judged=judged,
+            tables=tables,
         )
 
     @property
     def is_hard(self) -> bool:
         """Whether the scores are predicted classes: all 0 or 1."""
-        if len(self.labels) < _FEWEST_ROWS or not np.isin(self.scores[:_FEWEST_ROWS], (0, 1)).all():
-            return False
-        return bool(np.isin(self.scores, (0, 1)).all())
-
-
-def yes_or_no(name: str) -> tuple[str, str]:
-    return f"not {name}", name
+        parts = (self.scores[:_FEWEST_ROWS], self.scores)
+        return len(self.labels) >= _FEWEST_ROWS and not any(
+            ((part > 0) & (part < 1)).any() for part in parts
+        )
 
 
 def with_complement(scores: Floats) -> Floats:
@@ -114,9 +128,17 @@ def check_reference(reference: Reference, single: str | None = None) -> list[str
 
     `single` is the class that a lone column of scores was taken to be of.
     """
-    classes, labels = reference.classes, reference.labels
+    classes, labels, doubts = reference.classes, reference.labels, []
+    if reference.multi_label:
+        for name in classes:
+            try:
+                doubts += [
+                    f"{name!r}: {each}" for each in check_reference(reference.of_class(name))
+                ]
+            except ConfigError as error:
+                raise ConfigError(f"{name!r}: {error}") from None
+        return doubts
     counts = np.bincount(labels, minlength=len(classes))
-    doubts = []
     if len(classes) == 2 and not counts.all():
         doubts.append(
             f"no row has the label {classes[counts.argmin()]!r}, so nothing shows how that class "
@@ -124,9 +146,13 @@ def check_reference(reference: Reference, single: str | None = None) -> list[str
         )
     if np.count_nonzero(counts) < 2:
         return doubts
-    if len(classes) == 2 and len(labels) >= _FEWEST_ROWS:
-        doubts += _check_confidence(reference, single)
-    check_order(reference)
+    if table := reference.verdicts:
+        if len(table.words) == 1 and not table.surest:
+            doubts.append(f"every verdict is {table.words[0]!r}, so they tell no class apart.")
+    else:
+        if len(classes) == 2 and len(labels) >= _FEWEST_ROWS:
+            doubts += _check_confidence(reference, single)
+        check_order(reference)
     if reference.is_hard:
         doubts.append(
             "every score is 0 or 1, so these are predicted classes, and live rows must be too. "

@@ -25,7 +25,9 @@ KNOTS = 6  # of the curve of confidence
 # Standard deviations, in log-odds, of the priors on each piece of that curve, and on a verdict's
 # own level and slope.
 PIECE_SIZE, LEVEL_SIZE, SLOPE_SIZE = 2.0, 1.0, 1.0
+NO_VERDICT = "not_a_number", "the verdict is missing"
 _FRACTION = re.compile(r"-?\d*[.,]\d+")
+_LLAMA_GUARD = re.compile(r"safe|unsafe\s+(s\d+(?:\s*,\s*s\d+)*)")
 _TILTS, _TILT_CELLS = np.linspace(0, 1, 21), 200_000
 
 
@@ -104,7 +106,7 @@ class Verdicts:
     def fault(self, word: str, confidence: float) -> tuple[str, str]:
         """The reason for which a row is rejected, and its cause in words."""
         if not word:
-            return "not_a_number", "the verdict is missing. The reference has only verdicts"
+            return NO_VERDICT
         if word not in self.words:
             return "unknown_class", (
                 f"the reference never shows the verdict {show(word)}, only {show(self.words)}. "
@@ -247,8 +249,16 @@ def _place(confidences: Floats, knots: Floats) -> Floats:
 def as_word(verdict: Any) -> str:
     """A verdict in the `loose` spelling, or "" for none.
 
-    >>> [as_word(each) for each in (" Unsafe", 4.0, True, None, "NA", "None")]
+    >>> [as_word(each) for each in ("unsafe\\nS1,S10", 4.0, True, None, "NA", "None")]
     ['unsafe', '4', 'true', '', '', 'none']
     """
     word = "" if verdict is None else loose(str(verdict))
-    return "" if word in ("na", "nan", "<na>", "null", "\\n") else word
+    if llama_guard_codes(word):
+        return "unsafe"
+    return "" if word in ("na", "n/a", "#n/a", "nan", "<na>", "null", "\\n") else word
+
+
+def llama_guard_codes(text: str) -> list[str] | None:
+    """The hazards that an answer of Llama Guard lists. None for any other text."""
+    found = _LLAMA_GUARD.fullmatch(text.strip().lower())
+    return re.findall(r"S\d+", (found[1] or "").upper()) if found else None

@@ -98,6 +98,8 @@ def _reference(command: ArgumentParser) -> None:
     add("--classes", metavar="A,B", help="the order of scores that come without names")
     add("--class-columns", metavar="A=COLUMN,B=COLUMN", help="the column of each class's score")
     add("--score-column", metavar="NAME", help="holds the single score, or a whole row")
+    add("--verdict-column", metavar="NAME", help="holds a word or a grade, in place of scores")
+    add("--confidence-column", metavar="NAME", help="holds the confidence in the verdict")
     add("--label-column", metavar="NAME", help="holds the true class")
     add("--judge-column", metavar="NAME", help="holds a label that may be wrong")
     add("--timestamp-column", metavar="NAME")

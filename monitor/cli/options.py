@@ -18,6 +18,8 @@ from monitor.errors import AdviceError, ConfigError
 # The key under `input` that each option sets.
 _INPUT_OPTIONS = {
     "scores": "score_column",
+    "verdict": "verdict_column",
+    "confidence": "confidence_column",
     "label": "label_column",
     "judge_label": "judge_column",
     "timestamp": "timestamp_column",

@@ -12,6 +12,8 @@ class InputConfig(Section, frozen=True):
 
     # Each is a column's name, or a dotted path into a body.
     scores: Name | None = None
+    verdict: Name | None = None
+    confidence: Name | None = None
     timestamp: Name | None = None
     segment: Name | None = None
     id: Name | None = None

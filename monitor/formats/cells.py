@@ -19,7 +19,8 @@ from monitor import limits
 from monitor.arrays import Floats, Integers, Texts
 from monitor.config.values import DAY
 from monitor.errors import RefusedError, show
-from monitor.names import plain_name
+from monitor.formats.schema import MISSING
+from monitor.names import loose, plain_name
 
 Faults = dict[int, RefusedError]  # by the index of the cell
 
@@ -69,6 +70,17 @@ def numbers(values: Sequence[Any] | Floats) -> Floats:
     array = np.empty(len(values))
     struct.pack_into(f"{len(values)}d", array.data, 0, *values)  # Twice as quick as np.array.
     return array
+
+
+def numbers_or_blanks(values: Sequence[Any] | Floats) -> Floats:
+    """Where a cell may be empty: NaN for that, and infinity for any other that is no number."""
+    found = numbers(values)
+    if found is not values:
+        for at in np.flatnonzero(np.isnan(found)).tolist():
+            cell = values[at]
+            if not (type(cell) is float or cell is None or loose(str(cell)) in MISSING):
+                found[at] = math.inf
+    return found
 
 
 def is_number(value: Any) -> bool:
@@ -125,7 +137,7 @@ def texts(cells: Sequence[Any], field: str, limit: int) -> tuple[Texts, Faults]:
         if field in ID_FIELDS and "." in joined and ".0" in joined:  # One letter is found sooner.
             tidy = _plain_id
         return np.fromiter(map(tidy, cells), object, len(cells)), {}
-    values, faults = _each(lambda cell: text(cell, field, limit), cells, field, "")
+    values, faults = each(lambda cell: text(cell, field, limit), cells, field, "")
     return np.fromiter(values, object, len(cells)), faults
 
 
@@ -178,7 +190,7 @@ def weights(cells: Sequence[Any]) -> tuple[Floats, Faults]:
             f"sample_weight is {shown}. Send 0, or a plain number from {least:g} to {most:g}",
         )
 
-    refusals = _each(refuse, [cells[at] for at in bad], "sample_weight", None)[1]
+    refusals = each(refuse, [cells[at] for at in bad], "sample_weight", None)[1]
     return values, dict(zip(bad, refusals.values(), strict=True))
 
 
@@ -195,7 +207,7 @@ def times(
     try:
         epochs = numbers(msgspec.convert(cells, _FLOATS, strict=False))
     except (ValueError, OverflowError):
-        values, faults = _each(
+        values, faults = each(
             lambda cell: _epoch(cell, zone, day_first), cells, "timestamp", math.nan
         )
         epochs = numbers(values)
@@ -284,7 +296,7 @@ def _bad_time(cell: Any) -> RefusedError:
     )
 
 
-def _each(
+def each(
     convert: Callable[[Any], Any], cells: Sequence[Any], field: str, blank: Any
 ) -> tuple[list[Any], Faults]:
     values, faults = [], {}

@@ -12,14 +12,16 @@ import msgspec
 import numpy as np
 
 from monitor import limits
-from monitor.arrays import Floats, Integers, Mask
+from monitor.arrays import Floats, Integers, Mask, Texts
 from monitor.batch import NOT_LOST, UNSURE_WORD, Batch, Label, Lost, Rejection
 from monitor.errors import RefusedError, RefusedLabelsError, show
 from monitor.formats import cells
+from monitor.formats.answers import ANSWERS, read_label
 from monitor.formats.ordering import NESTED, SentScores, Singles, ordered
-from monitor.formats.schema import LABEL_FIELDS, MISSING, Schema
+from monitor.formats.schema import LABEL_FIELDS, MISSING, VERDICT_FIELDS, Schema
 from monitor.names import loose
-from monitor.quantify.scores import diagnose, unusable
+from monitor.quantify.scores import diagnose, diagnose_multi_label, unusable, unusable_multi_label
+from monitor.verdicts import NO_VERDICT
 
 _FEW_ROWS = 50  # Up to here, a call to numpy costs more than it saves.
 # The work of a document, a refusal or a label, beside that of one score.
@@ -61,6 +63,7 @@ class Collector:
     def __init__(self, schema: Schema, place: Callable[[int, int], str] = _row_of_body) -> None:
         """`place` starts the message about a row, given its index and its document's rows."""
         self._schema, self._width, self._place = schema, len(schema.classes), place
+        self._numbers = cells.numbers_or_blanks if schema.multi_label else cells.numbers
         self.work = 0  # so far, counted in scores
         self._parts: list[_Part] = []
         self._blocks: list[Floats] = []
@@ -90,6 +93,9 @@ class Collector:
                 kept: Sequence[int] = (0,)
             else:
                 kept = self._add_rows(origin, rows, first, total or sent)
+        elif width == 1:
+            kept, single = range(sent), False
+            self._add_block(self._numbers(rows).ravel())
         elif type(rows) is Singles or np.ndim(rows) == 1:
             kept, single = range(sent), True
             self._add_singles(rows)
@@ -131,7 +137,11 @@ class Collector:
             if _all_alike(rows):
                 reduce(iconcat, rows, self._values)
                 return range(len(rows))
-        elif type(first) is dict and len(first) == width and _all_alike(rows):
+        elif (
+            type(first) is dict
+            and (len(first) == width or self._schema.multi_label)
+            and _all_alike(rows)
+        ):
             with suppress(KeyError):
                 self._values += reduce(iconcat, map(self._schema.pick, rows), list[Any]())
                 return range(len(rows))
@@ -160,13 +170,13 @@ class Collector:
 
     def _add_block(self, block: Floats) -> None:
         if self._values:
-            self._blocks.append(cells.numbers(self._values))
+            self._blocks.append(self._numbers(self._values))
             self._values = []
         self._blocks.append(block)
 
     def batch(self) -> Batch:
         parts, schema = self._parts, self._schema
-        scores = cells.numbers(self._values)
+        scores = self._numbers(self._values)
         if self._blocks:
             scores = np.concatenate([*self._blocks, scores])
         scores = scores.reshape(-1, self._width)
@@ -183,7 +193,11 @@ class Collector:
         keys = set().union(*[part.fields for part in parts if part.fields])
         if schema.reference:
             keys.add("label")
-        columns = {name: _column(name, parts, repeats) for name in schema.fields if name in keys}
+        columns = {
+            name: _column(name, parts, repeats, schema)
+            for name in schema.all_fields
+            if name in keys
+        }
         starts: list[Any] = []
 
         def place(row: int) -> str:
@@ -199,7 +213,7 @@ class Collector:
         if not (self._labels or self._refused_labels or self._rejections):
             return batch
         rejections = (*self._rejections.values(), *batch.rejections)
-        labels, refused = tuple(self._labels), tuple(self._refused_labels)
+        labels, refused = tuple(self._labels), (*self._refused_labels, *batch.refused_labels)
         lost = self._unread().plus(batch.lost) if self._rejections else batch.lost
         return replace(
             batch, labels=labels, rejections=rejections, refused_labels=refused, lost=lost
@@ -225,10 +239,15 @@ def _all_alike(rows: list[Any]) -> bool:
     return len(set(map(type, rows))) == 1 == len(set(map(len, rows)))
 
 
-def _column(name: str, parts: list[_Part], counts: list[int] | None) -> _Column:
+def _column(name: str, parts: list[_Part], counts: list[int] | None, schema: Schema) -> _Column:
     """A field of every document: one value for all its rows, or a list with one for each."""
     absent = 1.0 if name == "sample_weight" else None
     values = [part.fields.get(name, absent) for part in parts]
+    if schema.multi_label and name in LABEL_FIELDS:  # A lone row's list is of its classes.
+        values = [
+            [value] if part.total == 1 and type(value) is list and len(value) != 1 else value
+            for value, part in zip(values, parts, strict=True)
+        ]
     numbered = name == "id" and any(part.total > 1 for part in parts)
     if not numbered and list not in map(type, values):
         return _Column(values, counts)
@@ -273,16 +292,34 @@ def _checked(
     """
     faults: cells.Faults = {}
     values, stated = {}, None
-    for name, column in columns.items():
-        values[name], found = _convert(name, column, schema)
+    refused: cells.Faults = {}  # labels, whose rows stay
+    answers = (*LABEL_FIELDS, *VERDICT_FIELDS) if schema.multi_label else VERDICT_FIELDS
+    for key, column in columns.items():
+        if (name := schema.field_of(key)) in values:
+            continue
+        if name not in answers:
+            values[name], found = _convert(name, column, schema)
+        else:
+            values[name], found = _answers(name, columns, len(scores), schema)
+            if name == "judge_label" or (name == "label" and not schema.reference):
+                refused, found = refused | found, {}
         faults |= found
     if (named := values.get("timestamp")) is not None:
         stated = ~np.isnan(named)
         times = np.where(stated, named, times)
     if schema.input.logits:
-        scores = _softmax(scores)
-    faulty = unusable(scores)
-    versions = values.get("version")
+        scores = _sigmoid(scores) if schema.multi_label else _softmax(scores)
+    versions, said = values.get("version"), None
+    if schema.reads_verdicts:
+        shape = len(scores), schema.questions
+        said = (
+            values.get("verdict", np.full(shape, "", object)),
+            values.get("confidence", np.full(shape, np.nan)),
+        )
+        faults = _look_up(scores, *said, versions, schema) | faults
+    faulty = unusable_multi_label(scores) if schema.multi_label else unusable(scores)
+    if said:
+        faulty[list(faults)] = False  # Such a row has no scores to find fault with.
     for at, version in enumerate((schema, *schema.later)):
         if version.hard:
             own = at == (0 if versions is None else versions)
@@ -294,18 +331,71 @@ def _checked(
     texts = (values.get("segment"), values.get("id"), values.get("label"), values.get("entity_id"))
     batch = Batch(narrow, times, origins, *texts, values.get("sample_weight"), stated)
     batch.judged, batch.versions = values.get("judge_label"), versions if schema.later else None
+    if said and not any(each.tables for each in (schema, *schema.later)):
+        batch.verdicts, batch.confidences = said
+    if refused and schema.joins_labels:
+        batch.refused_labels = tuple(
+            Rejection(int(origins[row]), fault.reason, place(row) + fault.detail)
+            for row, fault in refused.items()
+        )
     if sound and not faults:
         return batch
+    cause = diagnose_multi_label if schema.multi_label else diagnose
 
     def explain(row: int) -> str:
-        return place(row) + (diagnose(scores[row])[1] if faulty[row] else faults[row].detail)
+        return place(row) + (cause(scores[row])[1] if faulty[row] else faults[row].detail)
 
-    reasons = _reasons(scores, faulty, faults)
+    reasons = _reasons(scores, faulty, faults, schema)
     rejections: list[Rejection] = []
     for reason in sorted(set(reasons.tolist()) - {""}):
         rejections += batch.reject(reasons == reason, reason, explain).rejections
     lost = batch.lost_among(~np.isin(reasons, ("", *NOT_LOST)))
-    return replace(batch[reasons == ""], rejections=tuple(rejections), lost=lost)
+    return replace(batch.keep(reasons == ""), rejections=tuple(rejections), lost=lost)
+
+
+def _answers(
+    field: str, columns: Mapping[str, _Column], rows: int, schema: Schema
+) -> tuple[Any, cells.Faults]:
+    """A column for each question. A class's own cell goes before the row's."""
+    kind, faults = ANSWERS[field], cells.Faults()
+    values: Any = np.full((rows, schema.questions), kind.blank, kind.dtype)
+    if column := columns.get(field):
+        values, faults = _by_row(*kind.of_rows(column.cells, field, schema), column)
+    for key, (name, at) in schema.class_fields.items():
+        if name == field and (column := columns.get(key)):
+            own, found = _by_row(*kind.of_class(column.cells, key), column)
+            given = (own != kind.blank) & (own == own)
+            values[given, at], faults = own[given], found | faults
+    values[list(faults)] = kind.blank
+    return values, faults
+
+
+def _look_up(
+    scores: Floats, words: Texts, confidences: Floats, versions: Integers | None, schema: Schema
+) -> cells.Faults:
+    """Fills in the scores that verdicts stand for, by each row's own version's tables."""
+    faults, places = {}, np.zeros(len(scores), int) if versions is None else versions
+    for place, version in enumerate((schema, *schema.later)):
+        for at in version.by_verdict:
+            rows = np.flatnonzero(places == place)
+            if schema.multi_label:
+                scores[rows, at] = np.nan
+                rows = rows[words[rows, at] != ""]
+            if table := version.tables[at] if version.tables else None:
+                found = table.scores(words[rows, at], confidences[rows, at])
+            else:  # Any sound row will do, until the table is learnt.
+                width = 2 if schema.multi_label else len(schema.classes)
+                found = np.where(words[rows, at, None] == "", np.nan, np.full(width, 1 / width))
+            if schema.multi_label:
+                scores[rows, at] = found[:, 1]
+            else:
+                scores[rows] = found
+            name = f"{show(schema.classes[at])}: " if schema.multi_label else ""
+            for row in rows[np.isnan(found[:, 0])].tolist():
+                word, confidence = words[row, at], confidences[row, at]
+                reason, detail = table.fault(word, confidence) if table and word else NO_VERDICT
+                faults[row] = RefusedError(reason, name + detail)
+    return faults
 
 
 def with_other_class(given: Floats, position: int, schema: Schema) -> Floats:
@@ -347,15 +437,21 @@ def _convert(name: str, column: _Column, schema: Schema) -> tuple[Any, cells.Fau
         faults = found | faults
     if name == "version":
         values = np.fromiter(map(schema.version_places.get, values, repeat(0)), np.intp)
+    return _by_row(values, faults, column)
+
+
+def _by_row(values: Any, faults: cells.Faults, column: _Column) -> tuple[Any, cells.Faults]:
     if column.repeats is None:
         return values, faults
     if faults:
         sources = np.repeat(np.arange(len(values)), column.repeats).tolist()
         faults = {row: faults[cell] for row, cell in enumerate(sources) if cell in faults}
-    return values.repeat(column.repeats), faults
+    return values.repeat(column.repeats, axis=0), faults
 
 
-def _label(value: Any, schema: Schema) -> str:
+def _label(value: Any, schema: Schema) -> str | tuple[int, ...]:
+    if schema.multi_label:
+        return read_label(value, schema)
     return _true_class(cells.text(value, "a label", limits.NAME_LENGTH), schema)
 
 
@@ -393,11 +489,17 @@ def _softmax(logits: Floats) -> Floats:
     return scores
 
 
-def _reasons(scores: Floats, faulty: Mask, faults: cells.Faults) -> Any:
+def _sigmoid(logits: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        return np.where(np.isinf(logits), np.inf, 1 / (1 + np.exp(-logits)))
+
+
+def _reasons(scores: Floats, faulty: Mask, faults: cells.Faults, schema: Schema) -> Any:
     """Each row's one reason for rejection, or ""."""
     reasons = np.full(len(scores), "", object)
     reasons[list(faults)] = [refusal.reason for refusal in faults.values()]
     reasons[faulty] = "bad_sum"
-    reasons[(scores < 0).any(axis=1)] = "negative"
-    reasons[~np.isfinite(scores).all(axis=1)] = "not_a_number"
+    reasons[faulty & (scores < 0).any(axis=1)] = "negative"
+    lacking = np.isnan(scores).all(axis=1) if schema.multi_label else np.isnan(scores).any(axis=1)
+    reasons[faulty & (lacking | np.isinf(scores).any(axis=1))] = "not_a_number"
     return reasons

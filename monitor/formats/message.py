@@ -74,6 +74,14 @@ def parse_plain(text: bytes) -> Any:
         return None
 
 
+def as_text(body: bytes) -> str | None:
+    """A short body that is plain text, and no attempt at JSON."""
+    if len(body) > limits.NAME_LENGTH or _CONTROL_BYTE.search(body) or b"\x8b" in body[:2]:
+        return None
+    text = body.decode("utf-8-sig", "replace").strip()
+    return text if text and text[0] not in '{["' else None
+
+
 def _too_many(text: bytes) -> bool:
     """Parsed, a list or an object takes up to 50 times its text."""
     return text.count(b"[") + text.count(b"{") > limits.CONTAINERS

@@ -1,6 +1,7 @@
 """Rows of scores, however they are spelled or named, in the model's class order."""
 
 import ast
+import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -56,7 +57,7 @@ SentScores = list[Any] | Floats
 def ordered(row: Any, schema: Schema) -> list[Any]:
     """The values are not yet known to be numbers."""
     if type(row) is dict:
-        if len(row) == len(schema.classes):
+        if len(row) == len(schema.classes) or schema.multi_label:
             try:
                 return list(schema.pick(row))
             except KeyError:
@@ -75,7 +76,7 @@ def ordered(row: Any, schema: Schema) -> list[Any]:
         )
     if row and type(row[0]) in NESTED:
         if (pairs := _named_scores(row, schema)) is not None:
-            return _by_name(pairs, schema)
+            return _by_name(pairs, schema, ranked=True)
         if len(row) == 1:  # Axes of length one say nothing.
             return ordered(row[0], schema)
         row = list(map(_unwrapped, row))
@@ -86,7 +87,7 @@ def ordered(row: Any, schema: Schema) -> list[Any]:
 
 def wrong_width(scores: int, schema: Schema, rows: int = 1) -> RefusedError:
     remedy = "Send one per class"
-    if len(schema.classes) == 2:
+    if len(schema.classes) == 2 and not schema.multi_label:
         remedy += ". For the positive class alone, use `score` or input.positive_only"
     detail = f"{scores} scores for {len(schema.classes)} classes. {remedy}"
     return RefusedError("wrong_width", detail, rows)
@@ -108,7 +109,7 @@ def pair_keys(entry: Any, schema: Schema) -> tuple[Any, Any] | None:
     for name_key in (*_LABEL_KEYS, *_CLASS_KEYS):
         name = entry.get(name_key)
         if type(name) in (str, int, bool, float) and (
-            name_key in _LABEL_KEYS or schema.position(name) is not None
+            name_key in _LABEL_KEYS or schema.multi_label or schema.position(name) is not None
         ):
             break
     else:
@@ -144,13 +145,16 @@ def _unwrapped(value: Any) -> Any:
     return value
 
 
-def _by_name(pairs: Iterable[tuple[Any, Any]], schema: Schema) -> list[Any]:
+def _by_name(
+    pairs: Iterable[tuple[Any, Any]], schema: Schema, *, ranked: bool = False
+) -> list[Any]:
+    """A multi-label row may lack a class. A `ranked` one may not, as it would lack low scores."""
     positions = schema.positions
     row: list[Any] = [_MISSING] * len(schema.classes)
     for name, value in pairs:
         position = positions.get(name) if type(name) is str else None
         if position is None and (position := schema.position(name)) is None:
-            if type(value) is str and not is_number(value):
+            if schema.multi_label or (type(value) is str and not is_number(value)):
                 continue  # Such as the predicted class, beside the scores.
             raise RefusedError(
                 "unknown_class",
@@ -158,9 +162,11 @@ def _by_name(pairs: Iterable[tuple[Any, Any]], schema: Schema) -> list[Any]:
                 "add it to the reference. Else map it in input.names or, if it holds the scores, "
                 "name it in input.output",
             )
-        if row[position] is not _MISSING:
+        if row[position] is not _MISSING and (ranked or not schema.multi_label):
             raise _partial_row(f"{show(schema.classes[position])} is given twice")
         row[position] = value
+    if schema.multi_label and not ranked:
+        return [math.nan if value is _MISSING else value for value in row]
     if _MISSING in row:
         raise _partial_row(f"{show(schema.classes[row.index(_MISSING)])} has no score")
     return row

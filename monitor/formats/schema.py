@@ -1,7 +1,7 @@
 """All that a format needs to know about a model."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
 from functools import cached_property
@@ -9,18 +9,26 @@ from operator import itemgetter
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from monitor import limits
 from monitor.batch import UNSURE_WORD
 from monitor.config.inputs import InputConfig
 from monitor.config.model import ModelConfig
 from monitor.errors import ConfigError, RefusedError, show
-from monitor.names import loose
+from monitor.names import loose, squeezed
 from monitor.reference import Reference
+from monitor.verdicts import Verdicts
 
 LABEL_FIELDS = ("label", "judge_label")
 FIELDS = ("timestamp", "segment", "id", "version", *LABEL_FIELDS, "entity_id", "sample_weight")
+VERDICT_FIELDS = ("verdict", "confidence")  # read only where the reference has verdicts
 # What tools write in an empty cell, in the loose spelling.
 MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "."))
 
+AS_VERDICTS = (
+    "With only the predicted class, give it as `verdict` in the reference and in each row, perhaps "
+    "with its `confidence`, or name those with --verdict-column and --confidence-column "
+    "(input.verdict and input.confidence in a config)"
+)
 _AS_FLOAT = re.compile(r"-?\d+[.,]0")
 
 
@@ -40,6 +48,10 @@ class Schema:
     day_first: bool | None = None  # in dates such as 1/2/2027, if a whole file has shown it
     segments: frozenset[str] = frozenset()  # those that the reference or the config names
     later: tuple["Schema", ...] = ()  # the other versions'. Only their references differ
+    multi_label: bool = False  # then each class is a yes-or-no question of its own
+    # The questions that verdicts answer: places among a multi-label model's classes, or else 0.
+    by_verdict: tuple[int, ...] = ()
+    tables: tuple[Verdicts | None, ...] = ()  # for each question, once the reference is read
 
     @classmethod
     def of(
@@ -47,7 +59,8 @@ class Schema:
     ) -> "Schema":
         first, *others = map(cls._of_version, config.each_version(), (reference, *later))
         segments = first.segments.union(*(each.segments for each in others))
-        return replace(first, segments=segments, later=tuple(others))
+        fields = max((each.fields for each in (first, *others)), key=len)
+        return replace(first, segments=segments, fields=fields, later=tuple(others))
 
     @classmethod
     def _of_version(cls, config: ModelConfig, reference: Reference | None) -> "Schema":
@@ -55,11 +68,14 @@ class Schema:
         if reference is None:
             return replace(cls.with_classes(config, config.classes or ()), segments=segments)
         segments |= set(() if reference.segments is None else reference.segments)
-        schema = cls.with_classes(config, reference.classes)
-        return replace(schema, hard=reference.is_hard, segments=segments)
+        schema = cls.with_classes(config, reference.classes, multi_label=reference.multi_label)
+        schema = schema.with_verdicts(at for at, table in enumerate(reference.tables) if table)
+        return replace(schema, hard=reference.is_hard, segments=segments, tables=reference.tables)
 
     @classmethod
-    def with_classes(cls, config: ModelConfig, classes: tuple[str, ...]) -> "Schema":
+    def with_classes(
+        cls, config: ModelConfig, classes: tuple[str, ...], *, multi_label: bool = False
+    ) -> "Schema":
         named = {"positive_class": [config.positive_class], "input.names": config.input.names}
         for key, names in named.items():
             for name in names:
@@ -67,7 +83,9 @@ class Schema:
                     raise ConfigError(
                         f"{key} has {name!r}, which is not a class. Use one of {show([*classes])}."
                     )
-        positive = config.positive_class or natural_positive(classes)
+        if multi_label and config.positive_class:
+            raise ConfigError("a multi-label model has no positive_class. Remove it.")
+        positive = None if multi_label else config.positive_class or natural_positive(classes)
         if config.input.positive_only and (positive is None or len(classes) != 2):
             raise ConfigError(
                 "input.positive_only needs two classes and positive_class. Set that, or remove it."
@@ -75,7 +93,43 @@ class Schema:
         zone = UTC if config.timezone == "UTC" else ZoneInfo(config.timezone)
         joins = config.labels.sampling is not None
         schema = cls(classes, positive, config.version, zone, config.input, joins_labels=joins)
+        schema = replace(schema, multi_label=multi_label)
         return schema.without("version") if config.version is None else schema
+
+    def with_verdicts(self, questions: Iterable[int]) -> "Schema":
+        found, fields = tuple(questions), self.without(*VERDICT_FIELDS).fields
+        return replace(self, by_verdict=found, fields=fields + (VERDICT_FIELDS if found else ()))
+
+    @cached_property
+    def questions(self) -> int:
+        return len(self.classes) if self.multi_label else 1
+
+    @cached_property
+    def reads_verdicts(self) -> bool:
+        return "verdict" in self.fields
+
+    @cached_property
+    def reads_scores(self) -> bool:
+        return any(len(each.by_verdict) < self.questions for each in (self, *self.later))
+
+    @cached_property
+    def class_fields(self) -> Mapping[str, tuple[str, int]]:
+        """For each key such as label_<class>, its field and its class."""
+        return {
+            f"{key}_{name}": (field, at)
+            for field in (*LABEL_FIELDS, *VERDICT_FIELDS)
+            if self.multi_label and field in self.fields
+            for key in self.keys_of(field)
+            for at, own in enumerate(self.classes)
+            for name in (own, self.input.names.get(own, own))
+        }
+
+    def field_of(self, key: str) -> str:
+        return self.class_fields[key][0] if key in self.class_fields else key
+
+    @cached_property
+    def all_fields(self) -> tuple[str, ...]:
+        return (*self.fields, *self.class_fields)
 
     def without(self, *fields: str) -> "Schema":
         """The same, but these fields are left unread, so that they cannot spoil a row."""
@@ -90,11 +144,15 @@ class Schema:
     @cached_property
     def positive_index(self) -> int:
         """Where a single score goes. Refuses if the model does not say."""
+        if self.multi_label:
+            raise RefusedError(
+                "wrong_width", "one number per row, but the model is multi-label. Key it by class"
+            )
         if len(self.classes) != 2:
             raise RefusedError(
                 "wrong_width",
                 f"one number per row, but the model has {len(self.classes)} classes. "
-                "Send every class's probability, not the predicted label",
+                f"Send every class's probability. {AS_VERDICTS}",
             )
         if self.positive is None:
             raise RefusedError(
@@ -126,11 +184,19 @@ class Schema:
         return (own, prefixed, self.classes) if self.input.names else (prefixed, own)
 
     def class_keys(self, record: Mapping[str, Any]) -> tuple[str, ...]:
-        """The keys of a record that has a score for each class, in class order. Else none."""
+        """The keys of a record that has a score for each class, in class order. Else none.
+
+        A multi-label model's record may lack all but one of them.
+        """
         for keys, all_keys in self._spelling_sets:
             if keys[0] in record and all_keys <= record.keys():
                 return keys
-        return ()
+        if not self.multi_label:
+            return ()
+        # Beside p_toxic, `toxic` may be the decision.
+        found = {self.position(key): key for key in sorted(record, key=_is_prefixed)}
+        keys = tuple(found.get(at, name) for at, name in enumerate(self.classes))
+        return keys if found.keys() - {None} else ()
 
     @cached_property
     def _spelling_sets(self) -> list[tuple[tuple[str, ...], frozenset[str]]]:
@@ -139,7 +205,8 @@ class Schema:
     @cached_property
     def pick(self) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
         """Takes the scores from a row that is keyed in the usual way, by class."""
-        return itemgetter(*(self.input.names.get(name, name) for name in self.classes))
+        keys = [self.input.names.get(name, name) for name in self.classes]
+        return itemgetter(*keys) if len(keys) > 1 else lambda row: (row[keys[0]],)
 
     @cached_property
     def positions(self) -> Mapping[str, int]:
@@ -153,7 +220,20 @@ class Schema:
     def position(self, name: Any) -> int | None:
         """The class that a score's name stands for, if any."""
         found = self.positions.get(name := str(name))
-        return self.positions.get(self.class_name(name)) if found is None else found
+        if found is not None:
+            return found
+        return self.named(name) if self.multi_label else self.positions.get(self.class_name(name))
+
+    def named(self, name: str) -> int | None:
+        """The class of a multi-label model that has this name, however its words are divided."""
+        exact, plain = self._places_by_name
+        return exact[name] if name in exact else plain.get(squeezed(name[: limits.NAME_LENGTH]))
+
+    @cached_property
+    def _places_by_name(self) -> tuple[dict[str, int], dict[str, int]]:
+        exact = {name: at for at, name in enumerate(self.classes)}
+        exact |= {theirs: exact[name] for name, theirs in self.input.names.items() if name in exact}
+        return exact, {squeezed(name): at for name, at in exact.items() if squeezed(name)}
 
     def class_name(self, label: str) -> str:
         """The class that a label means, though a tool wrote 1.0 or TRUE. Else the label."""
@@ -175,6 +255,10 @@ class Schema:
             found = {}
         found |= {theirs: name for name, theirs in self.input.names.items()}
         return {UNSURE_WORD: UNSURE_WORD} | found | {name: name for name in self.classes}
+
+
+def _is_prefixed(key: Any) -> bool:
+    return str(key).startswith("p_")
 
 
 def natural_positive(classes: Collection[str]) -> str | None:

@@ -68,8 +68,27 @@ def diagnose(row: Floats) -> tuple[str, str]:
     elif total < 1:
         cause = "If these are the top few classes, ask for all of them (top_k=None)"
     else:
-        cause = "Multi-label scores are no class mix: use softmax, or one model per label"
+        cause = "If they are multi-label, give the reference a column label_<class> for each class"
     return "bad_sum", f"scores sum to {total:.4g}, expected 1. {cause}"
+
+
+def unusable_multi_label(scores: Floats) -> Mask:
+    """Here NaN is a class that the row lacks."""
+    if len(scores) and scores.min() >= 0 and scores.max() <= 1:
+        return np.zeros(len(scores), bool)
+    return np.asarray(((scores < 0) | (scores > 1)).any(axis=1) | np.isnan(scores).all(axis=1))
+
+
+def diagnose_multi_label(row: Floats) -> tuple[str, str]:
+    if np.isnan(row).all():
+        return "not_a_number", "no class has a score or verdict. Name them as the reference does"
+    if np.isinf(row).any():
+        return "not_a_number", "a score is infinite or not a number"
+    stray = row[(row < 0) | (row > 1)][0]
+    return "negative" if (row < 0).any() else "bad_sum", (
+        f"a score is {stray:.4g}, expected 0 to 1. If these are logits, set input.logits: true. "
+        "Give grades as verdicts"
+    )
 
 
 def highest(scores: Floats) -> tuple[Integers, Floats]:

@@ -73,7 +73,7 @@ def test_the_complement_is_taken_before_narrowing():
         ("[-2.1, 3.1]", "negative", "input.logits"),
         ("[90, 10]", "bad_sum", "percentages"),
         ("[1e300, 1.0]", "bad_sum", "logits"),
-        ("[0.9, 0.8]", "bad_sum", "Multi-label"),
+        ("[0.9, 0.8]", "bad_sum", "label_<class>"),
         ("[1.0]", "wrong_width", "1 scores for 2 classes"),
         ("0.5", "wrong_width", "not a row"),
         ("[0.2, 0.3, 0.5]", "wrong_width", "3 scores for 2 classes"),

@@ -9,6 +9,7 @@ from monitor.batch import Batch
 from monitor.errors import RefusedError
 from monitor.formats.bodies import events
 from monitor.formats.bodies.layouts import (
+    as_verdict_body,
     batch_in_path,
     find_rows,
     label_is_truth,
@@ -17,7 +18,7 @@ from monitor.formats.bodies.layouts import (
 )
 from monitor.formats.cells import Miscount
 from monitor.formats.collector import Collector
-from monitor.formats.message import Message, documents, lookup, parse_plain
+from monitor.formats.message import Message, as_text, documents, lookup, parse_plain
 from monitor.formats.ordering import SentScores, Singles
 from monitor.formats.schema import Schema
 
@@ -95,7 +96,9 @@ class _Reader:
                 if not events.counts(headers, self.schema, prefix) or events.is_health_text(body):
                     continue
                 envelope = events.event_fields(headers, prefix)
-            if (document := parse_plain(body)) is None:
+            if (document := parse_plain(body)) is None and self.schema.reads_verdicts:
+                document = as_text(body)  # as a language model answers
+            if document is None:
                 yield from self._read_all(documents(body), origin, message.time, envelope)
                 continue
             if len(body) > _SHORT_BYTES:
@@ -107,6 +110,8 @@ class _Reader:
         """Reads a small document at once. For any other, gives the steps that will."""
         schema = self.schema
         try:
+            if not schema.reads_scores:
+                document = as_verdict_body(document)
             if type(document) is dict:
                 fields = document
                 if envelope is None and ("captureData" in fields or "specversion" in fields):
@@ -125,7 +130,7 @@ class _Reader:
                 if envelope is None or not events.is_health(document):
                     raise no_scores(document, schema)
             elif count := len(rows):
-                if not envelope and len(fields) < 2 and not schema.paths:
+                if not envelope and len(fields) < 2 and not (schema.paths or schema.reads_verdicts):
                     fields = _NO_FIELDS  # Documents that are kept slow the garbage collector.
                 else:
                     if "label" in fields and not label_is_truth(fields, schema):
@@ -212,7 +217,7 @@ def _refusal(error: Exception) -> RefusedError:
 def _sliced_fields(
     fields: dict[str, Any], schema: Schema, start: int, stop: int, rows: int
 ) -> dict[str, Any]:
-    sliced = {name: fields[name] for name in schema.fields if name in fields}
+    sliced = {name: fields[name] for name in schema.all_fields if name in fields}
     for name, value in sliced.items():
         if type(value) is list:
             sliced[name] = value[start:stop] if len(value) == rows else Miscount(len(value), rows)

@@ -1,10 +1,12 @@
 """Find the rows in a JSON document. Its keys say which sender wrote it."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from monitor.errors import RefusedError, show
+from monitor.formats.answers import AZURE_KEY
 from monitor.formats.bodies.tensors import (
     SCORE_NAMES,
     choose_output,
@@ -12,7 +14,7 @@ from monitor.formats.bodies.tensors import (
     open_inference,
     shaped,
 )
-from monitor.formats.cells import is_number, numbers
+from monitor.formats.cells import is_number, numbers, numbers_or_blanks
 from monitor.formats.collector import with_other_class
 from monitor.formats.message import lookup
 from monitor.formats.ordering import (
@@ -23,7 +25,7 @@ from monitor.formats.ordering import (
     name_rows,
     pair_keys,
 )
-from monitor.formats.schema import Schema
+from monitor.formats.schema import AS_VERDICTS, Schema
 from monitor.quantify.scores import sum_tolerance
 
 _ROW_TYPES: frozenset[type] = frozenset((list, dict))
@@ -37,7 +39,35 @@ _SURELY_POSITIVE = 0.9
 
 
 def find_rows(document: Any, schema: Schema) -> SentScores | None:
-    """The rows as they were sent, or None if the document has no scores."""
+    """The rows as they were sent, or None if the document has neither scores nor verdicts."""
+    if not schema.reads_verdicts:
+        return _scores(document, schema)
+    rows = _scores(document, schema) if schema.reads_scores else None
+    if rows is not None or (count := _count_verdicts(document, schema)) is None:
+        return rows
+    return np.full((count, len(schema.classes)), np.nan)  # for the collector to look up
+
+
+def as_verdict_body(document: Any) -> Any:
+    """A body that is nothing but a verdict, or a list of them, as one with that field."""
+    if type(document) is dict:
+        answered = AZURE_KEY in document and "verdict" not in document
+        return document | {"verdict": document} if answered else document
+    listed = type(document) is list and _ROW_TYPES.isdisjoint(map(type, document))
+    return {"verdict": document} if listed or type(document) in (str, int, bool) else document
+
+
+def _count_verdicts(document: Any, schema: Schema) -> int | None:
+    if type(document := as_verdict_body(document)) is not dict:
+        return None
+    of_classes = (key for key, (field, _) in schema.class_fields.items() if field == "verdict")
+    for key in chain(schema.keys_of("verdict"), of_classes):
+        if (found := lookup(document, key)) is not None or key in document:
+            return len(found) if type(found) is list else 1
+    return None
+
+
+def _scores(document: Any, schema: Schema) -> SentScores | None:
     if schema.input.scores and (rows := _at_path(document, schema)) is not None:
         return rows
     if type(document) is not dict:
@@ -54,9 +84,9 @@ def find_rows(document: Any, schema: Schema) -> SentScores | None:
         return _seldon(data, schema)
     if keys := schema.class_keys(document):  # a line of a table
         row = list(map(document.get, keys))
-        if type(row[0]) is list:
+        if list in map(type, row):
             return _by_column(row)
-        if len(document) > len(keys):
+        if len(document) > len(keys) and not schema.multi_label:
             _refuse_new_class(document, keys, row)
         return [row]
     if "score" in document:
@@ -65,6 +95,8 @@ def find_rows(document: Any, schema: Schema) -> SentScores | None:
             if _is_linear_learner(document) and type(score) is list:
                 return [score]
             _refuse_top_label(document, "score", schema)
+            if schema.multi_label and "column" in document:
+                return _own({document["column"]: score}, schema)
             if (position := _class_of_column(document.get("column"), schema)) is not None:
                 given = numbers(score if type(score) is list else [score])
                 return with_other_class(given, position, schema)
@@ -99,7 +131,11 @@ def _is_answer(item: Any, schema: Schema) -> bool:
 def lists_bodies(document: Any, schema: Schema) -> bool:
     """Whether this is JSON Lines in all but its commas, as a data frame's records are."""
     first = document[0] if type(document) is list and document else None
-    if type(first) is not dict or (not schema.table and pair_keys(first, schema)):
+    if type(first) is not dict:
+        return False
+    if schema.reads_verdicts and _count_verdicts(first, schema):
+        return True
+    if not schema.table and pair_keys(first, schema):
         return False
     if "specversion" in first or "captureData" in first:
         return True
@@ -108,7 +144,11 @@ def lists_bodies(document: Any, schema: Schema) -> bool:
 
 def label_is_truth(document: dict[str, Any], schema: Schema) -> bool:
     """Beside a server's own keys, `label` is the class that the model predicts."""
+    if schema.paths.get("verdict") == "label":
+        return False
     if schema.table or "label" in schema.paths or schema.class_keys(document):
+        return True
+    if not schema.reads_scores or (schema.multi_label and type(document["label"]) in _ROW_TYPES):
         return True
     if schema.input.scores and (found := lookup(document, schema.input.scores)) is not None:
         return not is_number(found) or schema.input.scores not in _CONFIDENCE_KEYS
@@ -116,8 +156,19 @@ def label_is_truth(document: dict[str, Any], schema: Schema) -> bool:
 
 
 def no_scores(document: Any, schema: Schema) -> RefusedError:
+    if not schema.reads_scores:
+        return RefusedError(
+            "malformed",
+            f"the reference has verdicts, but {show(document)} has no "
+            f"{schema.keys_of('verdict')[0]!r}. Name the field in input.verdict, and any "
+            "confidence in input.confidence",
+        )
     if type(document) is not dict:
         return RefusedError("malformed", f'{show(document)} is no body. Send {{"scores": [...]}}')
+    if document.keys() & {"verdict", AZURE_KEY}:
+        return RefusedError(
+            "malformed", "this is a verdict, but the reference has scores. Give both the same"
+        )
     if "instances" in document or "inputs" in document:
         return RefusedError("malformed", "this is a request to the model. Send its response")
     if pair_keys(document, schema):
@@ -126,7 +177,7 @@ def no_scores(document: Any, schema: Schema) -> RefusedError:
         return RefusedError(
             "malformed",
             'true labels go by id. Send {"labels": {"<id>": "<class>"}}. If this is a predicted '
-            "label, send every class's probability instead",
+            f"label, send every class's probability instead. {AS_VERDICTS}",
         )
     remedy = "Send `scores`, or name the field in input.scores"
     if schema.input.scores:
@@ -155,7 +206,8 @@ def top_label(rows: int = 1) -> RefusedError:
         "wrong_width",
         "a label with one score may be the predicted class and its confidence. Send every class's "
         "score (top_k=None). If the score is always that of positive_class, set input.label: label "
-        "(--label-column label) for a true label, or input.positive_only for a predicted one",
+        "(--label-column label) for a true label, or input.positive_only for a predicted one. "
+        + AS_VERDICTS,
         rows,
     )
 
@@ -242,8 +294,9 @@ def _own(scores: Any, schema: Schema) -> SentScores:
     """Rows, or a single one."""
     if type(scores) is not list:
         if type(scores) is dict and (keys := schema.class_keys(scores)):
-            if type(scores[keys[0]]) is list and len(scores) == len(keys):
-                return _by_column([scores[key] for key in keys])
+            columns = list(map(scores.get, keys))
+            if list in map(type, columns) and (schema.multi_label or len(scores) == len(keys)):
+                return _by_column(columns)
         elif type(scores) is dict:
             return _rows([_instance(scores, schema)])
         return Singles([scores]) if is_number(scores) else [scores]
@@ -257,9 +310,11 @@ def _own(scores: Any, schema: Schema) -> SentScores:
 
 
 def _by_column(columns: list[Any]) -> SentScores:
-    if len(set(map(len, columns))) > 1:
-        raise RefusedError("malformed", "the classes' lists differ in length", len(columns[0]))
-    return np.column_stack(list(map(numbers, columns)))
+    """None stands for a class that every row lacks."""
+    lengths = [len(column) for column in columns if column is not None]
+    if len(set(lengths)) > 1:
+        raise RefusedError("malformed", "the classes' lists differ in length", lengths[0])
+    return np.column_stack([numbers_or_blanks(each or [None] * lengths[0]) for each in columns])
 
 
 def _bare(items: Any, schema: Schema) -> SentScores:
@@ -267,14 +322,18 @@ def _bare(items: Any, schema: Schema) -> SentScores:
     if not items or type(items[0]) not in _ROW_TYPES:
         return _own(items, schema)
     keys = pair_keys(items[0], schema) if type(items[0]) is dict else None
-    if keys and len(items) <= len(schema.classes) and not schema.input.logits:
+    if (
+        keys
+        and len(items) <= len(schema.classes)
+        and not (schema.input.logits or schema.multi_label)
+    ):
         # One text's classes look just like the top labels of several texts.
         total = sum(score for item in items if type(score := item[keys[1]]) is float)
         if total > 1 + sum_tolerance(len(schema.classes)):
             raise RefusedError(
                 "bad_sum",
                 f"scores sum to {total:.4g}, expected 1. Ask for every class of each text "
-                '(top_k=None), and not for multi-label scores (function_to_apply="softmax")',
+                "(top_k=None). For multi-label scores, give the reference label_<class> columns",
             )
     return _predictions(items, schema)
 
@@ -301,13 +360,16 @@ def _predictions(items: Any, schema: Schema) -> SentScores:
         return items
     if type(first) is dict and len(first) == width and first.keys() <= schema.positions.keys():
         return items
-    if pair_keys(first, schema):  # a record for each class, row after row
+    if keys := pair_keys(first, schema):  # a record for each class, row after row
+        if schema.multi_label:  # whose model may know more classes than its reference
+            width = len({pair[keys[0]] for pair in items})
         if len(items) % width:
             return [[pair] for pair in items]
         return in_groups(items, width)
     worded = type(first) in (str, bool) and not is_printed(first)
     if worded and (not is_number(first) or schema.position(first) is not None):
         detail = f"{show(first)} is a predicted label. Set the server to give probabilities"
+        detail += f". {AS_VERDICTS}"
         raise RefusedError("not_a_number", detail, len(items))
     return cell_rows(items, schema)
 

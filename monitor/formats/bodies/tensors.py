@@ -17,7 +17,7 @@ from monitor.formats.schema import Schema
 # What servers call their scores. Among several outputs, the first of these is taken.
 SCORE_NAMES = (
     *("predict_proba", "probabilities", "output_probability", "probs", "proba", "scores"),
-    "confidences",
+    *("confidences", "category_scores"),
 )
 
 _DTYPES = {"FP16": "<f2", "FP32": "<f4", "FP64": "<f8"}

@@ -100,6 +100,32 @@ def find_classes(
     return checked(classes)
 
 
+def has_verdicts(sample: Sample, label: str, config: ModelConfig) -> bool:
+    """Where there are scores too, they win, unless only the verdict's column was named."""
+    settings = msgspec.structs.replace(config.input, label=label)
+    others = [name for name in sample.names if name != label]
+    if settings.verdict and find_column(others, settings.verdict):
+        return not (settings.scores and find_column(others, settings.scores))
+    if not find_column(others, "verdict"):
+        return False
+    labels = find_spellings(sample.cells(label), config).values()
+    holds = sample.has_fractions if settings.logits else sample.holds_probabilities
+    return not any(
+        not each.is_single
+        or (len(labels) <= 2 and each.scores[0] != settings.confidence and holds(each.scores[0]))
+        for each in named_scores(sample, labels, settings)
+    )
+
+
+def label_classes(all_labels: Iterable[Any], config: ModelConfig) -> tuple[str, ...]:
+    """Where no scores give the classes an order: numbers by size, then words."""
+    labels = find_spellings(all_labels, config)
+    if len(labels) < 2:
+        raise ScoreError(f"the labels are {show([*labels.values()])}. Add rows of every class")
+    order = sorted(labels, key=lambda key: (0, int(key), "") if key.isdecimal() else (1, 0, key))
+    return checked([labels[key] for key in order])
+
+
 def _classes(sample: Sample, columns: Columns, labels: Labels, config: ModelConfig) -> list[str]:
     if columns.is_single:
         return _of_single(columns, labels, config)
@@ -179,9 +205,11 @@ def _of_single(columns: Columns, labels: Labels, config: ModelConfig) -> list[st
     return [others[0], positive]
 
 
-def checked(classes: list[str]) -> tuple[str, ...]:
-    if not 2 <= len(classes) <= limits.CLASSES:
-        raise ScoreError(f"{len(classes)} classes have scores. Give 2 to {limits.CLASSES} a column")
+def checked(classes: list[str], fewest: int = 2) -> tuple[str, ...]:
+    if not fewest <= len(classes) <= limits.CLASSES:
+        raise ScoreError(
+            f"{len(classes)} classes have scores. Give {fewest} to {limits.CLASSES} a column"
+        )
     names = tuple(text(name, "a class name", limits.NAME_LENGTH) for name in classes)
     if len(set(names)) < len(names):
         raise ScoreError(

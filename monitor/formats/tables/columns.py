@@ -138,11 +138,16 @@ def find_columns(sample: Sample, schema: Schema) -> Columns:
 def find_fields(sample: Sample, schema: Schema, scores: list[str]) -> dict[str, str]:
     others = [name for name in sample.names if name not in scores]
     fields: dict[str, str] = {}
-    for key in schema.fields:
+    for key in schema.all_fields:
         for name in schema.keys_of(key):
             if key not in fields and (column := find_column(others, name)):
                 fields[key] = column
-    if "label" in schema.fields and "label" not in (*fields, *schema.paths) and schema.joins_labels:
+    if "verdict" in fields and fields["verdict"] == fields.get("label"):
+        del fields["verdict" if schema.reference else "label"]
+        if schema.reference and (column := find_column(others, "verdict")):
+            fields["verdict"] = column
+    sought = "label" in schema.fields and schema.joins_labels and not schema.multi_label
+    if sought and "label" not in (*fields, *schema.paths):
         truths = [name for name in others if truth_rank(name) == 2]
         if len(truths) == 1 and sample.kinds(truths[0]) <= {
             *map(loose, schema.classes),
@@ -199,13 +204,22 @@ def named_scores(
     ]
 
 
-def _configured(sample: Sample, known: Collection[str], settings: InputConfig) -> Columns | None:
+def configured_column(
+    sample: Sample, known: Collection[str], settings: InputConfig
+) -> Columns | None:
+    """The one that input.scores names."""
     if wanted := settings.scores:
         if column := find_column(sample.names, wanted):
             return one_column(sample, column, known)
         start, _, path = wanted.partition(".")
         if path and (column := find_column(sample.names, start)) and sample.nested(column):
             return replace(one_column(sample, column, known), path=path)
+    return None
+
+
+def _configured(sample: Sample, known: Collection[str], settings: InputConfig) -> Columns | None:
+    if given := configured_column(sample, known, settings):
+        return given
     if not settings.names:
         return None
     theirs = {name: name for name in known} | settings.names

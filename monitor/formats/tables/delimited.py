@@ -30,6 +30,7 @@ _HEADER_LINES, _HEADER_BYTES = 50, 2**18
 _WHOLE = re.compile(r"-?\d+(?:\.0)?")
 _DIVIDED = re.compile(r"[,;|\t].*\d")
 _CUT_AT_COMMAS = re.compile(r"\d+[;\t]\d")  # of numbers with decimal commas, cut at those
+_ANSWER_COLUMN = re.compile(r"(?i)(?:verdict|confidence)$|(?:verdict|label)_\D")
 _CLASS_COLUMN = re.compile(r"(?i)p[_ ].|\S+$")
 
 # A quote that is still open after a block is taken to be stray.
@@ -217,6 +218,8 @@ def _find_header(splits: Mapping[str, Lines], configured: Collection[str]) -> He
 
     def is_known(name: str) -> bool:
         if name in configured or name.lower() in FIELDS or means_score(name):
+            return True
+        if _ANSWER_COLUMN.match(name):
             return True
         return _CLASS_COLUMN.match(name) is not None and (
             mentions_score(name) or truth_rank(name) > 0

@@ -15,7 +15,7 @@ from typing import Any, Literal, cast
 from monitor.config.inputs import InputConfig
 from monitor.errors import ScoreError
 from monitor.formats.message import GZIP_MAGIC
-from monitor.formats.schema import FIELDS
+from monitor.formats.schema import FIELDS, VERDICT_FIELDS
 from monitor.formats.tables.jsonlines import JsonTable
 from monitor.formats.tables.table import BLOCK_BYTES, Sample, Table, UnclearError
 
@@ -85,7 +85,9 @@ def _open_file(path: Path, settings: InputConfig, zone: tzinfo) -> Iterator[Tabl
 
 def _table(kind: str, file: io.BufferedReader, settings: InputConfig, zone: tzinfo) -> Table:
     """Arrow is loaded only for the formats that need it."""
-    named = [name for field in ("scores", *FIELDS) if (name := getattr(settings, field))]
+    named = [
+        name for field in ("scores", *FIELDS, *VERDICT_FIELDS) if (name := getattr(settings, field))
+    ]
     if kind == "csv":
         from monitor.formats.tables.delimited import DelimitedTable
 

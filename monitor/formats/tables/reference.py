@@ -1,5 +1,6 @@
 """A model's labelled scores on held-out data."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,19 +11,27 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from monitor.arrays import Integers, Texts
-from monitor.batch import Batch, Rejection
+from monitor.arrays import Floats, Integers, Mask, Texts
+from monitor.batch import NO_TRUTH, Batch, Rejection
 from monitor.config.model import ModelConfig
-from monitor.errors import AdviceError, ConfigError, ScoreError
+from monitor.errors import AdviceError, ConfigError, ScoreError, show
 from monitor.formats.schema import Schema
-from monitor.formats.tables.classes import find_classes, find_label
+from monitor.formats.tables.by_class import answered_classes, labelled_classes
+from monitor.formats.tables.classes import (
+    checked,
+    find_classes,
+    find_label,
+    has_verdicts,
+    label_classes,
+)
 from monitor.formats.tables.columns import Columns
 from monitor.formats.tables.files import first_table, name_of, whole_column
 from monitor.formats.tables.scores import TableReader, log
 from monitor.formats.tables.table import Sample, UnclearError
+from monitor.names import yes_or_no
 from monitor.quantify.sampling import gaps, places, stratum_factors
-from monitor.reference import Reference, check_reference
-from monitor.rows import NO_TRUTH
+from monitor.reference import Reference, check_reference, with_complement
+from monitor.verdicts import Verdicts, as_word
 
 _UNUSABLE_SHARE = 0.05
 _UNUSABLE_ROWS = 2  # A small file may still have a total and a footnote.
@@ -55,7 +64,8 @@ def read_reference(config: ModelConfig, frame: Any = None) -> Reference:
 
 
 def read_labelled(source: Any, config: ModelConfig, *, quiet: bool = True) -> Reading:
-    schema = _with_scale(source, _schema(source, config))
+    schema, doubts = _schema(source, config)
+    schema = _with_scale(source, schema)
     try:
         batches = list((reader := TableReader(source, schema, quiet=quiet)).batches())
     except ScoreError:  # If the times were at fault, the reference does without them.
@@ -63,82 +73,165 @@ def read_labelled(source: Any, config: ModelConfig, *, quiet: bool = True) -> Re
         batches = list(reader.batches())
     skipped = tuple(rejection for batch in batches for rejection in batch.rejections)
     _check(name_of(source), sum(map(len, batches)), skipped)
-    reference = _reference([batch for batch in batches if len(batch)], schema.classes, skipped)
+    batches = [batch for batch in batches if len(batch)]
     unnamed = (columns := reader.columns) and columns.is_single and not columns.classes
     try:
-        reference = _only_labelled(reference, by_score=config.labels.sampling != "random")
-        doubts = check_reference(reference, schema.positive if unnamed else None)
+        reference = _learnt(batches, schema, by_score=config.labels.sampling != "random")
+        doubts += check_reference(reference, schema.positive if unnamed else None)
     except ConfigError as error:
         raise ConfigError(f"{name_of(source)}: {error}") from None
-    return Reading(reference, columns, doubts)
+    return Reading(replace(reference, skipped=skipped), columns, doubts)
 
 
-def _reference(
-    batches: list[Batch], classes: tuple[str, ...], skipped: tuple[Rejection, ...]
-) -> Reference:
-    indexes = {name: index for index, name in enumerate(classes)}
+def _all_rows(batches: list[Batch], schema: Schema) -> Reference:
+    """With or without a label."""
+    indexes = {name: index for index, name in enumerate(schema.classes)}
 
-    def coded(field: str) -> Integers:
-        cells = np.concatenate([_filled(getattr(batch, field), batch) for batch in batches])
-        return np.fromiter(map(indexes.get, cells, repeat(NO_TRUTH)), np.intp, len(cells))
+    def coded(cells: Any, batch: Batch) -> Integers:
+        if schema.multi_label:
+            return (
+                np.full(batch.scores.shape, NO_TRUTH)
+                if cells is None
+                else np.maximum(cells, NO_TRUTH)
+            )
+        return np.fromiter(
+            map(indexes.get, _filled(cells, batch), repeat(NO_TRUTH)), np.intp, len(batch)
+        )
 
     weights = [np.ones(len(each)) if each.weights is None else each.weights for each in batches]
     return Reference(
-        classes,
+        schema.classes,
         np.concatenate([batch.scores for batch in batches]),
-        coded("truths"),
+        np.concatenate([coded(batch.truths, batch) for batch in batches]),
         _joined(batches, "segments"),
-        skipped,
-        _joined(batches, "entities"),
-        np.concatenate(weights),
-        coded("judged") if any(batch.judged is not None for batch in batches) else None,
-        np.concatenate([batch.times for batch in batches]),
+        entities=_joined(batches, "entities"),
+        weights=np.concatenate(weights),
+        judged=np.concatenate([coded(batch.judged, batch) for batch in batches]),
+        times=np.concatenate([batch.times for batch in batches]),
     )
 
 
-def _only_labelled(log: Reference, *, by_score: bool) -> Reference:
-    """The rows that count, with weights only if those differ.
-
-    Where a row's chance of a label followed its score, it stands for those without one too.
-    """
+def _learnt(batches: list[Batch], schema: Schema, *, by_score: bool) -> Reference:
+    """The rows that count, with the scores that any verdicts turn out to stand for."""
+    log = _all_rows(batches, schema)
     assert log.weights is not None
-    counted = np.flatnonzero(log.weights)
-    labelled = np.flatnonzero(log.labels[counted] != NO_TRUTH)
-    if not len(rows := counted[labelled]):
+
+    def joined(field: str, at: int) -> Any:
+        return np.concatenate([getattr(batch, field)[:, at] for batch in batches])
+
+    said = {at: (joined("verdicts", at), joined("confidences", at)) for at in schema.by_verdict}
+    if not schema.multi_label:
+        names = [schema.input.names.get(name, name) for name in schema.classes]
+        scores, weights, table = _question(
+            log.scores, log.labels, log.weights, said.get(0), names, by_score
+        )
+        log = replace(log, scores=scores, weights=weights, tables=(table,) if table else ())
+        return log.take(np.flatnonzero(weights)).tidied()
+    weights, tables = np.zeros(log.scores.shape), []
+    for at, name in enumerate(schema.classes):
+        own = (
+            with_complement(log.scores[:, at]),
+            log.labels[:, at],
+            log.weights * ~np.isnan(log.scores[:, at]),
+        )
+        try:
+            scores, weights[:, at], table = _question(*own, said.get(at), yes_or_no(name), by_score)
+        except ConfigError as error:
+            raise ConfigError(f"{name!r}: {error}") from None
+        log.scores[:, at] = scores[:, 1]
+        tables.append(table)
+    log.labels[weights == 0] = NO_TRUTH
+    log = replace(log, weights=weights, tables=tuple(tables) if said else ())
+    return log.take(np.flatnonzero(weights.any(axis=1))).tidied()
+
+
+def _question(
+    scores: Floats,
+    labels: Integers,
+    weights: Floats,
+    said: tuple[Texts, Floats] | None,
+    names: Sequence[str],
+    by_score: bool,
+) -> tuple[Floats, Floats, Verdicts | None]:
+    """The scores, each row's weight or 0 if it does not count, and what any verdicts mean."""
+    if not (known := (labels != NO_TRUTH) & (weights > 0)).any():
         raise ConfigError("no row has both a label and a weight above 0. Fill in the labels.")
-    weights = log.weights[rows]
-    if len(labelled) < len(counted):
-        scores, ones = log.scores[counted], np.ones(len(counted))
-        place = places(scores)
+    if said is None:
+        return scores, _standing_for_all(scores, known, weights, by_score), None
+    (words, confidences), spelled = said, list(map(as_word, names))
+
+    def fit(weights: Floats) -> Verdicts:
+        try:
+            return Verdicts.fit(
+                words[known], confidences[known], labels[known], spelled, weights[known]
+            )
+        except ScoreError as error:
+            raise ConfigError(f"{error}.") from None
+
+    scores = (table := fit(weights)).scores(words, confidences)
+    # Rows whose verdict no label explains are rejected live, so no other row stands for them.
+    weights = weights * ~np.isnan(scores[:, 0])
+    if (weights[~known] > 0).any():
+        weights = _standing_for_all(scores, known, weights, by_score)
+        scores = (table := fit(weights)).scores(words, confidences)
+    return scores, weights, table
+
+
+def _standing_for_all(scores: Floats, known: Mask, weights: Floats, by_score: bool) -> Floats:
+    """Where a row's chance of a label followed its score, it stands for those without one too."""
+    counted, found = np.flatnonzero(weights), weights * known
+    if len(labelled := np.flatnonzero(known[counted])) < len(counted):
+        place, ones = places(scores[counted]), np.ones(len(counted))
         if len(gaps(place[labelled], place, ones)):
             raise ConfigError(
                 "a quarter of the rows or more have scores that no labelled row comes near, so "
                 "nothing shows their classes. Label some rows of every score, as `choose` does."
             )
         if by_score:
-            weights = weights * stratum_factors(place, ones, labelled)
-    kept = log.take(rows)
-    return replace(
-        kept,
-        weights=weights if np.ptp(weights) else None,
-        judged=kept.judged if kept.judged is not None and (kept.judged >= 0).any() else None,
-        times=kept.times if kept.times is not None and np.isfinite(kept.times).all() else None,
-    )
+            found[known] *= stratum_factors(place, ones, labelled)
+    return found
 
 
-def _schema(source: Any, config: ModelConfig) -> Schema:
+def _schema(source: Any, config: ModelConfig) -> tuple[Schema, list[str]]:
+    """And what may be wrong with the columns."""
     if isinstance(source, Path) and source.is_fifo():
         raise ScoreError(f"{source}: a reference is read twice, so it cannot be a pipe. Save it.")
     with first_table(source, config.input) as table:
         if not (sample := Sample(table)).names:
             raise ScoreError("no line holds a JSON object. Write one for each row")
-        label = find_label(sample, config)
-        all_labels = partial(whole_column, source, label, config.input)
+        schema, doubts = _multi_label(sample, config) or (_single_label(sample, source, config), [])
+    return replace(schema.without("id"), reference=True, table=True, needs_times=False), doubts
+
+
+def _single_label(sample: Sample, source: Any, config: ModelConfig) -> Schema:
+    label = find_label(sample, config)
+    all_labels = partial(whole_column, source, label, config.input)
+    if by_verdict := has_verdicts(sample, label, config):
+        classes = config.classes or label_classes(all_labels(), config)
+    else:
         classes = config.classes or find_classes(sample, label, all_labels, config)
-    schema = Schema.with_classes(config, classes).without("id")
+    schema = Schema.with_classes(config, classes).with_verdicts([0] if by_verdict else [])
     moved = label if label != "label" else config.input.label
-    settings = msgspec.structs.replace(config.input, label=moved)
-    return replace(schema, input=settings, reference=True, table=True, needs_times=False)
+    return replace(schema, input=msgspec.structs.replace(config.input, label=moved))
+
+
+def _multi_label(sample: Sample, config: ModelConfig) -> tuple[Schema, list[str]] | None:
+    """Its classes are those that have both labels and scores, or verdicts."""
+    if not (labelled := labelled_classes(sample, config.input)):
+        return None
+    trial = Schema(tuple(labelled), input=config.input, multi_label=True).with_verdicts([0])
+    scored, said = answered_classes(sample, labelled, trial)
+    if not (found := scored + said):
+        return None
+    if missing := [name for name in config.classes or () if name not in found]:
+        raise ScoreError(f"classes has {missing[0]!r}, which lacks labels or scores. Add both")
+    classes = config.classes or checked(found, 1)
+    schema = Schema.with_classes(config, classes, multi_label=True)
+    unscored = [name for name in labelled if name not in found]
+    doubts = [f"{show(unscored)} have labels but no scores, so they are left aside."] * bool(
+        unscored
+    )
+    return schema.with_verdicts(at for at, name in enumerate(classes) if name in said), doubts
 
 
 def _with_scale(source: Any, schema: Schema) -> Schema:

@@ -18,10 +18,10 @@ from monitor.errors import RefusedError, ScoreError, show
 from monitor.formats import cells
 from monitor.formats.bodies.decode import is_body
 from monitor.formats.collector import HARD_REFERENCE, Collector
-from monitor.formats.schema import LABEL_FIELDS, Schema
+from monitor.formats.schema import LABEL_FIELDS, VERDICT_FIELDS, Schema
+from monitor.formats.tables.by_class import any_columns
 from monitor.formats.tables.columns import (
     Columns,
-    find_columns,
     find_fields,
     flag,
     is_confidence,
@@ -82,7 +82,7 @@ class TableReader:
                     continue  # Spark writes parts with no rows.
                 if isinstance(table, JsonTable) and self.placed:
                     self.placed = _has_row_a_line(table, sample, schema)
-                if isinstance(table, JsonTable) and not self.placed:
+                if isinstance(table, JsonTable) and not (self.placed or _is_table(table, schema)):
                     batches = table.batches(self._as_bodies(table, sample))
                 else:
                     batches = self._rows(table, sample, _partition(inside, schema), part)
@@ -99,7 +99,7 @@ class TableReader:
             columns = self._find(sample, schema, partition)
         schema, mark = columns.fit(schema), None
         if weights := columns.fields.get("sample_weight"):
-            scores = sample.cells(columns.scores[0])
+            scores = sample.cells((columns.scores or [weights])[0])
             mark = cells.decimal_mark(sample.cells(weights)) or cells.decimal_mark(scores)
         for chunk in table.chunks(columns.needed, [*columns.fields.values()]):
             fields = {field: chunk.columns[name] for field, name in columns.fields.items()}
@@ -133,7 +133,10 @@ class TableReader:
         if _is_labelled_table(sample, schema):
             schema = replace(schema, table=True)
         fields = find_fields(sample, schema, [])
-        if not any(is_body(record, schema) for record in table.records) and possible_scores(sample):
+        bodies = any(is_body(record, schema) for record in table.records)
+        if schema.multi_label or schema.reads_verdicts:
+            self._tell("each line as a body", fields, sample)
+        elif not bodies and possible_scores(sample):
             columns = self._find(sample, schema)
             fields, schema = dict(columns.fields), replace(columns.fit(schema), table=True)
             if len(columns.scores) == 1:
@@ -147,11 +150,13 @@ class TableReader:
             self._tell("each line as a body", fields, sample)
         if stamps := fields.get("timestamp"):
             schema = self._dated(schema, stamps, sample.cells(stamps))
-        moved |= {field: name for field, name in fields.items() if name != field}
+        moved |= {
+            field: name for field in schema.fields if (name := fields.get(field, field)) != field
+        }
         return replace(schema, input=msgspec.structs.replace(schema.input, **moved))
 
     def _find(self, sample: Sample, schema: Schema, partition: Collection[str] = ()) -> Columns:
-        self.columns = columns = find_columns(sample, schema)
+        self.columns = columns = any_columns(sample, schema)
         named = schema.input.sample_weight
         if named and "sample_weight" not in columns.fields and not schema.reference:
             raise ScoreError(
@@ -175,7 +180,8 @@ class TableReader:
         if self._told:
             return
         self._told, schema = True, self._schema
-        if fields.keys() & LABEL_FIELDS and not (schema.reference or schema.joins_labels):
+        read = {schema.field_of(key) for key in fields}
+        if read & {*LABEL_FIELDS} and not (schema.reference or schema.joins_labels):
             reading += ". The labels are left aside without --label-sampling (labels.sampling)"
         plain = [name for name in sample.names if loose(name) in _WEIGHT_NAMES]
         if plain and "sample_weight" in schema.fields and "sample_weight" not in fields:
@@ -208,12 +214,24 @@ def _partition(inside: Path, schema: Schema) -> dict[str, str]:
     return {field: given[key] for field, key in keys if key in given}
 
 
+def _is_table(table: JsonTable, schema: Schema) -> bool:
+    """Whether only a table's columns can name these lines' scores or verdicts, as toxic_score."""
+    if not (schema.multi_label or schema.reads_verdicts):
+        return False
+    return not any(is_body(record, schema) for record in table.records) and bool(table.records)
+
+
 def _has_row_a_line(table: JsonTable, sample: Sample, schema: Schema) -> bool:
     """Whether the lines read the same as a table's rows as they do as bodies."""
     with suppress(ScoreError, RefusedError):
-        columns = find_columns(sample, schema)
+        columns = any_columns(sample, schema)
         collector = Collector(columns.fit(schema))
-        collector.add(0, math.nan, columns.rows(sample.cells, schema), {})
+        said = {
+            key: sample.cells(name)
+            for key, name in columns.fields.items()
+            if schema.field_of(key) in VERDICT_FIELDS
+        }
+        collector.add(0, math.nan, columns.rows(sample.cells, schema), said)
         return len(collector.batch()) > MOST * len(table.records)
     return False
 
