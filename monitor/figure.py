@@ -2,11 +2,15 @@
 
 import math
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from monitor.report import Report
 
 SMALLEST = 1e-6
+
+AnyReport = TypeVar("AnyReport", bound=Report)
 
 
 class Figure(NamedTuple):
@@ -53,11 +57,32 @@ def figure(report: Report, name: str, alert: str | None = None) -> Figure:
 
 
 def leading(report: Report, alert: str | None = None) -> Figure:
-    """The class worth naming. When one moves, it drags the others along."""
+    """The class worth naming."""
     figures = [figure(report, name, alert) for name in report.classes]
-    if len(figures) == 2 and figures[0].firing == figures[1].firing:
+    if is_mirrored(report) and figures[0].firing == figures[1].firing:
         return figures[list(report.classes).index(watched(report))]
-    return max(figures, key=lambda each: (each.firing, not each.end, each.surprise))
+
+    def rank(own: Figure) -> tuple[float, ...]:
+        misfit = bool(report.classes[own.name].misfit)
+        asked, known = misfit and alert == "misfit", own.share is not None
+        return asked, own.firing, known, misfit and not own.firing, not own.end, own.surprise
+
+    return max(figures, key=rank)
+
+
+def is_mirrored(report: Report) -> bool:
+    """Whether there are two classes, and one's share is the other's upside down."""
+    return len(report.classes) == 2 and not report.multi_label
+
+
+def as_seen_by(report: AnyReport, name: str) -> AnyReport:
+    """What holds for one class. A multi-label model's classes each have their own grounds."""
+    if not report.multi_label:
+        return report
+    own = report.classes[name]
+    state = "too_few_rows" if report.state == "ok" and own.prevalence is None else report.state
+    grounds = {"rows": own.rows, "basis": own.basis, "misfit": own.misfit}
+    return replace(report, state=state, classes={name: own}, **grounds)
 
 
 def watched(report: Report) -> str:

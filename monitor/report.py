@@ -55,6 +55,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     state: State
     reason: str | None = None
     rows: int
+    multi_label: bool = False  # each class is then its own question, and shares need not sum to 1
     weighted_by: str | None = None  # the user's column, if shares are of its total
     rejected_share: float | None = None  # of the rows that came over the window's span
     window_start: datetime | None = None

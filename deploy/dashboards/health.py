@@ -30,11 +30,13 @@ def health() -> Panels:
         ).no_value("No file, Redis or Kafka source"),
         graph(
             "Labels held",
-            "Those that wait have not found their row. Many of them means that the ids differ.",
+            "Those that wait have not found their row. Many of them means that the ids differ. "
+            "Queued rows wait for a reviewer.",
             "short",
             {
                 "Joined": f"sum(prevalence_labels_joined{{{REPLICA}}})",
                 "Waiting": f"sum(prevalence_labels_waiting{{{REPLICA}}})",
+                "Queued rows": f"sum(prevalence_queue_rows{{{REPLICA}}})",
             },
         ).no_value("The audit is off"),
         graph(

@@ -13,7 +13,7 @@ REPORT = chosen("job", "model", "segment")
 CLASS = chosen("job", "model", "segment", "class")
 DEPARTURE = f"model:prevalence_class:rank{{{REPORT}}}"
 # What an estimate rests on. Where replicas differ, the later one here shows.
-BASES = {"labels": "Labels", "label_shift": "Label shift", "scores": "Scores"}
+BASES = {"labels": "Labels", "label_shift": "Reference", "scores": "Model's word"}
 DASHED = {"fill": "dash", "dash": [10, 10]}
 
 
@@ -73,8 +73,8 @@ def headline() -> Panels:
         ),
         figure(
             "Estimate rests on",
-            "Label shift while only the mix seems to change, the scores themselves when more "
-            "does, and labels once there are enough.",
+            "The reference, while only the mix seems to change. When more does, the model's own "
+            "word, which may be wrong. Labels, once there are enough.",
             "none",
             basis,
         ).mappings(parts.words(dict(enumerate((text, "text") for text in BASES.values())))),
@@ -98,7 +98,7 @@ def class_mix() -> Panels:
     share = graph(
         "Share of $class",
         "The estimate with its 95% interval, and in green what is usual for that time of the "
-        "week. Predicted counts each row's top score, and understates a shift. Newest rows shows "
+        "week. Predicted counts the model's own calls, and understates a shift. Newest rows shows "
         "while an alert fires: it leads the estimate.",
         SHARE,
         {
@@ -173,9 +173,14 @@ def trust() -> Panels:
         with_band(audit, "Audited", "purple").no_value("Needs late labels"),
         graph(
             "Accuracy",
-            "Expected comes from the scores at the current mix, and realised from late labels.",
+            "Expected at the current mix, and realised on late labels. Also how often a judge "
+            "agrees with those.",
             SHARE,
-            {"Expected": expected_accuracy(REPORT), "Realised": mean("accuracy")},
+            {
+                "Expected": expected_accuracy(REPORT),
+                "Realised": mean("accuracy"),
+                "Judge": f"avg(prevalence_judge_agreement_ratio{{{REPORT}}})",
+            },
         ).axis_soft_min(0.8),
         graph(
             "Precision and recall of $class",
@@ -187,6 +192,44 @@ def trust() -> Panels:
                 for kind, prefix in (("Expected", "expected_"), ("Realised", ""))
             },
         ),
+    ]
+
+
+def versions() -> Panels:
+    def each(name: str, labels: str = REPORT) -> str:
+        return f"avg by (version) (prevalence_version_{name}_ratio{{{labels}}})"
+
+    change = graph(
+        "Accuracy against the first version",
+        "By late labels, with its 95% interval. While that holds 0, the labels cannot tell.",
+        SHARE,
+        {
+            "{{version}}": each("accuracy_change"),
+            "{{version}}, lower": each("accuracy_change_lower"),
+            "{{version}}, upper": each("accuracy_change_upper"),
+        },
+    ).override_by_regexp("/, (lower|upper)$/", parts.style(lineStyle=DASHED))
+    rows = f"sum by (version) (prevalence_version_window_rows{{{REPORT}}})"
+    panels = [
+        graph(
+            "Rows by version",
+            "Each version's part of the window.",
+            SHARE,
+            {"{{version}}": f"{rows} / scalar(sum({rows}))"},
+        ),
+        graph(
+            "Share of $class by version",
+            "On like traffic the estimates agree, even where the predictions do not.",
+            SHARE,
+            {
+                "{{version}}": each("estimate", CLASS),
+                "{{version}}, predicted": each("predicted", CLASS),
+            },
+        ),
+    ]
+    return [
+        *(panel.no_value("The model has one version") for panel in panels),
+        change.no_value("Needs two versions, and late labels"),
     ]
 
 
@@ -231,6 +274,7 @@ def build() -> dashboard.Dashboard:
         {
             "": headline() + class_mix(),
             "Can it be believed?": trust(),
+            "Versions": versions(),
             "Ingestion and EM": health(),
         },
     )

@@ -154,14 +154,32 @@ groups:
           max without (instance, pod) (prevalence_recent_end_timestamp_seconds
             and ignoring (class) instance:prevalence_verdict:current)
 
+      # A multi-label model's classes each have their own grounds. Those that moved speak for it.
+      - record: model:prevalence_moved_class:group
+        expr: |
+          group without (instance, pod) (prevalence_class_window_rows)
+            and (model:prevalence_unusual_alert:max == 1 or model:prevalence_shift_alert:max == 1
+              unless ignoring (class) model:prevalence_unusual_alert:max == 1)
+      - record: model:prevalence_moved_misfit:group
+        expr: |
+          group without (instance, pod, class) (
+            prevalence_class_misfit_alert == 1 and ignoring (instance, pod) model:prevalence_moved_class:group
+            or model:prevalence_misfit_alert:max == 1 unless ignoring (class) model:prevalence_moved_class:group)
+
       # More than the mix has changed: just now, or with few labels or none to back the estimate.
       - record: model:prevalence_audit_labels:sum
         expr: sum without (instance, pod) (prevalence_audit_labels)
       - record: model:prevalence_in_doubt:group
         expr: |
-          group without (instance, pod, prevalence_basis) (model:prevalence_misfit_alert:max == 1
-            or prevalence_basis{prevalence_basis!="label_shift"} == 1
-              unless ignoring (instance, pod, prevalence_basis) model:prevalence_audit_labels:sum >= 50)
+          group without (instance, pod, class, prevalence_basis) (model:prevalence_moved_misfit:group
+            or prevalence_labels_differ == 1
+              unless ignoring (prevalence_basis) prevalence_basis{prevalence_basis="labels"} == 1
+            or (
+              prevalence_class_basis{prevalence_basis!="label_shift"} == 1
+                and ignoring (instance, pod, prevalence_basis) model:prevalence_moved_class:group
+              or prevalence_basis{prevalence_basis!="label_shift"} == 1
+                unless ignoring (instance, pod, class, prevalence_basis) model:prevalence_moved_class:group
+            ) unless ignoring (instance, pod, class, prevalence_basis) model:prevalence_audit_labels:sum >= 50)
 
       # Likewise, only some may have learnt the usual.
       - record: instance:prevalence_usual_ratio:share
@@ -242,6 +260,10 @@ groups:
                 {{- range $over }} to {{ (toTime .Value).Format "2006-01-02 15:04" }}{{ end }} UTC
               {{- end }}
             {{- end }}.
+            {{- range $place, $each := printf "sort_desc(topk(4, model:prevalence_unusual_departure:rank{%s} and model:prevalence_moved_class:group))" $own | query }}
+              {{- if eq $place 1 }} Also moved: {{ .Labels.class }}{{ else if $place }}, {{ .Labels.class }}{{ end }}
+            {{- end }}
+            {{- if printf "count(model:prevalence_moved_class:group{%s}) > 1" $own | query }}.{{ end }}
           description: |-
             {{- $own := printf "segment=%q" $labels.segment }}
             {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end -}}
@@ -252,7 +274,8 @@ groups:
             {{- else -}}
             {{ range printf "model:prevalence_audit_labels:sum{%s}" $own | query }}{{ printf "%.0f" .Value }}{{ else }}No{{ end }} labels back this figure.
             {{- end }}
-            {{ if printf "model:prevalence_misfit_alert:max{%s} == 1" $own | query -}}
+            {{- range printf "max(prevalence_unreached_ratio{%s}) * 100 > 0" $own | query }} {{ printf "%.1f" .Value }}% of the rows get no labels.{{ end }}
+            {{ if printf "model:prevalence_moved_misfit:group{%s}" $own | query -}}
             Look for a new model version or a broken feature.
             {{- else -}}
             Look for a deploy, a campaign or an attack at that time.
@@ -292,6 +315,10 @@ groups:
                 {{- range $over }} to {{ (toTime .Value).Format "2006-01-02 15:04" }}{{ end }} UTC
               {{- end }}
             {{- end }}.
+            {{- range $place, $each := printf "sort_desc(topk(4, model:prevalence_departure:rank{%s} and model:prevalence_moved_class:group))" $own | query }}
+              {{- if eq $place 1 }} Also moved: {{ .Labels.class }}{{ else if $place }}, {{ .Labels.class }}{{ end }}
+            {{- end }}
+            {{- if printf "count(model:prevalence_moved_class:group{%s}) > 1" $own | query }}.{{ end }}
           description: |-
             {{- $own := printf "segment=%q" $labels.segment }}
             {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end -}}
@@ -302,7 +329,8 @@ groups:
             {{- else -}}
             {{ range printf "model:prevalence_audit_labels:sum{%s}" $own | query }}{{ printf "%.0f" .Value }}{{ else }}No{{ end }} labels back this figure.
             {{- end }}
-            {{ if printf "model:prevalence_misfit_alert:max{%s} == 1" $own | query -}}
+            {{- range printf "max(prevalence_unreached_ratio{%s}) * 100 > 0" $own | query }} {{ printf "%.1f" .Value }}% of the rows get no labels.{{ end }}
+            {{ if printf "model:prevalence_moved_misfit:group{%s}" $own | query -}}
             Look for a new model version or a broken feature.
             {{- else -}}
             Find the cause, then retrain or accept the new mix.
@@ -320,19 +348,40 @@ groups:
       # or from when it was found in rows that came late.
       - alert: PrevalenceMisfit
         expr: |
-          model:prevalence_misfit_since_timestamp_seconds:max > time() - 60 * 60
-          or (model:prevalence_misfit_since_timestamp_seconds:max
+          model:prevalence_misfit_since_timestamp_seconds:max + 0 > time() - 60 * 60
+          or (model:prevalence_misfit_since_timestamp_seconds:max + 0
             and model:prevalence_misfit_alert:max offset 1h == 0)
         labels:
           severity: warning
           since: '{{ (toTime $value).Format "2006-01-02T15:04:05Z" }}'
         annotations:
-          summary: >-
+          summary: |-
+            {{- $own := printf "segment=%q" $labels.segment }}
+            {{- range $name, $text := $labels }}{{ $own = printf "%s,%s=%q" $own $name $text }}{{ end -}}
             New or worse misfit in {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}
+            {{- range printf "group by (class) (prevalence_class_misfit_alert{%s} == 1)" $own | query | sortByLabel "class" }}, class {{ .Labels.class }}{{ end }}
+            {{- range printf "group by (version) (prevalence_version_misfit_alert{%s} == 1)" $own | query | sortByLabel "version" }}, version {{ .Labels.version }}{{ end }}
           description: >-
             More than the mix has changed, so the truth may lie outside the interval.
             Look for a new model version or a broken feature.
           runbook_url: docs/runbook.md#prevalencemisfit
+
+      # A version that misfits while the whole does not is at fault itself. The wait lets an interval
+      # that has only just left 0 come back.
+      - alert: PrevalenceVersionWorse
+        expr: |
+          max without (instance, pod) (prevalence_version_accuracy_change_upper_ratio{segment=""}) < 0
+          or max without (instance, pod) (prevalence_version_misfit_alert{segment=""}) == 1
+            unless ignoring (version) model:prevalence_misfit_alert:max == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Version {{ $labels.version }} of {{ $labels.model }}
+            {{ if lt $value 0.0 }}is less accurate than the first, by the labels{{ else }}misfits{{ end }}
+          description: Hold the rollout, and compare the versions on the status page.
+          runbook_url: docs/runbook.md#prevalenceversionworse
 
       - alert: PrevalenceChangePoint
         expr: max without (instance, pod) (prevalence_last_change_timestamp_seconds) > time() - 15 * 60

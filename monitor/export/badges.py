@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from monitor.export.panel import DRAWN_POINTS, Panel
 from monitor.export.timeline import Timeline
-from monitor.export.verdict import doubt, strays
+from monitor.export.verdict import doubted, strays, without_estimate
+from monitor.export.versions import misfitting
 from monitor.figure import leading
 from monitor.report import Report
 from monitor.status import DaemonStatus, ModelStatus
@@ -16,6 +17,7 @@ BADGES = {
     "misfit": "Misfit",
     "shift": "Shift",
     "segment_alert": "Segment alert",
+    "version_misfit": "Version misfit",
     "rejecting": "Rows rejected",
     "source_down": "Source down",
     "stale": "Stale",
@@ -41,6 +43,7 @@ def badges(report: Report, model: ModelStatus | None = None, down: bool = False)
         "shift": report.shift,
         "misfit": report.misfit,
         "segment_alert": bool(whole and not report.unusual and alerting(whole.reports[1:])),
+        "version_misfit": not report.misfit and misfitting(report),
         "rejecting": report.many_rejected or bool(whole and is_rejecting(whole)),
         "source_down": down,
     }
@@ -49,9 +52,9 @@ def badges(report: Report, model: ModelStatus | None = None, down: bool = False)
 
 def _without_alert(report: Report) -> str:
     """Green means that we know."""
-    if strays(report) or report.reason:
+    if strays(report) or report.reason or without_estimate(report):
         return "watching"
-    if doubt(report):
+    if doubted(report):
         return "in_doubt"
     return "no_baseline" if report.shift is None and report.unusual is None else "ok"
 

@@ -11,13 +11,15 @@ from urllib.parse import urlencode
 
 import jinja2
 
+from monitor.config.values import spell_duration
 from monitor.export import badges, verdict
 from monitor.export.charts import bar_position
 from monitor.export.panel import REPORT_CHARTS, REPORT_SEGMENTS, Panel
-from monitor.export.periods import NO_FIGURE, PeriodsPanel, direction, points
+from monitor.export.periods import NO_FIGURE, PeriodsPanel, direction
 from monitor.export.timeline import Timeline
-from monitor.export.verdict import Clock, RowClock, percent
-from monitor.figure import figure
+from monitor.export.verdict import Clock, RowClock, percent, points
+from monitor.export.versions import compare
+from monitor.figure import as_seen_by, figure, is_mirrored
 from monitor.report import MANY_REJECTED
 from monitor.status import DaemonStatus, ModelStatus
 
@@ -141,6 +143,7 @@ def _templates() -> jinja2.Environment:
         percent=lambda share: "\N{EN DASH}" if share is None else percent(share),
         number="{:,.0f}".format,
         points=points,
+        duration=spell_duration,
         direction=direction,
         alerting=badges.alerting,
         is_rejecting=badges.is_rejecting,
@@ -154,6 +157,9 @@ def _templates() -> jinja2.Environment:
         NO_FIGURE=NO_FIGURE,
         words=verdict,
         figure=figure,
+        as_seen_by=as_seen_by,
+        is_mirrored=is_mirrored,
+        compare=compare,
         REPORT_SEGMENTS=REPORT_SEGMENTS,
         badges_of=badges.badges,
         model_badges=badges.model_badges,

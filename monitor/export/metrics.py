@@ -67,6 +67,15 @@ REPORT_METRICS = (
     ("expected_accuracy_ratio", "expected_accuracy", "Accuracy expected at the current mix."),
     ("accuracy_ratio", "accuracy", "Accuracy according to late labels."),
     ("audit_labels", "audit_labels", "Labels in the audit's stretch."),
+    (
+        "labels_differ",
+        "labels_differ",
+        "1 while labels rule out what the model says of their rows.",
+    ),
+    ("unreached_ratio", "unreached_share", "Share of the rows for which no label speaks."),
+    ("labels_to_halve", "labels_to_halve", "Labels a day that would halve a wide interval."),
+    ("judge_labels", "judge_labels", "The judge's labels in the audit's stretch."),
+    ("judge_agreement_ratio", "judge_agreement", "How often the judge agrees with true labels."),
     ("audit_end_timestamp_seconds", "audit_end", "End of the audit's stretch."),
     ("window_rows", "rows", "Rows in the window, before any thinning."),
     ("window_start_timestamp_seconds", "window_start", "Time of the window's oldest row."),
@@ -74,6 +83,37 @@ REPORT_METRICS = (
     ("em_converged", "em_converged", "1 if the latest run of EM converged."),
     ("last_estimate_timestamp_seconds", "last_estimate", "Time of the latest estimate."),
     ("last_score_timestamp_seconds", "last_score", "Time of the newest row."),
+)
+# Only for multi-label models. Another's classes would repeat the report's own figures.
+OWN_CLASS_METRICS = (
+    ("class_window_rows", "rows", "Rows in the window that have this class."),
+    (
+        "class_misfit_alert",
+        "misfit",
+        "1 while something other than this class's share has changed.",
+    ),
+)
+VERSION_CLASS_METRICS = (
+    ("version_estimate_ratio", "prevalence", "Estimated true share, in one version's rows."),
+    ("version_lower_ratio", "lower", "Lower end of that estimate's 95% interval."),
+    ("version_upper_ratio", "upper", "Upper end of that estimate's 95% interval."),
+    ("version_predicted_ratio", "predicted", "Share of the version's rows taken for this class."),
+)
+VERSION_METRICS = (
+    ("version_window_rows", "rows", "The version's rows in the window."),
+    ("version_misfit_alert", "misfit", "1 while the version's rows do not fit its reference."),
+    ("version_accuracy_ratio", "accuracy", "The version's accuracy according to late labels."),
+    ("version_accuracy_change_ratio", "accuracy_change", "That less the first version's."),
+    (
+        "version_accuracy_change_lower_ratio",
+        "accuracy_change_lower",
+        "Its 95% interval's lower end.",
+    ),
+    (
+        "version_accuracy_change_upper_ratio",
+        "accuracy_change_upper",
+        "Its 95% interval's upper end.",
+    ),
 )
 MODEL_METRICS = (
     ("rows_past_segment_cap_total", "rows_past_segment_cap", "Rows counted only in the whole."),
@@ -86,6 +126,9 @@ LABEL_METRICS = (
     ("labels_total", "received", "Labels accepted."),
     ("rejected_labels_total", "rejected", "Labels rejected."),
     ("unmatched_labels_total", "unmatched", "Labels whose row never came."),
+    ("replaced_labels_total", "replaced", "Labels that took the place of a different one."),
+    ("queue_rows", "queued", "Rows that wait for a reviewer."),
+    ("queue_age_seconds", "queue_age", "How long the oldest of those has waited."),
 )
 SOURCE_METRICS = (
     ("source_up", "up", "1 while the source can be read."),
@@ -127,20 +170,16 @@ def _groups(status: DaemonStatus) -> Iterator[tuple[Table, Subjects]]:
         for labels, model in models
         for report in model.reports
     ]
-    classes = [
-        ({**labels, "class": name}, share)
+    own_classes = _classes([each for each in reports if each[1].multi_label])
+    versions = [
+        ({**labels, "version": name}, own)
         for labels, report in reports
-        for name, share in report.classes.items()
+        for name, own in report.versions.items()
     ]
     states = [
         ({**labels, "prevalence_state": state}, report.state == state)
         for labels, report in reports
         for state in get_args(State)
-    ]
-    bases = [
-        ({**labels, "prevalence_basis": basis}, report.basis == basis)
-        for labels, report in reports
-        for basis in (get_args(Basis) if report.basis else ())
     ]
     misaddressed = [({"model": name}, posts) for name, posts in status.misaddressed.items()]
     accepted = [
@@ -157,8 +196,11 @@ def _groups(status: DaemonStatus) -> Iterator[tuple[Table, Subjects]]:
         ({"model": source.model, "source": source.kind, "target": source.target}, source)
         for source in status.sources
     ]
-    yield CLASS_METRICS, classes
+    yield CLASS_METRICS, _classes(reports)
+    yield OWN_CLASS_METRICS, own_classes
     yield REPORT_METRICS, reports
+    yield VERSION_CLASS_METRICS, _classes(versions)
+    yield VERSION_METRICS, versions
     yield MODEL_METRICS, models
     yield LABEL_METRICS, [(labels, model.labels) for labels, model in models if model.labels]
     yield SOURCE_METRICS, sources
@@ -168,7 +210,8 @@ def _groups(status: DaemonStatus) -> Iterator[tuple[Table, Subjects]]:
     )
     yield DAEMON_METRICS, [({}, status)]
     yield [("state", "", "1 for the estimate's current state.")], states
-    yield [("basis", "", "1 for what the estimate rests on.")], bases
+    yield [("basis", "", "1 for what the estimate rests on.")], _bases(reports)
+    yield [("class_basis", "", "1 for what the class's estimate rests on.")], _bases(own_classes)
     yield (
         [("misaddressed_requests_total", "", "Posts to a model that is not configured.")],
         misaddressed,
@@ -178,6 +221,22 @@ def _groups(status: DaemonStatus) -> Iterator[tuple[Table, Subjects]]:
     reloaded = status.reload_error is None
     yield [("last_reload_successful", "", "0 while a reload has failed.")], [({}, reloaded)]
     yield [("build_info", "", "The running version.")], [({"version": VERSION}, 1)]
+
+
+def _classes(reports: Subjects) -> Subjects:
+    return [
+        ({**labels, "class": name}, share)
+        for labels, report in reports
+        for name, share in report.classes.items()
+    ]
+
+
+def _bases(subjects: Subjects) -> Subjects:
+    return [
+        ({**labels, "prevalence_basis": basis}, subject.basis == basis)
+        for labels, subject in subjects
+        for basis in (get_args(Basis) if subject.basis else ())
+    ]
 
 
 def _families(table: Table, subjects: Subjects) -> Iterator[Metric]:

@@ -10,7 +10,7 @@ import numpy as np
 from monitor.export.charts import Chart, convergence_chart, history_chart
 from monitor.export.timeline import Entry, Timeline
 from monitor.export.verdict import Clock
-from monitor.figure import figure, leading
+from monitor.figure import figure, is_mirrored, leading
 from monitor.past import Past
 from monitor.report import Report
 
@@ -97,7 +97,7 @@ class Panel:
         report, classes = self.report, self.report.classes
         top = leading(report)
         if len(classes) <= FEW_CLASSES:
-            first = top.name if top.firing or len(classes) == 2 else None
+            first = top.name if top.firing or is_mirrored(report) else None
             return sorted(classes, key=lambda name: name != first)
         names, points = self.past
         moves: dict[str, float] = {}
@@ -122,8 +122,7 @@ class Panel:
 
     @cached_property
     def charted(self) -> list[str]:
-        # The second of two classes is the first one upside down.
-        most = 1 if len(self.ranked) == 2 else self.most_charts
+        most = 1 if is_mirrored(self.report) else self.most_charts
         chosen = [self.chosen] if self.chosen in self.report.classes else []
         return list(dict.fromkeys([*chosen, *self.ranked]))[:most]
 
@@ -178,7 +177,9 @@ class Panel:
         normals = (
             [np.array(band)] if np.isfinite(band).all() else self.timeline.normals(self.report)
         )
-        return max([0.0, *(float(np.fmax(lower - b, a - upper).max()) for a, b in normals)])
+        return float(
+            np.fmax.reduce([np.fmax(lower - b, a - upper) for a, b in normals], None, initial=0)
+        )
 
 
 def _shares(part: Entry, whole: Entry) -> bool:

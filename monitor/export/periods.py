@@ -1,7 +1,5 @@
 """Calendar periods as a table: for a terminal, a page, a spreadsheet or a data frame."""
 
-import csv
-import io
 import math
 from base64 import b64encode
 from collections.abc import Sequence
@@ -14,18 +12,20 @@ from typing import Any, NamedTuple
 
 from monitor.export.charts import Chart, periods_chart
 from monitor.export.panel import REPORT_CHARTS
+from monitor.export.sheets import csv_file
 from monitor.export.text import printable, table
 from monitor.export.verdict import (
     amount,
     called,
-    doubt,
+    doubted,
     interval,
     percent,
+    points,
     sentence,
     trust,
     why_none,
 )
-from monitor.figure import surprise, watched
+from monitor.figure import as_seen_by, is_mirrored, surprise, watched
 from monitor.ledger.calendar import Period
 from monitor.names import as_cell
 from monitor.report import PeriodClass, PeriodReport
@@ -52,7 +52,11 @@ REPORT_LINES = 4000  # in the tables of classes, and again in those of segments
 
 def columns(reports: Sequence[PeriodReport]) -> dict[str, list[Any]]:
     """A row for each period, segment and class."""
-    rows = [(report, *each) for report in reports for each in report.classes.items()]
+    rows = [
+        (as_seen_by(report, name), name, share)
+        for report in reports
+        for name, share in report.classes.items()
+    ]
     return {
         "start": [report.start for report, _, _ in rows],
         "segment": [report.segment for report, _, _ in rows],
@@ -63,12 +67,8 @@ def columns(reports: Sequence[PeriodReport]) -> dict[str, list[Any]]:
 
 
 def as_csv(reports: Sequence[PeriodReport]) -> bytes:
-    """With a byte order mark, without which Excel misreads names that are not ASCII."""
-    found, text = columns(reports), io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(found)
-    writer.writerows(zip(*(map(_cell, column) for column in found.values()), strict=True))
-    return text.getvalue().encode("utf-8-sig")
+    found = columns(reports)
+    return csv_file(found, zip(*(map(_cell, column) for column in found.values()), strict=True))
 
 
 def _cell(value: object) -> object:
@@ -77,24 +77,15 @@ def _cell(value: object) -> object:
     return value.isoformat() if isinstance(value, datetime) else value
 
 
-def points(difference: float | None) -> str:
-    """A difference of shares in percentage points.
-
-    >>> [points(difference) for difference in (0.031, -0.0004, 0)]
-    ['+3.1', '-0.04', '0']
-    """
-    if difference is None:
-        return ""
-    return ("+" if difference > 0 else "-" if difference else "") + percent(abs(difference))[
-        :-1
-    ].lstrip("<>")
-
-
 def direction(share: PeriodClass) -> str:
     """Only where the change's interval leaves no doubt."""
     return (
         "up" if (share.change_lower or 0) > 0 else "down" if (share.change_upper or 0) < 0 else ""
     )
+
+
+def _has_share(report: PeriodReport, name: str) -> bool:
+    return name in report.classes and report.classes[name].prevalence is not None
 
 
 class Change(NamedTuple):
@@ -147,9 +138,7 @@ class PeriodsPanel:
     def names(self) -> list[str]:
         """The other of two classes is the same figures upside down."""
         newest_first = {tuple(each.classes): each for each in reversed(self.reports)}.values()
-        names = (
-            [watched(each)] if len(each.classes) == 2 else each.classes for each in newest_first
-        )
+        names = ([watched(each)] if is_mirrored(each) else each.classes for each in newest_first)
         return list(dict.fromkeys(chain.from_iterable(names)))
 
     @cached_property
@@ -160,7 +149,7 @@ class PeriodsPanel:
             full = [report for report in reports if report.state == "ok" and not report.partial]
             tried = len(full) * len(self.names) * (len(self.by_segment) if segment else 1)
             for name in self.names:
-                if len(known := [report for report in full if name in report.classes]) < 2:
+                if len(known := [report for report in full if _has_share(report, name)]) < 2:
                     continue
                 steps = (Change(name, *pair) for pair in pairwise(known))
                 best = sorted((c for c in steps if c.is_clear(tried)), key=lambda c: c.size)
@@ -190,7 +179,8 @@ class PeriodsPanel:
     def headline(self) -> list[str]:
         """What changed most and in which period, and whether to believe it."""
         report, change = self.subject, self.changes[0] if self.changes else None
-        name = change.name if change else next(n for n in self.names if n in report.classes)
+        held = [name for name in self.names if name in report.classes]
+        name = change.name if change else max(held, key=lambda name: _has_share(report, name))
         own = report.classes[name]
         if own.prevalence is None:
             return [f"No estimate: {why_none(report)}."]
@@ -200,12 +190,12 @@ class PeriodsPanel:
             several = (
                 sum(each.state == "ok" and not each.partial for each in self.by_segment[""]) > 1
             )
-            return [f"{calm if several else ''}{called(name)} was {share}.", trust(report)]
+            return [f"{calm if several else ''}{called(name)} was {share}.", trust(report, name)]
         before, after = change.shares
         since = "" if change.before.end == report.start else f" {self._when(change.before)}"
         place = f"In {report.segment}, " if report.segment else ""
         moved = f"{'rose' if after > before else 'fell'} from {percent(before)}{since}"
-        return [f"{place}{called(name)} {moved} to {share}.", trust(report)]
+        return [f"{place}{called(name)} {moved} to {share}.", trust(report, name)]
 
     def _when(self, report: PeriodReport) -> str:
         day = report.start.date()
@@ -219,16 +209,17 @@ class PeriodsPanel:
             return "too_few_rows"
         if self.changes:
             return "changed"
-        return "in_doubt" if any(map(doubt, self.by_segment[""])) else "steady"
+        return "in_doubt" if any(map(doubted, self.by_segment[""])) else "steady"
 
     @cached_property
-    def doubted(self) -> set[tuple[str, datetime]]:
-        return {(each.segment, each.start) for each in self.reports if doubt(each)}
+    def _doubted(self) -> set[tuple[str, datetime, str]]:
+        return {(each.segment, each.start, name) for each in self.reports for name in doubted(each)}
 
     @cached_property
     def notes(self) -> list[str]:
         """Why some periods are in doubt, or have no estimate."""
-        whole, notes = self.by_segment[min(self.by_segment)], [f"* {IN_DOUBT}"] * bool(self.doubted)
+        whole = self.by_segment[min(self.by_segment)]
+        notes = [f"* {IN_DOUBT}"] if self._doubted else []
         if (worst := max(self.reports, key=lambda each: each.rejected_share or 0)).many_rejected:
             place = f" in {worst.segment}" if worst.segment else ""
             lost = percent(worst.rejected_share or 0)
@@ -239,8 +230,8 @@ class PeriodsPanel:
                 notes.append(sentence(f"{self._when(last)}, {getattr(last, cause)}"))
         return notes
 
-    def in_doubt(self, report: PeriodReport) -> bool:
-        return (report.segment, report.start) in self.doubted
+    def in_doubt(self, report: PeriodReport, name: str) -> bool:
+        return (report.segment, report.start, name) in self._doubted
 
     def latest(self, segment: str, name: str = "") -> list[PeriodReport]:
         own = [each for each in self.by_segment[segment] if not name or name in each.classes]
@@ -266,10 +257,11 @@ class PeriodsPanel:
         rows = [
             [
                 *(f"{report.start:%Y-%m-%d}{' (part)' * report.partial}", segment, name),
-                *(f"{report.rows:,}", f"{report.audit_labels:,}" if report.audit_labels else ""),
-                NO_FIGURE[report.state]
+                f"{as_seen_by(report, name).rows:,}",
+                f"{report.audit_labels:,}" if report.audit_labels else "",
+                NO_FIGURE[as_seen_by(report, name).state]
                 if share.prevalence is None
-                else percent(share.prevalence) + "*" * self.in_doubt(report),
+                else percent(share.prevalence) + "*" * self.in_doubt(report, name),
                 *(interval(share.lower, share.upper), points(share.change)),
                 ""
                 if share.change is None

@@ -9,14 +9,17 @@ from monitor.export.verdict import (
     NO_ESTIMATE,
     Clock,
     at_threshold,
+    doubted,
     interval,
     listed,
     message,
+    on_labels,
     percent,
     sentence,
     verdict,
 )
-from monitor.figure import figure
+from monitor.export.versions import compare
+from monitor.figure import figure, is_mirrored
 from monitor.report import Report
 from monitor.status import ModelStatus
 
@@ -39,19 +42,49 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def describe(report: Report, clock: Clock | None = None) -> list[str]:
-    """The message. Of two classes it says all, and more get a table."""
+    """The message, then a table of any classes and versions that it does not cover."""
     _, *rest = message(report, clock)
-    lines = [headline(report, clock), *map(printable, filter(None, [*rest, at_threshold(report)]))]
+    sentences = filter(None, [*rest, at_threshold(report), *on_labels(report)])
+    lines = [headline(report, clock), *map(printable, sentences)]
+    if report.state == "ok" and len(report.classes) > 1 and not is_mirrored(report):
+        lines += ["", *_classes(report)]
+    if versions := compare(report):
+        lines += ["", *_versions(report, versions.name), *map(printable, versions.findings)]
+    return lines
+
+
+def _classes(report: Report) -> list[str]:
     figures = [figure(report, name) for name in report.classes]
-    if report.state != "ok" or len(figures) == 2:
-        return lines
     figures.sort(key=lambda each: (each.firing, each.surprise), reverse=True)
     share = f"share of {report.weighted_by}" if report.weighted_by else "share"
+    in_doubt = doubted(report) if report.multi_label else []
     rows = [
-        [own.name, percent(own.share or 0), interval(own.lower, own.upper), percent(own.normal)]
+        [
+            own.name,
+            "no estimate" if own.share is None else percent(own.share),
+            interval(own.lower, own.upper),
+            percent(own.normal),
+            "in doubt" if own.name in in_doubt else "",
+        ]
         for own in figures
     ]
-    return [*lines, "", *table(("class", share, "95% interval", figures[0].against), rows)]
+    return table(("class", share, "95% interval", figures[0].against, ""), rows)
+
+
+def _versions(report: Report, name: str) -> list[str]:
+    def cell(share: float | None) -> str:
+        return "" if share is None else percent(share)
+
+    rows = [
+        [
+            *(version, f"{own.rows:,}"),
+            *(cell(share.prevalence) or "no estimate", interval(share.lower, share.upper)),
+            *(cell(share.predicted), cell(own.accuracy)),
+        ]
+        for version, own in report.versions.items()
+        for share in [own.classes[name]]
+    ]
+    return table(("version", "rows", name, "95% interval", "predicted", "accuracy"), rows)
 
 
 def summary(status: ModelStatus, clock: Clock | None = None) -> list[str]:

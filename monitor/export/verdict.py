@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from monitor.events import firing
-from monitor.figure import SMALLEST, Figure, leading
+from monitor.figure import SMALLEST, Figure, as_seen_by, figure, leading
 from monitor.report import Report
 
 FEW_LABELS = 50
@@ -24,6 +24,7 @@ NORMAL = {
     "baseline": "against a baseline of {}",
     "training": "against {} in training",
 }
+LET_THROUGH = "Let a small random part of those through, and label it."
 ADVICE = {
     "misfit": "Look for a new model version or a broken feature.",
     "unusual": "Look for a deploy, a campaign or an attack at that time.",
@@ -83,6 +84,18 @@ def percent(share: float) -> str:
     return f"{float(text)}%"
 
 
+def points(difference: float | None) -> str:
+    """A difference of shares in percentage points.
+
+    >>> [points(difference) for difference in (0.031, -0.0004, 0)]
+    ['+3.1', '-0.04', '0']
+    """
+    if difference is None:
+        return ""
+    sign = "+" if difference > 0 else "-" if difference else ""
+    return sign + percent(abs(difference)).strip("<>%")
+
+
 def interval(lower: float | None, upper: float | None) -> str:
     return "" if lower is None or upper is None else f"{percent(lower)} to {percent(upper)}"
 
@@ -106,71 +119,102 @@ def amount(report: Report, share: float, lower: float | None, upper: float | Non
     return f"{text} ({known})" if (known := interval(lower, upper)) else text
 
 
-def normal(figure: Figure) -> str:
-    return NORMAL[figure.against].format(percent(figure.normal))
+def normal(own: Figure) -> str:
+    return NORMAL[own.against].format(percent(own.normal))
 
 
 def message(report: Report, clock: Clock | None = None, alert: str | None = None) -> list[str]:
     """Up to three lines, on that `alert` or else the worst."""
-    figure, todo = leading(report, alert), advice(report, alert)
+    top, todo = leading(report, alert), advice(report, alert)
     if entry := runbook_entry(report, alert):
         todo = f"{todo} See docs/runbook.md#{entry}"
-    return [line for line in (verdict(report, clock, figure), trust(report), todo) if line]
+    return [line for line in (verdict(report, clock, top), trust(report, top.name), todo) if line]
 
 
-def verdict(report: Report, clock: Clock | None = None, figure: Figure | None = None) -> str:
+def verdict(report: Report, clock: Clock | None = None, top: Figure | None = None) -> str:
     """One class, one figure, what is normal, and one start."""
-    figure = figure or leading(report)
-    if figure.share is None:
-        return f"No estimate: {why_none(report)}."
-    share = amount(report, figure.share, figure.lower, figure.upper)
-    parts = [f"{called(figure.name)} {'was' if figure.end else 'is'} {share}", normal(figure)]
-    if figure.start:
-        parts.append((clock or Clock(report.time)).span(figure.start, figure.end))
-    if figure.firing and figure.against == "usual" and report.unusual_segments:
+    top = top or leading(report)
+    if top.share is None:
+        return f"No estimate: {why_none(as_seen_by(report, top.name))}."
+    share = amount(report, top.share, top.lower, top.upper)
+    parts = [f"{called(top.name)} {'was' if top.end else 'is'} {share}", normal(top)]
+    if top.start:
+        parts.append((clock or Clock(report.time)).span(top.start, top.end))
+    if top.firing and top.against == "usual" and report.unusual_segments:
         parts.append(f"mostly in {listed(report.unusual_segments)}")
-    return f"{', '.join(parts)}."
+    return f"{', '.join(parts)}.{_also_moved(report, top)}"
+
+
+def _also_moved(report: Report, top: Figure) -> str:
+    """Where shares sum to 1, a class that moves drags the others along, and that is no news."""
+    if not (report.multi_label and top.firing):
+        return ""
+    alert = "unusual" if top.against == "usual" else "shift"
+    others = (figure(report, name, alert) for name in report.classes if name != top.name)
+    moved = sorted((own for own in others if own.firing), key=lambda own: -own.surprise)
+    return f" Also moved: {listed([own.name for own in moved])}." if moved else ""
 
 
 def why_none(report: Report) -> str:
     return (report.reason or NO_ESTIMATE.get(report.state, "none yet")).rstrip(".")
 
 
-def trust(report: Report) -> str:
-    """Whether to believe the figure."""
-    if report.state != "ok":
-        if leading(report).share is not None:
-            return f"There is no newer estimate: {why_none(report)}."
+def trust(report: Report, name: str | None = None) -> str:
+    """Whether to believe the figure of that class, or else of the leading one."""
+    name = name or leading(report).name
+    own = as_seen_by(report, name)
+    if own.state != "ok":
+        if figure(own, name).share is not None:
+            return f"There is no newer estimate: {why_none(own)}."
         lost = percent(report.rejected_share or 0)
         return f"{lost} of the rows were rejected." if report.many_rejected else ""
-    if reason := doubt(report):
-        return reason
-    if _backed(report):
+    if not (text := doubt(report, name)):
+        text = _backing(own, name)
+        if others := doubted(report):
+            text += f" In doubt: {listed(others)}."
+    if share := report.unreached_share:
+        text += f" {percent(share)} of the rows get no labels. {LET_THROUGH}"
+    return text
+
+
+def _backing(report: Report, name: str) -> str:
+    if _backed(report, name):
         return f"{report.audit_labels:,} labels back this figure."
+    if report.misfit is None:
+        return f"{_few(report)} back this figure, and only labels can show drift."
     if report.basis == "label_shift":
-        return f"{_few(report)} back this figure, but the scores give no cause for doubt."
+        return f"{_few(report)} back this figure, but nothing gives cause for doubt."
     return f"{_few(report)} back this figure."
 
 
-def doubt(report: Report) -> str | None:
+def doubted(report: Report) -> list[str]:
+    """The classes whose true share may lie outside the interval."""
+    if report.multi_label:
+        return [name for name in report.classes if doubt(report, name)]
+    return list(report.classes) if doubt(report) else []
+
+
+def doubt(report: Report, name: str | None = None) -> str | None:
     """Why the truth may lie outside the interval, if it may."""
+    name = name or leading(report).name
+    report, disputed = as_seen_by(report, name), _disputed(report)
     if report.state != "ok":
         return None
-    figure = leading(report)
-    own, lost = report.classes[figure.name], report.rejected_share or 0
     if report.many_rejected:  # They may all be of the class, or none of them.
-        widest = interval((figure.lower or 0) * (1 - lost), (figure.upper or 0) * (1 - lost) + lost)
+        shown, lost = figure(report, name), report.rejected_share or 0
+        widest = interval((shown.lower or 0) * (1 - lost), (shown.upper or 0) * (1 - lost) + lost)
         return f"{percent(lost)} of the rows were rejected, so it could be anywhere from {widest}."
     if all((each.lower, each.upper) == (0, 1) for each in report.classes.values()):
-        return "The scores allow any mix, so this is only a guess."
+        return "The model's answers allow any mix, so this is only a guess."
     if report.em_converged is False:
         return "The estimate did not settle, so the truth may lie outside the interval."
-    if report.basis != "labels" and own.audited is not None and own.audit_estimate is not None:
-        lower, upper = own.audited_lower or 0, own.audited_upper or 0
-        if not lower <= own.audit_estimate <= upper:
-            by_labels = amount(report, own.audited, lower, upper)
-            return f"The labels disagree with the scores, and say {by_labels}. Trust the labels."
-    if _backed(report):  # Labels come late, so a new misfit may be newer than they are.
+    if report.basis != "labels" and (names := [n for n in disputed if n in report.classes]):
+        worst = name if name in names else names[0]
+        own, subject = report.classes[worst], "" if worst == name else f"{called(worst)} is "
+        by_labels = amount(report, own.audited or 0, own.audited_lower, own.audited_upper)
+        believe = "" if report.unreached_share else " Trust the labels."
+        return f"The labels disagree with the model, and say {subject}{by_labels}.{believe}"
+    if _backed(report, name):  # Labels come late, so a new misfit may be newer than they are.
         changed = "More than the mix has changed, so the truth may lie outside the interval."
         return changed if report.misfit else None
     outside = f"{_few(report)} back this figure, so the truth may lie outside the interval."
@@ -179,14 +223,44 @@ def doubt(report: Report) -> str | None:
     return outside if report.basis == "labels" else None
 
 
+def _disputed(report: Report) -> list[str]:
+    """Where the labels differ from the model, the classes in which they do."""
+    if not report.labels_differ:
+        return []
+    return [
+        name
+        for name, own in report.classes.items()
+        if own.audit_estimate is not None
+        if not (own.audited_lower or 0) <= own.audit_estimate <= (own.audited_upper or 0)
+    ]
+
+
 def _few(report: Report) -> str:
     return "Few labels" if report.audit_labels or report.basis == "labels" else "No labels"
 
 
-def _backed(report: Report) -> bool:
-    own = report.classes[leading(report).name]
-    width = (own.audited_upper or 0) - (own.audited_lower or 0)
+def _backed(report: Report, name: str) -> bool:
+    own = report.classes[name]
+    if own.audited_lower is None or own.audited_upper is None:
+        return False
+    width = own.audited_upper - own.audited_lower
     return (report.audit_labels or 0) >= FEW_LABELS and width <= USELESS_WIDTH
+
+
+def on_labels(report: Report) -> list[str]:
+    """What more labels would give, and how the judge does. Neither is urgent."""
+    lines = []
+    if report.labels_to_halve and not report.unreached_share:
+        lines.append(f"About {report.labels_to_halve:,} labels a day would halve this interval.")
+    if report.judge_agreement is not None:
+        lines.append(f"The judge agrees with {percent(report.judge_agreement)} of the true labels.")
+    return [*lines, sentence(report.judge_reason)] if report.judge_reason else lines
+
+
+def without_estimate(report: Report) -> list[str]:
+    """A multi-label model's classes may lack rows while the others have enough."""
+    lacking = (name for name, own in report.classes.items() if own.prevalence is None)
+    return list(lacking) if report.state == "ok" else []
 
 
 def strays(report: Report) -> bool:
@@ -206,17 +280,23 @@ def advice(report: Report, alert: str | None = None) -> str:
     if alert is None:
         if report.state == "ok" and report.reason:
             return sentence(report.reason)
+        if lacking := without_estimate(report):
+            return f"No estimate for {listed(lacking)}: too few recent rows."
         return "It is outside the usual, but not yet enough to alert." if strays(report) else ""
     cause = report.misfit_reason if alert == "misfit" else None
     if alert == "unusual" and not report.unusual_segments:
         cause = report.unusual_reason
-    # A fault explains a move, so it is ruled out first.
-    return f"{sentence(cause)} {ADVICE['misfit' if report.misfit else alert]}".lstrip()
+    return f"{sentence(cause)} {ADVICE[_to_look_into(report, alert)]}".lstrip()
 
 
 def runbook_entry(report: Report, alert: str | None = None) -> str | None:
     alert = _worst(report, alert)
-    return alert and f"prevalence{'misfit' if report.misfit else alert}"
+    return alert and f"prevalence{_to_look_into(report, alert)}"
+
+
+def _to_look_into(report: Report, alert: str) -> str:
+    """A fault explains a move, so it is ruled out first."""
+    return "misfit" if as_seen_by(report, leading(report, alert).name).misfit else alert
 
 
 def _worst(report: Report, alert: str | None) -> str | None:
@@ -234,7 +314,7 @@ def at_threshold(report: Report) -> str | None:
             continue
         taken = f'{percent(share.predicted)} is taken for "{name}"'
         text = f"At the threshold of {share.threshold:g}, {taken}"
-        if doubt(report):  # The rest follows from the estimate.
+        if doubt(report, name) or report.unreached_share:  # The rest follows from the estimate.
             return f"{text}."
         figures = {"precision": share.expected_precision, "recall": share.expected_recall}
         if known := [f"{key} {percent(to)}" for key, to in figures.items() if to is not None]:

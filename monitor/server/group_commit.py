@@ -49,6 +49,7 @@ class Outcome(msgspec.Struct, gc=False):
     repeated: int = 0
     labels: int = 0
     joined: int = 0
+    not_drawn: int = 0
     dropped: int = 0
     rejected: Refusals | None = None
     refused_labels: Refusals | None = None
@@ -209,7 +210,12 @@ class _Group:
         if receipt.joined is not None:
             for outcome, labels in by_message(receipt.labels):
                 outcome.labels += labels
-            for outcome, labels in by_message(receipt.labels[receipt.joined]):
+            counted = receipt.joined
+            if receipt.not_drawn is not None:
+                counted = counted & ~receipt.not_drawn
+                for outcome, labels in by_message(receipt.labels[receipt.not_drawn]):
+                    outcome.not_drawn += labels
+            for outcome, labels in by_message(receipt.labels[counted]):
                 outcome.joined += labels
         if receipt.dropped is not None:
             for outcome, labels in by_message(receipt.labels[receipt.dropped]):

@@ -15,6 +15,7 @@ from monitor import limits
 from monitor.errors import ConfigError
 from monitor.export import metrics
 from monitor.export.periods import as_csv
+from monitor.export.sheets import label_sheet
 from monitor.formats.message import Message
 from monitor.formats.tables.sheet import is_sheet, read_sheet
 from monitor.ledger.calendar import Period
@@ -26,7 +27,7 @@ from monitor.server.group_commit import REASONS_KEPT, GroupCommit, Outcome, Refu
 from monitor.server.misaddressed import Misaddressed
 from monitor.server.page import page_route
 from monitor.server.periods import between
-from monitor.status import DaemonStatus
+from monitor.status import DaemonStatus, Queued
 
 HEADER_BYTES = SMALL_BODY_BYTES = 2**16
 BODY_SECONDS = 60
@@ -70,6 +71,7 @@ class Routes:
             web.get(_MODEL, self.report),
             web.get(f"{_MODEL}/periods", self.periods),
             web.get(f"{_MODEL}/queue", self.queue),
+            web.get(f"{_MODEL}/labels", self.queue_labels),
             web.get("/v1/models", self.all_reports),
             web.get("/metrics", self.metrics),
             web.get("/-/healthy", self.healthy),
@@ -134,8 +136,10 @@ class Routes:
 
     async def labels(self, request: web.Request) -> web.Response:
         outcome = await self._take(request, self._take_labels)
-        waiting = outcome.labels - outcome.joined - outcome.dropped
+        waiting = outcome.labels - outcome.joined - outcome.not_drawn - outcome.dropped
         answer = {"joined": outcome.joined, "waiting": waiting, "rejected": 0}
+        if outcome.not_drawn:
+            answer["not_drawn"] = outcome.not_drawn
         if outcome.dropped:
             answer["dropped"] = outcome.dropped
         if outcome.rows:  # the body held scores too
@@ -143,7 +147,16 @@ class Routes:
         return _answer(request, answer, [outcome.refused_labels, outcome.rejected], [], outcome)
 
     async def report(self, request: web.Request) -> web.Response:
-        return _json(self._latest(request))
+        report = self._latest(request)
+        if not (version := plain_name(request.query.get("version", ""))):
+            return _json(report)
+        if version in report.versions:
+            return _json(report.versions[version])
+        names = list(self._model(request).loaded.model.config.versions)
+        if version in names:
+            raise _RefusedError(404, f"the version {version!r} has no report yet")
+        known = f"The versions are {names}" if names else "The model's config has no `versions`"
+        raise _RefusedError(404, f"no version {version[:200]!r}. {known}")
 
     async def periods(self, request: web.Request) -> web.Response:
         model, query = self._model(request), request.query
@@ -158,10 +171,7 @@ class Routes:
             reports = between(reports, query, model.loaded.schema.timezone)
         except ConfigError as error:
             raise _RefusedError(400, str(error)) from None
-        if query.get("format") != "csv":
-            return _json(reports)
-        attached = {"Content-Disposition": 'attachment; filename="periods.csv"'}
-        return web.Response(body=as_csv(reports), content_type="text/csv", headers=attached)
+        return _csv(as_csv(reports), "periods") if _wants_csv(request) else _json(reports)
 
     def _latest(self, request: web.Request) -> Report:
         model, segment = self._model(request), plain_name(request.query.get("segment", ""))
@@ -169,16 +179,36 @@ class Routes:
             if report.segment == segment:
                 return report
         if model.inbox.lacks_place(segment):
-            problem = "has no place: every place is held by a segment with more traffic"
+            why = "The model has too many segments, and the others have more traffic"
+        elif segment == "*":
+            why = "For every segment's report, use /v1/models"
         else:
-            problem = "is not being reported: it has had no recent rows, or they came only just now"
-        raise _RefusedError(404, f"the segment {segment[:200]!r} {problem}")
+            why = "Check its name. A new segment gets one within the model's `interval`"
+        raise _RefusedError(404, f"the segment {segment[:200]!r} has no report. {why}")
 
     async def queue(self, request: web.Request) -> web.Response:
-        model = self._model(request)
-        if model.loaded.model.labels.sampling != "queue":
+        model, judge = (
+            self._with_queue(request),
+            _option(request, "for", "reviewer", "judge") == "judge",
+        )
+        if judge and not model.loaded.model.labels.judge_per_day:
+            raise _RefusedError(404, "no rows are drawn for a judge. Set labels.judge_per_day")
+        rows = await asyncio.to_thread(model.queue, judge=judge)
+        if _wants_csv(request):
+            return await _sheet(model, rows, "judge_label" if judge else "label", "queue")
+        return _json({"ids": [row.id for row in rows]})
+
+    async def queue_labels(self, request: web.Request) -> web.Response:
+        model = self._with_queue(request)
+        rows = await asyncio.to_thread(model.queue_labels)
+        if _wants_csv(request):
+            return await _sheet(model, rows, "label", "labels")
+        return _json({"labels": {row.id: _as_posted(row.label) for row in rows}})
+
+    def _with_queue(self, request: web.Request) -> LiveModel:
+        if (model := self._model(request)).loaded.model.labels.sampling != "queue":
             raise _RefusedError(404, "the model has no label queue. Set labels.sampling: queue")
-        return _json({"ids": await asyncio.to_thread(model.inbox.queue)})
+        return model
 
     async def all_reports(self, _: web.Request) -> web.Response:
         return _json({name: model.reports for name, model in self._models().items()})
@@ -269,6 +299,34 @@ def _is_cloud_event(request: web.Request) -> bool:
     """Knative's broker takes any reply with a body for an event, and retries if it is none."""
     headers = request.headers
     return "Ce-Specversion" in headers or "cloudevents" in headers.get("Content-Type", "")
+
+
+def _option(request: web.Request, key: str, *allowed: str) -> str:
+    """The first is the default."""
+    if (value := request.query.get(key, "").lower() or allowed[0]) not in allowed:
+        raise _RefusedError(400, f"{key} is {value[:50]!r}. Use {' or '.join(allowed)}")
+    return value
+
+
+def _wants_csv(request: web.Request) -> bool:
+    return _option(request, "format", "json", "csv") == "csv"
+
+
+async def _sheet(model: LiveModel, rows: list[Queued], field: str, name: str) -> web.Response:
+    schema = model.loaded.schema
+    classes = schema.classes if model.reports[0].multi_label else ()
+    return _csv(await asyncio.to_thread(label_sheet, rows, field, classes, schema.timezone), name)
+
+
+def _as_posted(label: str | dict[str, str] | None) -> object:
+    if isinstance(label, dict):
+        return {name: {"1": True, "0": False}.get(cell, cell) for name, cell in label.items()}
+    return label
+
+
+def _csv(body: bytes, name: str) -> web.Response:
+    attached = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
+    return web.Response(body=body, content_type="text/csv", headers=attached)
 
 
 def _json(value: object, status: int = 200) -> web.Response:

@@ -79,7 +79,12 @@ class ScriptedDaemon(ExitStack):
             whole["unusual_since_timestamp_seconds"] = since
             whole["unusual_from_timestamp_seconds"] = since - 600
             fraud |= {"recent_ratio": 0.08, "recent_lower_ratio": 0.06, "recent_upper_ratio": 0.1}
+        whole |= {"judge_agreement_ratio": 0.9, "queue_rows": 12}
+        change = {f"version_accuracy_change_{end}ratio": 0.01 for end in ("", "lower_", "upper_")}
+        share = {"version_estimate_ratio": 0.03, "version_predicted_ratio": 0.02}
         groups = [
+            ({"version": "v2"}, change | {"version_window_rows": 900}),
+            ({"version": "v2", "class": "fraud"}, share),
             ({}, whole),
             ({"class": "fraud"}, fraud),
             ({"prevalence_state": "ok"}, {"state": 1}),

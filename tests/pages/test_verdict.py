@@ -17,6 +17,7 @@ SPIKE = {"recent": 0.3, "recent_lower": 0.25, "recent_upper": 0.36, "recent_star
 BAND = {"usual": 0.02, "usual_lower": 0.01, "usual_upper": 0.04}
 UNUSUAL = {"unusual": True, "unusual_since": at(50), "own": {"fraud": BAND | {"unusual": True}}}
 AUDIT = {"audited": 0.02, "audited_lower": 0.01, "audited_upper": 0.03, "audit_estimate": 0.02}
+DIFFER = {"audit_labels": 412, "labels_differ": True, "share": AUDIT | {"audit_estimate": 0.1}}
 LETTERS = dict.fromkeys(string.ascii_uppercase, 1 / 26)
 OUTSIDE = "labels back this figure, so the truth may lie outside the interval."
 
@@ -65,7 +66,7 @@ def test_one_class_one_figure_what_is_normal_and_one_start(made, sentence):
 @pytest.mark.parametrize(
     ("fields", "badge", "line"),
     [
-        ({"basis": "label_shift"}, "ok", "No labels back this figure, but the scores give no"),
+        ({"basis": "label_shift"}, "ok", "No labels back this figure, but nothing gives cause"),
         ({"basis": "scores"}, "in_doubt", f"More than the mix has changed. No {OUTSIDE}"),
         ({"basis": "labels", "audit_labels": 12}, "in_doubt", f"Few {OUTSIDE}"),
         ({"basis": "labels", "audit_labels": 412, "share": AUDIT}, "ok", "412 labels back this"),
@@ -75,10 +76,12 @@ def test_one_class_one_figure_what_is_normal_and_one_start(made, sentence):
             f"Few {OUTSIDE}",
         ),
         (
-            {"audit_labels": 412, "share": AUDIT | {"audit_estimate": 0.1}},
+            DIFFER,
             "in_doubt",
-            "The labels disagree with the scores, and say 2.0% (1.0% to 3.0%).",
+            "The labels disagree with the model, and say 2.0% (1.0% to 3.0%). Trust the labels.",
         ),
+        (DIFFER | {"labels_differ": False}, "ok", "412 labels back this figure."),
+        ({"basis": "label_shift", "misfit": None}, "ok", "and only labels can show drift."),
         ({"misfit": True}, "misfit", OUTSIDE),
         ({"misfit": True, "audit_labels": 412, "share": AUDIT}, "misfit", "may lie outside"),
         ({"em_converged": False}, "in_doubt", "did not settle"),

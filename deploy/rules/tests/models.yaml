@@ -15,7 +15,7 @@ tests:
           - exp_labels: {severity: warning, model: m, since: "1970-01-01T00:10:00Z"}
             exp_annotations: &misfit
               summary: New or worse misfit in m
-              description: >-
+              description: &misfit_text >-
                 More than the mix has changed, so the truth may lie outside the interval.
                 Look for a new model version or a broken feature.
               runbook_url: docs/runbook.md#prevalencemisfit
@@ -121,3 +121,87 @@ tests:
           - exp_labels: {severity: warning, model: m, since: "1970-01-01T00:10:00Z"}
             exp_annotations: *misfit
       - {alertname: PrevalenceMisfit, eval_time: 245m, exp_alerts: []}
+
+  - name: a version is named when labels show it worse, or when it alone misfits
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_version_accuracy_change_upper_ratio{model="worse", version="v2"}', values: -0.01x30}
+      - {series: 'prevalence_version_accuracy_change_upper_ratio{model="unclear", version="v2"}', values: -0.01x5 0.01x25}
+      - {series: 'prevalence_version_misfit_alert{model="alone", version="v1"}', values: 0x30}
+      - {series: 'prevalence_version_misfit_alert{model="alone", version="v2"}', values: 1x30}
+      - {series: 'prevalence_version_misfit_alert{model="all", version="v2"}', values: 1x30}
+      - {series: 'prevalence_window_rows{model="all"}', values: 900x30}
+      - {series: 'prevalence_misfit_alert{model="all"}', values: 1x30}
+      - {series: 'prevalence_misfit_since_timestamp_seconds{model="all"}', values: 60x30}
+    alert_rule_test:
+      - {alertname: PrevalenceVersionWorse, eval_time: 14m, exp_alerts: []}
+      - alertname: PrevalenceVersionWorse
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: worse, version: v2}
+            exp_annotations:
+              summary: Version v2 of worse is less accurate than the first, by the labels
+              description: Hold the rollout, and compare the versions on the status page.
+              runbook_url: docs/runbook.md#prevalenceversionworse
+          - exp_labels: {severity: warning, model: alone, version: v2}
+            exp_annotations:
+              summary: Version v2 of alone misfits
+              description: Hold the rollout, and compare the versions on the status page.
+              runbook_url: docs/runbook.md#prevalenceversionworse
+      - alertname: PrevalenceMisfit
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: all, since: "1970-01-01T00:01:00Z"}
+            exp_annotations:
+              summary: New or worse misfit in all, version v2
+              description: *misfit_text
+              runbook_url: docs/runbook.md#prevalencemisfit
+
+  - name: a multi-label alert names each class that moved, and another's misfit does not spoil it
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_window_rows{model="m"}', values: 900x9}
+      - {series: 'prevalence_state{model="m", prevalence_state="ok"}', values: 1x9}
+      - {series: 'prevalence_misfit_alert{model="m"}', values: 1x9}
+      - {series: 'prevalence_misfit_since_timestamp_seconds{model="m"}', values: 60x9}
+      - {series: 'prevalence_basis{model="m", prevalence_basis="scores"}', values: 1x9}
+      - {series: 'prevalence_unreached_ratio{model="m"}', values: 0x4 0.018x4}
+      - {series: 'prevalence_class_window_rows{model="m", class="spam"}', values: 900x9}
+      - {series: 'prevalence_class_misfit_alert{model="m", class="spam"}', values: 1x9}
+      - {series: 'prevalence_class_basis{model="m", class="spam", prevalence_basis="scores"}', values: 1x9}
+      - {series: 'prevalence_shift_alert{model="m", class="spam"}', values: 0x4 1x4}
+      - {series: 'prevalence_estimate_ratio{model="m", class="spam"}', values: 0.6x9}
+      - {series: 'prevalence_baseline_ratio{model="m", class="spam"}', values: 0.5x9}
+      - {series: 'prevalence_class_window_rows{model="m", class="threat"}', values: 900x9}
+      - {series: 'prevalence_shift_alert{model="m", class="threat"}', values: 1x9}
+      - {series: 'prevalence_estimate_ratio{model="m", class="threat"}', values: 0.08x9}
+      - {series: 'prevalence_baseline_ratio{model="m", class="threat"}', values: 0.02x9}
+    alert_rule_test:
+      - alertname: PrevalenceShift
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m}
+            exp_annotations:
+              summary: "m: threat is 8.0%, against a baseline of 2.0%."
+              description: |-
+                No labels back this figure.
+                Find the cause, then retrain or accept the new mix.
+              runbook_url: docs/runbook.md#prevalenceshift
+      - alertname: PrevalenceShift
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: m}
+            exp_annotations:
+              summary: "m: threat is 8.0%, against a baseline of 2.0%. Also moved: spam."
+              description: |-
+                More than the mix has changed, so the truth may lie outside the interval. 1.8% of the rows get no labels.
+                Look for a new model version or a broken feature.
+              runbook_url: docs/runbook.md#prevalenceshift
+      - alertname: PrevalenceMisfit
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m, since: "1970-01-01T00:01:00Z"}
+            exp_annotations:
+              summary: New or worse misfit in m, class spam
+              description: *misfit_text
+              runbook_url: docs/runbook.md#prevalencemisfit

@@ -1,0 +1,40 @@
+"""A model's versions side by side, for the page and the terminal."""
+
+from typing import NamedTuple
+
+from monitor.export.verdict import points, sentence
+from monitor.figure import leading
+from monitor.report import Report
+
+
+class Comparison(NamedTuple):
+    name: str  # the class that the message names
+    findings: list[str]
+
+
+def compare(report: Report) -> Comparison | None:
+    if len(report.versions) < 2:
+        return None
+    (first, _), *later = report.versions.items()
+    findings = [
+        f"Version {version} misfits. {sentence(report.versions[version].misfit_reason)}".strip()
+        for version in misfitting(report)
+    ]
+    findings += [_which_is_better(own, version, first) for version, own in later]
+    return Comparison(leading(report).name, findings)
+
+
+def misfitting(report: Report) -> list[str]:
+    return [version for version, own in report.versions.items() if own.misfit]
+
+
+def _which_is_better(own: Report, version: str, first: str) -> str:
+    lower, upper = own.accuracy_change_lower or 0, own.accuracy_change_upper or 0
+    finding = f"Labels cannot tell yet whether {version} is more accurate than {first}"
+    if own.accuracy_change is None:
+        return f"{finding}."
+    if not lower <= 0 <= upper:
+        finding = (
+            f"By the labels, {version} is {'more' if lower > 0 else 'less'} accurate than {first}"
+        )
+    return f"{finding}: {points(own.accuracy_change)} points ({points(lower)} to {points(upper)})."
