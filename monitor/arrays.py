@@ -36,12 +36,18 @@ def take_rows(array: NDArray[Any], rows: Selection) -> NDArray[Any]:
 
 
 def join_rows(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """As `np.concatenate`, but parts that are the same constant stay one."""
+    """As `np.concatenate`, but parts that are the same constant stay one.
+
+    Beside a table, a column stands for each of its columns.
+    """
     first = parts[0]
     if is_constant(first) and all(
         part is first or (is_constant(part) and part.item(0) == first.item(0)) for part in parts
     ):
         return constant(first.item(0), first.dtype, sum(map(len, parts)))
+    if len({part.ndim for part in parts}) > 1:
+        width = next(part.shape[1] for part in parts if part.ndim == 2)
+        parts = [part if part.ndim == 2 else part[:, None].repeat(width, 1) for part in parts]
     return np.concatenate(parts)
 
 

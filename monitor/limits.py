@@ -4,6 +4,7 @@ BODY_BYTES = 32 * 2**20  # also after decompression
 BYTES_IN_FLIGHT = 4 * BODY_BYTES
 CONTAINERS = 4_000_000  # lists and objects in one JSON document
 CLASSES = 2_000
+HEADS = 200  # the classes of a multi-label model
 SEGMENTS = 500
 VERSIONS = 10  # side by side
 NAME_LENGTH = 200  # of a model, class, segment or version
@@ -20,6 +21,11 @@ REPEAT_IDS, REPEAT_REQUESTS = 250_000, 10_000  # a repeat is known if no more ca
 def segments(classes: int) -> int:
     """The most segments of a model. Each has a set of series for every class."""
     return min(SEGMENTS, 20_000 // classes)
+
+
+def head_segments(heads: int) -> int:
+    """The same for a multi-label model, where each class of a segment is estimated apart."""
+    return segments(20 * heads)
 
 
 def sample_rows(classes: int) -> int:

@@ -44,7 +44,7 @@ def load_model(name: str, config: ModelConfig, frame: Any = None) -> Loaded:
         raise ConfigError(f"model {name!r}: {error}") from None
     for skipped in (skipped for each in references for skipped in each.skipped):
         log.warning("model %r: left out %d reference rows: %s", name, skipped.rows, skipped.detail)
-    if any(version.quantifier.calibration.flat for version in model.versions):
+    if any(each.quantifier.calibration.flat for part in model.parts for each in part.versions):
         log.warning(
             "model %r: in the reference, a higher score makes its class no likelier. Check that "
             "its columns, or positive_class, are not swapped",

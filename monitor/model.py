@@ -1,10 +1,13 @@
-"""A fitted model: its config, resolved against a reference in memory."""
+"""A fitted model: its config, resolved against a reference in memory.
+
+A multi-label model has a head for each class: a model of two classes, that class and its absence.
+"""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -14,11 +17,11 @@ from xxhash import xxh3_64_hexdigest
 from monitor import limits
 from monitor.arrays import Floats, Texts
 from monitor.config.model import LabelsConfig, ModelConfig
-from monitor.config.values import Mix
+from monitor.config.values import Mix, Share
 from monitor.errors import ConfigError
 from monitor.hashing import row_sums, text_keys
 from monitor.identity import Identity
-from monitor.names import plain_name
+from monitor.names import plain_name, yes_or_no
 from monitor.quantify.quantifier import Quantifier
 from monitor.quantify.reference import Labelled
 from monitor.quantify.scores import Threshold
@@ -58,11 +61,17 @@ class Version:
 class Model:
     name: str
     config: ModelConfig
+    classes: tuple[str, ...]
     versions: tuple[Version, ...]
     span: Span
     min_rows: int
-    sample_rows: int
     baselines: dict[str, Baseline]  # by segment; "" is the whole
+    # Resource caps. A head has those of its multi-label model.
+    width: int  # the scores that are kept of a row
+    sample_rows: int
+    most_segments: int
+    # Of a multi-label model, which has no versions or baselines but theirs.
+    heads: tuple["Model", ...] = ()
     # False for a heap of rows, such as a file sorted by label, where "recent" means nothing.
     in_time_order: bool = True
     # What a command that reads a file may do otherwise than the daemon.
@@ -72,8 +81,20 @@ class Model:
     replayed: bool = False  # each row arrives at its own time, however many are added at once
 
     @property
-    def classes(self) -> tuple[str, ...]:
-        return self.versions[0].identity.classes
+    def parts(self) -> tuple["Model", ...]:
+        """The models that are estimated, each of whose shares sum to 1."""
+        return self.heads or (self,)
+
+    @cached_property
+    def reserved(self) -> set[str]:
+        """The segments that have a baseline, and so always a place."""
+        return {name for part in self.parts for name in part.baselines if name}
+
+    def but(self, labels: LabelsConfig | None = None, **changes: Any) -> "Model":
+        """With these changes, in its heads too."""
+        config = msgspec.structs.replace(self.config, labels=labels or self.config.labels)
+        heads = tuple(head.but(labels, **changes) for head in self.heads)
+        return replace(self, config=config, heads=heads, **changes)
 
     @property
     def quantifier(self) -> Quantifier:
@@ -97,7 +118,8 @@ class Model:
         def fitted(model: Model) -> list[object]:
             return [
                 (each.identity, {name: own[0] for name, own in each.segment_references.items()})
-                for each in model.versions
+                for part in model.parts
+                for each in part.versions
             ]
 
         return (self.config, fitted(self)) == (other.config, fitted(other))
@@ -111,14 +133,74 @@ def fit_model(
     later: Sequence[Reference] = (),
 ) -> Model:
     """`positive` is the class of a single score, where the model's rows may be one."""
+    if reference and reference.multi_label:
+        model = _fit_heads(name, config, [reference, *later])
+    else:
+        model = _fit(name, config, reference, positive, later)
+    if (count := len(model.reserved)) > model.most_segments:
+        raise ConfigError(f"{count} segments have a baseline. The limit is {model.most_segments}.")
+    return model
+
+
+def _fit_heads(name: str, config: ModelConfig, references: list[Reference]) -> Model:
+    classes, heads = references[0].classes, []
+    if len(classes) > limits.HEADS:
+        raise ConfigError(
+            f"the reference has {len(classes)} label columns. A multi-label model may have "
+            f"{limits.HEADS} classes. Leave some out, or share them among several models."
+        )
+    width, most = 2 * len(classes), limits.head_segments(len(classes))
+    caps: dict[str, Any] = {
+        "width": width,
+        "sample_rows": limits.sample_rows(width),
+        "most_segments": most,
+    }
+    for own in classes:
+        first, *later = (reference.of_class(own) for reference in references)
+        heads.append(_fit(name, _head_config(config, classes, own), first, own, later).but(**caps))
+    span = max((head.span for head in heads), key=lambda span: span.rows)
+    return Model(name, config, classes, (), span, heads[0].min_rows, {}, heads=tuple(heads), **caps)
+
+
+def _head_config(config: ModelConfig, classes: tuple[str, ...], name: str) -> ModelConfig:
+    """A class that a mix leaves out has the reference's share."""
+
+    def own(key: str, mix: Mix | None) -> Mix | None:
+        _refuse_strays(key, mix or {}, classes)
+        if not mix or name not in mix:
+            return None
+        return dict(zip(yes_or_no(name), (Share(1 - mix[name]), mix[name]), strict=True))
+
+    by_segment = {
+        segment: found
+        for segment, mix in config.alert.segment_baselines.items()
+        if (found := own(f"alert.segment_baselines.{segment}", mix))
+    }
+    baseline = own("alert.baseline", config.alert.baseline)
+    return msgspec.structs.replace(
+        config,
+        classes=None,
+        positive_class=name,
+        training_prior=own("training_prior", config.training_prior),
+        alert=msgspec.structs.replace(
+            config.alert, baseline=baseline, segment_baselines=by_segment
+        ),
+    )
+
+
+def _fit(
+    name: str,
+    config: ModelConfig,
+    reference: Reference | None,
+    positive: str | None,
+    later: Sequence[Reference],
+) -> Model:
     classes, alert = reference.classes if reference else config.classes or (), config.alert
     labelled = _labelled(reference) if reference else None
     prior = _prior(config, classes, labelled)
     baselines = _segments(labelled, reference.segments)[0] if reference and labelled else {}
     for segment, mix in alert.segment_baselines.items():
         baselines[plain_name(segment)] = _given(f"alert.segment_baselines.{segment}", mix, classes)
-    if len(baselines) > (most := limits.segments(len(classes))):
-        raise ConfigError(f"{len(baselines)} segments have a baseline. The limit is {most}.")
     baselines[""] = _given("alert.baseline", alert.baseline, classes) if alert.baseline else prior
 
     min_rows = config.min_rows or max(100, 10 * len(classes))
@@ -135,8 +217,8 @@ def fit_model(
         _version(own, classes, positive, each)
         for own, each in zip(config.each_version(), [reference, *later], strict=True)
     )
-    sample_rows = limits.sample_rows(len(classes))
-    return Model(name, config, versions, span, min_rows, sample_rows, baselines)
+    caps = (width := len(classes)), limits.sample_rows(width), limits.segments(width)
+    return Model(name, config, classes, versions, span, min_rows, baselines, *caps)
 
 
 def _prior(config: ModelConfig, classes: tuple[str, ...], labelled: Labelled | None) -> Baseline:
@@ -185,13 +267,19 @@ def _threshold(
     return Threshold(classes.index(positive), config.threshold)
 
 
-def _given(key: str, mix: Mix, classes: tuple[str, ...]) -> Baseline:
+def _refuse_strays(key: str, mix: Mix, classes: tuple[str, ...]) -> None:
     if strays := [name for name in mix if name not in classes]:
         raise ConfigError(f"{key} names {strays[0]!r}, but the classes are {list(classes[:30])}.")
+
+
+def _given(key: str, mix: Mix, classes: tuple[str, ...]) -> Baseline:
+    _refuse_strays(key, mix, classes)
     if missing := [name for name in classes if name not in mix]:
         raise ConfigError(f"{key} lacks the class {missing[0]!r}. Give every class a share.")
     shares: Floats = np.array([mix[name] for name in classes])
-    return Baseline(shares / shares.sum(), math.inf)
+    if not math.isclose(total := shares.sum(), 1, abs_tol=0.0101):
+        raise ConfigError(f"{key} sums to {total:g}. Give shares that sum to 1.")
+    return Baseline(shares / total, math.inf)
 
 
 def _segments(

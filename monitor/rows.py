@@ -13,12 +13,14 @@ from monitor.arrays import (
     Mask,
     Selection,
     constant,
+    firsts_of,
     is_constant,
     join_rows,
     take_rows,
 )
 from monitor.batch import NO_TRUTH as NO_TRUTH
 from monitor.batch import UNSURE as UNSURE
+from monitor.hashing import row_sums
 
 WHOLE = 0  # the segment code of rows that count only in the whole
 
@@ -83,7 +85,8 @@ class Columns(msgspec.Struct, frozen=True, eq=False):
 class Rows(Columns, frozen=True, eq=False):
     """The one table of rows: in the inbox, the window, the label join and on disk.
 
-    A column that a model does not use is a constant, and takes no memory.
+    A column that a model does not use is a constant, and takes no memory. Until a multi-label
+    model's rows are split among its heads, scores may be NaN, and labels have a column for each.
     """
 
     scores: Floats  # (n, k), as the model gave them
@@ -132,11 +135,21 @@ class Rows(Columns, frozen=True, eq=False):
 
     def labelled(self) -> Mask:
         """By anyone."""
-        found: Mask = (self.truths != NO_TRUTH) | (self.judged != NO_TRUTH)
-        return found
+        return are_given(self.truths) | are_given(self.judged)
+
+    def lacking(self) -> Integers:
+        """A hash of the classes for which each has no score, and 0 where there is none."""
+        missing = np.isnan(self.scores)
+        return row_sums(missing.astype("f4")) if missing.any() else np.zeros(len(self), np.uint64)
 
     def without_labels(self) -> Self:
         return self.replace(**{n: _DEFAULTS[n][: len(self)] for n in ("keys", "truths", "judged")})
+
+    def coded(self, codes: list[int]) -> Self:
+        """For rows whose versions are still places among these."""
+        if is_constant(places := self.versions):
+            return self.replace(versions=constant(codes[places[0]], np.uint16, len(self)))
+        return self.replace(versions=np.array(codes, np.uint16)[places])
 
     def by_version(self) -> Iterator[tuple[int, Selection]]:
         codes = self.versions[:1] if is_constant(self.versions) else np.unique(self.versions)
@@ -165,15 +178,15 @@ class Rows(Columns, frozen=True, eq=False):
     def thin(self, strides: Floats, rng: np.random.Generator) -> Self:
         """Let one row stand for each run of `strides[segment]`, drawn by its weighting.
 
-        Runs lie within a segment and a source, and the row takes all of the run's copies and
-        weight, so counts stay exact and every stretch of time keeps its weight.
+        A run's rows have the same segment, source, version and classes. The row takes all of its
+        copies and weight, so counts stay exact and every stretch of time keeps its weight.
         """
-        order = np.lexsort((self.sources, self.segments))
-        kinds = (self.segments.astype(np.uint32) << 16 | self.sources)[order]
+        kinds = [self.lacking(), self.versions, self.sources, self.segments]
+        order = np.lexsort(kinds)
         copies = self.copies[order]
         ends = copies.cumsum(dtype=float)
         runs = np.floor((ends - copies) / strides.take(self.segments[order]))
-        firsts = np.flatnonzero(np.r_[True, (runs[1:] != runs[:-1]) | (kinds[1:] != kinds[:-1])])
+        firsts = firsts_of(runs, *(take_rows(kind, order) for kind in kinds))
         totals = np.add.reduceat(copies, firsts)
         weighting = np.multiply(copies, self.weights[order], dtype=float)
         run_weights = np.add.reduceat(weighting, firsts)
@@ -211,6 +224,12 @@ class Labels(Columns, frozen=True, eq=False):
 
     def reordered(self, order: list[int]) -> Self:
         return self.replace(truths=_renumber(self.truths, order))
+
+
+def are_given(answers: Integers) -> Mask:
+    """Which of these are labels. A multi-label model's need to be for only one class."""
+    given: Mask = answers != NO_TRUTH
+    return given if given.ndim == 1 else given @ np.ones(given.shape[1], bool)
 
 
 @lru_cache(64)

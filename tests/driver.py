@@ -1,7 +1,6 @@
 """The daemon's own tracker, driven from arrays."""
 
 import copy
-import dataclasses
 
 import numpy as np
 
@@ -44,7 +43,7 @@ def batch_of(scores, times=np.nan, weights=None, **texts):
 def give_history(tracker, batches, now):
     """As the config's `history` file. Gives how many rows it had."""
     tracker.settle(now)
-    history = read_history(tracker.model, tracker.version, batches, now)
+    history = read_history(tracker.model, tracker.codes, batches, now)
     tracker.take_history(history)
     return history.rows.get("", 0)
 
@@ -103,7 +102,7 @@ def replayed(model, batch, history_rows=0):
 
     Its first `history_rows` are given as `history`.
     """
-    tracker = Tracker(dataclasses.replace(model, thins_arrivals=False, change_points=False))
+    tracker = Tracker(model.but(thins_arrivals=False, change_points=False))
     tracker.save_memory()
     if history_rows:
         give_history(tracker, [batch[:history_rows]], batch.times[history_rows - 1])

@@ -74,7 +74,6 @@ def test_addresses(text):
         (model("windw: 5m"), "models.m: unknown key 'windw'. Did you mean 'window'?"),
         (model("tolerance: 2"), "models.m: unknown key 'tolerance'. It belongs at another level"),
         (model("alert: {tolerance: 0.5}"), "models.m.alert.tolerance: expected a number >= 1.0"),
-        (model("training_prior: {a: 0.5, b: 0.6}"), "models.m: training_prior sums to 1.1"),
         (model("training_prior: {a: 98, b: 2}"), "gives 'a' the share 98. Write a fraction"),
         (model("interval: 10"), "models.m.interval: '10' is not a duration. Write one like"),
         (model("window: soon"), "window is 'soon'. Write auto, a number of rows, or a duration"),

@@ -141,7 +141,7 @@ def _usual(loaded: Loaded) -> Iterator[str]:
         return
     tracker, now = Tracker(loaded.model), time.time()
     tracker.settle(now)
-    tracker.take_history(history := read_history(loaded.model, tracker.version, loaded.past(), now))
+    tracker.take_history(history := read_history(loaded.model, tracker.codes, loaded.past(), now))
     yield f"History: {text.count(history.rows.get('', 0), 'row')}."
     yield from describe_usual(tracker.usual(), loaded.model.config.timezone)
 

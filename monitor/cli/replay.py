@@ -5,7 +5,6 @@ from argparse import Namespace
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 from tqdm import tqdm
 
@@ -39,8 +38,7 @@ def main(arguments: Namespace) -> int:
     output.check_report_path(arguments)
     ((name, config),) = offline_models(arguments, one=True).items()
     loaded, path = load_model(name, config), arguments.scores
-    model = replace(
-        loaded.model,
+    model = loaded.model.but(
         replayed=True,
         thins_arrivals=False,
         keeps_old_days=bool(arguments.report),

@@ -1,6 +1,5 @@
 """The kinds of value that settings are made of."""
 
-import math
 import re
 from typing import Annotated, NamedTuple
 
@@ -75,5 +74,3 @@ def check_mix(key: str, mix: Mix | None) -> None:
             raise ValueError(
                 f"{key} gives {name!r} the share {share:g}. Write a fraction above 0 and below 1"
             )
-    if not math.isclose(total := sum(mix.values()), 1, abs_tol=0.0101):
-        raise ValueError(f"{key} sums to {total:g}. Give every class a share, summing to 1")

@@ -10,13 +10,12 @@ from functools import cached_property
 
 import numpy as np
 
-from monitor import limits
 from monitor.arrays import Integers, Mask, constant
 from monitor.clock import Hold
 from monitor.config.model import LabelsConfig
 from monitor.config.values import DAY
 from monitor.hashing import FIRST_OF_BATCH, combine, row_sums
-from monitor.rows import NO_TRUTH, Labels, Rows
+from monitor.rows import NO_TRUTH, Labels, Rows, are_given
 
 PAGE_ROWS = 32_768  # a cap on what is copied when a few rows or labels come
 # A label whose row may have been left out of an earlier, coarser sample waits only this long, in
@@ -88,9 +87,8 @@ def _without_scores(parts: Sequence[Rows]) -> Rows:
 
 
 class LabelJoin:
-    def __init__(self, classes: int, horizon: float, room: int = 1) -> None:
-        """`room` multiplies the cap."""
-        self._cap, self.horizon = room * limits.waiting_rows(classes), horizon
+    def __init__(self, classes: int, horizon: float, cap: int) -> None:
+        self._cap, self.horizon = cap, horizon
         self._none = Rows.empty(classes)
         self.pages: list[Page] = []
         self.labels, self.stride = Labels.empty(), 1
@@ -252,7 +250,7 @@ def sample_rows(rows: Rows, stride: int, kept: Mask | None = None) -> Rows:
     """By default, rows that are drawn or have a true label are all `kept`."""
     if stride == 1 or rows.copies.min(initial=stride) >= stride:
         return rows
-    kept = _were_drawn(rows) | (rows.truths != NO_TRUTH) if kept is None else kept
+    kept = _were_drawn(rows) | are_given(rows.truths) if kept is None else kept
     rows, kept = rows[chosen := kept | in_sample(rows.keys, stride)], kept[chosen]
     if not kept.any() and rows.copies.max(initial=0) <= stride:
         return rows.replace(copies=constant(stride, np.float32, len(rows)))

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from monitor import limits
 from monitor.arrays import Floats, Integers, Texts
 from monitor.clock import Step
-from monitor.config.model import LabelsConfig
 from monitor.config.values import DAY
 from monitor.hashing import FIRST_OF_BATCH, combine, id_keys
 from monitor.model import Model
 from monitor.quantify.choosing import doubt_bins, doubts, missed_doubt, priorities
 from monitor.quantify.em import adjust
-from monitor.rows import NO_TRUTH, Labels, Rows
+from monitor.reference import with_complement
+from monitor.rows import Labels, Rows, are_given
 
 # Before any time has passed, the traffic is unknown. So the first rows get labels in advance: about
 # this share of a day's each time that their number grows e-fold, from FIRST_ROWS times `per_day`.
@@ -33,21 +33,28 @@ class Candidates(NamedTuple):
 
     ids: Texts | None
     segments: Texts | None
-    doubts: Floats
-    bins: Integers
+    doubts: Floats  # summed over a multi-label model's classes
+    bins: Integers  # a column for each of the model's parts; -1 where a row has no score
 
     @classmethod
     def of(
         cls, model: Model, scores: Floats, ids: Texts | None, segments: Texts | None
     ) -> "Candidates":
-        posteriors, mix = _posteriors(model, scores), model.quantifier.expected_mix
-        return cls(ids, segments, doubts(posteriors, mix), doubt_bins(posteriors, mix))
+        total, bins = np.zeros(len(scores)), np.full((len(scores), len(model.parts)), -1)
+        for at, part in enumerate(model.parts):
+            own = ~np.isnan(scores[:, at])
+            if own.any():
+                given = with_complement(scores[own, at]) if model.heads else scores
+                posteriors, mix = _posteriors(part, given), part.quantifier.expected_mix
+                total[own] += doubts(posteriors, mix)
+                bins[own, at] = doubt_bins(posteriors, mix)
+        return cls(ids, segments, total, bins)
 
     def listed(self, places: Integers, rows: Rows, by_judge: bool) -> list["Listed"]:
         """The `rows` at these places that have an id."""
         ids = [] if self.ids is None else self.ids[places].tolist()
         segments = [""] * len(ids) if self.segments is None else self.segments[places].tolist()
-        answered = (rows.answers(by_judge=by_judge) != NO_TRUTH).tolist()
+        answered = are_given(rows.answers(by_judge=by_judge)).tolist()
         return [row for row in map(Listed, ids, rows.times.tolist(), segments, answered) if row.id]
 
 
@@ -101,8 +108,7 @@ class Listing:
 
     def answer(self, keys: Integers, answers: Integers) -> None:
         """A row whose label is taken back waits again."""
-        for key, answer in zip(keys.tolist(), answers.tolist(), strict=True):
-            given = answer != NO_TRUTH
+        for key, given in zip(keys.tolist(), are_given(answers).tolist(), strict=True):
             old, new = (self.waiting, self.answered) if given else (self.answered, self.waiting)
             # A lone row has the two names `<id>` and `<id>/0`.
             for name in (key, key & ~int(FIRST_OF_BATCH)):
@@ -128,7 +134,7 @@ class Queue:
     def __init__(self) -> None:
         self._pace = Pace()
         self.listings = {False: Listing(), True: Listing()}  # by whether it is the judge's
-        self._missed: Floats | None = None
+        self._missed: list[Floats] = []  # for each of the model's parts, by bin
         self._answers: object = None
 
     def draw(
@@ -136,18 +142,23 @@ class Queue:
         rows: Rows,
         candidates: Candidates,
         among: Integers,
-        config: LabelsConfig,
+        model: Model,
         now: float,
     ) -> tuple[Rows, Drawn]:
         """`rows` are the candidates `among`. Those that are drawn come back with their chances.
 
         One throw decides for both lists, so that the shorter lies within the longer.
         """
-        doubt = candidates.doubts[among]
-        if self._missed is not None:
-            doubt = doubt + self._missed[candidates.bins[among]]
-        wanted, self._pace = _chances(self._pace, rows, np.sqrt(doubt), config.per_day, now)
-        luck, lists = combine(rows.keys, rows.times.view(np.uint64)) / 2.0**64, []
+        config, doubt = model.labels, candidates.doubts[among]
+        for missed, bins in zip(self._missed, candidates.bins[among].T, strict=False):
+            doubt = doubt + np.where(bins < 0, 0, missed[bins])
+        cases, times, which = rows, rows.times, np.arange(len(rows))
+        if model.heads:  # One id's classes may come in several rows, and one label serves them all.
+            _, firsts, which = np.unique(rows.keys, return_index=True, return_inverse=True)
+            cases, times = rows[firsts], np.zeros(len(rows))
+            doubt = np.bincount(which, doubt).astype(float)
+        wanted, self._pace = _chances(self._pace, cases, np.sqrt(doubt), config.per_day, now)
+        wanted, luck, lists = wanted[which], combine(rows.keys, times.view(np.uint64)) / 2.0**64, []
         for by_judge, per_day in ((False, config.per_day), (True, config.judge_per_day)):
             chances = np.minimum(wanted * (per_day / config.per_day), 1)
             drawn = np.flatnonzero(luck < chances)
@@ -176,16 +187,22 @@ class Queue:
             for by_judge, own in labels.by_giver():
                 self.listings[by_judge].answer(own.keys, own.truths)
 
-    def learn(self, model: Model, version: int, answered: Rows) -> None:
-        """Take the drawn rows that have a true label, of which some came before their rows."""
-        if (made_from := (model.quantifier, answered.truths.tobytes())) == self._answers:
+    def learn(self, model: Model, versions: list[int], answered: list[Rows]) -> None:
+        """Take each part's first version, and its drawn rows that have a true label.
+
+        Some of those labels came before their rows.
+        """
+        parts = list(zip(model.parts, versions, answered, strict=True))
+        made_from = [(part.quantifier, rows.truths.tobytes()) for part, _, rows in parts]
+        if made_from == self._answers:
             return
-        self._answers, listing = made_from, self.listings[False]
-        early = answered[np.isin(answered.keys, np.fromiter(listing.waiting, np.uint64))]
-        listing.answer(early.keys, early.truths)
-        rows = answered[(answered.versions == version) & (answered.truths >= 0)][-NEWEST_LABELS:]
-        posteriors, mix = _posteriors(model, rows.scores), model.quantifier.expected_mix
-        self._missed = missed_doubt(posteriors, rows.truths, mix)
+        self._answers, self._missed, listing = made_from, [], self.listings[False]
+        for part, version, rows in parts:
+            early = rows[np.isin(rows.keys, np.fromiter(listing.waiting, np.uint64))]
+            listing.answer(early.keys, early.truths)
+            rows = rows[(rows.versions == version) & (rows.truths >= 0)][-NEWEST_LABELS:]
+            posteriors, mix = _posteriors(part, rows.scores), part.quantifier.expected_mix
+            self._missed.append(missed_doubt(posteriors, rows.truths, mix))
 
     def stored(self, since: float) -> Drawn | None:
         """Forgets the ids from before `since`, whose rows wait no longer."""

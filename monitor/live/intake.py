@@ -107,9 +107,8 @@ class Intake:
         except DamagedError as error:
             log.warning("model %r cannot use another replica's state: %s", model.name, error)
             return False
-        same_classes = moving.classes in (None, set(model.loaded.model.classes))
         with self._lock:
-            if self._stopped or not (same_classes and self.can_move):
+            if self._stopped or not (moving.fits(model.loaded.model) and self.can_move):
                 return False
             self.pause(True)
             model.adopt(moving)

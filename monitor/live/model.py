@@ -6,12 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from monitor.batch import NO_TRUTH
 from monitor.errors import ScoreError
 from monitor.events import Event, changes, in_turn
 from monitor.export.text import headline
@@ -96,7 +97,9 @@ class LiveModel:
         model, schema = self.loaded
         for batch in decode_in_pieces(messages, schema):
             if not (model.config.labels.sampling or self._told_of_labels or batch.truths is None):
-                self._told_of_labels = bool(batch.truths.any())
+                self._told_of_labels = bool(
+                    (batch.truths != (NO_TRUTH if model.heads else "")).any()
+                )
                 if self._told_of_labels:
                     log.warning(
                         "model %r: rows carry labels, which are left aside: %s",
@@ -210,10 +213,10 @@ class LiveModel:
             digest = hashlib.sha256(repr(loaded.model.config.input).encode())
             for block in takewhile(going_on, _blocks(files)):
                 digest.update(block)
-            if digest.hexdigest() != tracker.stream.history:
+            if not tracker.has_history(digest.hexdigest()):
                 batches = takewhile(going_on, loaded.past())
                 history = read_history(
-                    loaded.model, tracker.version, batches, time.time(), digest.hexdigest()
+                    loaded.model, tracker.codes, batches, time.time(), digest.hexdigest()
                 )
                 with self._work:
                     if not going_on():
@@ -244,12 +247,12 @@ class LiveModel:
     def adopt(self, moving: Moving) -> None:
         """In place of the ledgers and alerts here. No alert begins or ends by that."""
         with self._work:
-            before, codes = changes((), self.reports), self._tracker.stream.codes
+            before, codes = changes((), self.reports), self._tracker.codes
             self._tracker.settle(time.time())
             moving.settle_in(self.inbox)
             snapshot, state = self._snapshot()
             self._tracker = Tracker(self.loaded.model, self.inbox)
-            recoded = dict(zip(codes, self._tracker.stream.codes, strict=True))
+            recoded = dict(zip(chain(*codes), chain(*self._tracker.codes), strict=True))
             self._restore(*moving.in_place_of(snapshot, state, recoded))
             self._resume_records(moving.records)
             reason = REFILLING if moving.changes else MOVED
@@ -312,8 +315,8 @@ class LiveModel:
         self._tracker.restore(whole, state, time.time())
         if self.journal and whole is not stored:
             self.journal.hasten_snapshot()
-        before = next((each.opened for each in reversed(stored) if each.opened), None)
-        if before and not {*before.codes} <= {*self._tracker.stream.codes}:
+        before = next((each.parts for each in reversed(stored) if each.parts), [])
+        if {code for part in before for code in part.codes} - {*chain(*self._tracker.codes)}:
             log.info(
                 "model %r has another version or reference. The earlier one's window is set aside",
                 self.name,

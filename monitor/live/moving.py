@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from monitor import limits
 from monitor.labels.join import sample_to_fit
 from monitor.labels.queue import Drawn, Pace
+from monitor.model import Model
 from monitor.rows import WHOLE, Labels, Rows
 from monitor.store.codec import DamagedError, Plain, pack, unpack
 from monitor.store.migration import from_learnt
-from monitor.tracking.change import Change, Seen, TrackerState
+from monitor.tracking.change import Change, Seen, TrackerState, stream_key
 from monitor.tracking.inbox import Inbox
 
 # A resource cap: of the rows that may wait for labels, the share that moves. A megabyte or two.
@@ -37,7 +38,7 @@ class Moving(msgspec.Struct, frozen=True):
         kept = [
             Change(segments=summary.segments, drawn=summary.drawn, identities=summary.identities)
         ]
-        most = 0
+        most, heads = 0, len(snapshot[-1].heads) or 1
         for _, run in groupby(rest, key=lambda each: (not each.waiting, not each.labels)):
             changes = list(run)
             if waiting := [each.waiting for each in changes if each.waiting]:
@@ -48,7 +49,7 @@ class Moving(msgspec.Struct, frozen=True):
             else:
                 kept += [each for each in changes if not each.rows]
                 for opened in (each.opened for each in changes if each.opened):
-                    most = int(MOVING_SHARE * limits.waiting_rows(len(opened.classes)))
+                    most = int(MOVING_SHARE * limits.waiting_rows(heads * len(opened.classes)))
         return cls(kept, state, records)
 
     def dump(self) -> bytes:
@@ -64,12 +65,11 @@ class Moving(msgspec.Struct, frozen=True):
             return cls(*from_learnt(unpack(data, Plain)), alone=True)
         return unpack(data, cls)
 
-    @property
-    def classes(self) -> set[str] | None:
-        """Those of the model that ran."""
-        return next(
-            (set(each.opened.classes) for each in reversed(self.changes) if each.opened), None
-        )
+    def fits(self, model: Model) -> bool:
+        """Whether the model that ran had the same classes or, if multi-label, some of them."""
+        ran = next((each.parts for each in reversed(self.changes) if each.parts), [])
+        keys = {stream_key(part.classes) for part in ran}
+        return not ran or any(stream_key(part.classes) in keys for part in model.parts)
 
     def settle_in(self, inbox: Inbox) -> None:
         """Give this replica's places, codes and queue to the model as it comes."""
@@ -91,7 +91,8 @@ class Moving(msgspec.Struct, frozen=True):
         summary, *own = (
             replace(each, stream=None) for each in snapshot if not (each.ledger or each.unread)
         )
-        state = replace(state, streams=self.state.streams, traffic=self.state.traffic)
+        moved = self.state
+        state = replace(state, streams=moved.streams, traffic=moved.traffic, since=moved.since)
         if not self.changes:  # The model has left, and its labels with it.
             return [summary, *(each for each in own if not (each.waiting or each.labels))], state
         theirs, *rest = self.changes

@@ -40,6 +40,7 @@ class Progress(NamedTuple):
 
 class Arrival(msgspec.Struct, frozen=True):
     classes: tuple[str, ...]
+    multi_label: bool
     versions: tuple[str, ...]
     rows: Rows  # without segments, and with their versions' places. The inbox gives the codes
     origins: Integers  # each row's message
@@ -58,6 +59,14 @@ class Arrival(msgspec.Struct, frozen=True):
     # Of the messages that have a key, by origin. Their arrivals share it, and each moves it on.
     attempts: dict[int, Progress] = {}
 
+    def fits(self, model: Model) -> bool:
+        """Whether it can be taken, if a reload has brought this model since it was read."""
+        if (self.multi_label, self.versions) != (bool(model.heads), tuple(model.config.versions)):
+            return False
+        return self.classes == model.classes or (
+            not model.heads and set(self.classes) == set(model.classes)
+        )
+
     def part(self, rows: Mask, labels: Mask, rejections: Collection[int]) -> "Arrival":
         """Some of the rows and labels, and the rejections of some messages."""
 
@@ -66,6 +75,7 @@ class Arrival(msgspec.Struct, frozen=True):
 
         return Arrival(
             self.classes,
+            self.multi_label,
             self.versions,
             self.rows[rows],
             self.origins[rows],
@@ -125,6 +135,7 @@ def prepare(model: Model, batch: Batch, clock: float | Floats, source: str) -> A
     segment_names, segments = segments_of(batch)
     return Arrival(
         model.classes,
+        bool(model.heads),
         tuple(model.config.versions),
         Rows.of(times, batch.scores, **columns),
         batch.origins,
@@ -161,7 +172,7 @@ def own_columns(model: Model, batch: Batch, refused: list[Rejection]) -> dict[st
     columns: dict[str, Any] = {}
     for name, cells in (("truths", batch.truths), ("judged", batch.judged)):
         if model.config.labels.sampling and cells is not None:
-            columns[name] = _truths(model, cells, batch.origins, refused)
+            columns[name] = cells if model.heads else _truths(model, cells, batch.origins, refused)
     if batch.versions is not None:
         columns["versions"] = batch.versions.astype(np.uint16)
     if batch.entities is not None:
@@ -235,7 +246,10 @@ def _labels(
         sent = Counter(label.origin for label in batch.labels)
         refused += [Rejection(at, "labels_off", NO_SAMPLING, n) for at, n in sent.items()]
         return None, batch.origins[:0]
-    known = _indexes(model)
+    known: dict[Any, Any] = _indexes(model)
+    if model.heads:  # Each is a value for every class, or else the same for all.
+        known = {None: (NO_TRUTH,) * len(model.heads), UNSURE_WORD: (UNSURE,) * len(model.heads)}
+        known |= {name: name for _, _, name, _ in batch.labels if isinstance(name, tuple)}
     unknown = Counter((origin, name) for origin, _, name, _ in batch.labels if name not in known)
     refused += [
         _unknown_class(model, origin, str(name), n) for (origin, name), n in unknown.items()

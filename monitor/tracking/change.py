@@ -75,6 +75,7 @@ class Change(msgspec.Struct, omit_defaults=True):
     number: int = 0  # counts from 1; those of a snapshot have none
     time: float = 0
     opened: Opened | None = None  # what follows is this model's, in its order of classes
+    heads: list[Opened] = []  # or else a multi-label model's, with a column for each of these
     step: Step | None = None
     silence: tuple[float, float] | None = None  # of the tracker itself: its start and length
     forgotten: int | None = None  # a source whose rows leave the window, to be read again
@@ -98,6 +99,11 @@ class Change(msgspec.Struct, omit_defaults=True):
     unread: bytes | None = None  # an earlier format's sums, until a model with their classes runs
 
     @property
+    def parts(self) -> list[Opened]:
+        """Those of the model that it opens, if any."""
+        return [self.opened] if self.opened else self.heads
+
+    @property
     def edits(self) -> bool:
         """Whether it alters the rows that came before it."""
         return bool(self.step or self.retired or self.forgotten is not None)
@@ -118,6 +124,7 @@ class TrackerState(msgspec.Struct, omit_defaults=True):
     time: float = 0
     streams: dict[str, dict[str, SegmentState]] = {}  # by `stream_key`, and then by segment
     traffic: dict[str, float] = {}
+    since: dict[str, dict[str, float]] = {}  # of a multi-label model's alerts, by segment
     unmatched_labels: int = 0
     unmatched_until: float = 0  # labels that came before this have been counted
 

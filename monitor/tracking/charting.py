@@ -55,7 +55,7 @@ def chart(
     if not len(buckets := past.buckets):
         return Past.empty(model.classes)
     silent = outages(buckets.times[:-1], buckets.starts[1:], model.config.stale_seconds)
-    ends = _ends(buckets, silent, most_points(past.classes))
+    ends = _ends(buckets, silent, most_points(model.width))
     after = np.append(0, ends[:-1])
     firsts = np.minimum(model.span.firsts(buckets.times, past.rows_before, ends), after)
 

@@ -8,8 +8,6 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from monitor import limits
-from monitor.arrays import constant
 from monitor.batch import Batch
 from monitor.config.values import DAY
 from monitor.labels.entering import with_labels
@@ -20,54 +18,66 @@ from monitor.model import Model
 from monitor.quantify.profile import Profile
 from monitor.rows import Rows
 from monitor.tracking.arrival import own_columns, segments_of
+from monitor.tracking.splitting import rows_of_class
 from monitor.tracking.stream import reader_of, widest
+
+
+class Summed:
+    """The file's rows, for a model or one of its heads. `codes` are its versions'."""
+
+    def __init__(self, model: Model, codes: list[int]) -> None:
+        self._model, self._versions = model, dict(zip(codes, model.versions, strict=True))
+        self.ledgers: dict[str, Ledger] = {}
+        self.profiles: dict[int, Profile] = {}
+        self.entities = Entities()
+        # This queue did not draw the file's labels. Their unknown chances follow the score.
+        sampling = "by_score" if model.labels.sampling == "queue" else model.labels.sampling
+        self._labels = msgspec.structs.replace(model.labels, sampling=sampling)
+
+    def add(self, rows: Rows, names: list[str]) -> None:
+        """`names` are the segments', by code."""
+        classes, config = len(self._model.classes), self._model.config
+        if (keys := rows.named_entities()) is not None:
+            self.entities, repeats = self.entities.count(rows.times, keys)
+            rows = rows.replace(repeats=repeats)
+        for segment, members in rows.by_segment() if len(rows) else ():
+            name, own = names[segment], rows[members]
+            if name not in self.ledgers:
+                reader = partial(self._reader, name)
+                self.ledgers[name] = Ledger(classes, self.profiles, reader, config.timezone)
+            ledger, width = self.ledgers[name], widest(name, classes)
+            ledger.add(own)
+            buckets = ledger.close_all(config.interval, by_age=width)
+            if self._labels.sampling:
+                every = np.arange(len(buckets))
+                buckets = with_labels(buckets, every, own, self.profiles, self._labels)
+            ledger.enter(buckets)
+            ledger.coarsen(width)
+
+    def _reader(self, segment: str, code: int) -> Reader:
+        return reader_of(self._versions[code], segment)
 
 
 class History(NamedTuple):
     digest: str
-    ledgers: dict[str, Ledger]
-    profiles: dict[int, Profile]
-    entities: Entities
+    parts: list[Summed]
     rows: dict[str, int]  # by segment, and "" for the whole
     today: int  # the number of the local day on which it was read
 
 
 def read_history(
-    model: Model, code: int, batches: Iterable[Batch], now: float, digest: str = ""
+    model: Model, codes: list[list[int]], batches: Iterable[Batch], now: float, digest: str = ""
 ) -> History:
-    """Its rows are read as those of the first version, whose `code` is given.
-
-    Rows without a time, or from the future, are left out.
-    """
-    names, ledgers, profiles = {"": 0}, dict[str, Ledger](), dict[int, Profile]()
-    entities, counts, zone = Entities(), Counter[str](), model.config.timezone
-    # This queue did not draw the file's labels. Their chances are unknown, but follow the score.
-    sampling = "by_score" if model.labels.sampling == "queue" else model.labels.sampling
-    labels = msgspec.structs.replace(model.labels, sampling=sampling)
-
-    def reader(segment: str, _: int) -> Reader:
-        return reader_of(model.versions[0], segment)
-
+    """`codes` are the tracker's. Rows without a time, or from the future, are left out."""
+    names, counts = {"": 0}, Counter[str]()
+    parts = [Summed(*each) for each in zip(model.parts, codes, strict=True)]
     for rows in _lots(model, batches, now, names):
-        rows = rows.replace(versions=constant(code, np.uint16, len(rows)))
-        if (keys := rows.named_entities()) is not None:
-            entities, repeats = entities.count(rows.times, keys)
-            rows = rows.replace(repeats=repeats)
         by_code = list(names)
-        for segment, members in rows.by_segment():
-            name, own = by_code[segment], rows[members]
-            if name not in ledgers:
-                ledgers[name] = Ledger(len(model.classes), profiles, partial(reader, name), zone)
-            ledger, width = ledgers[name], widest(name, len(model.classes))
-            ledger.add(own)
-            buckets = ledger.close_all(model.config.interval, by_age=width)
-            if sampling:
-                buckets = with_labels(buckets, np.arange(len(buckets)), own, profiles, labels)
-            ledger.enter(buckets)
-            ledger.coarsen(width)
-            counts[name] += len(own)
-    today = int(local(np.array([now]), zone)[0] // DAY)
-    return History(digest, ledgers, profiles, entities, dict(counts), today)
+        for at, (part, own) in enumerate(zip(parts, codes, strict=True)):
+            part.add(rows_of_class(rows, at, own) if model.heads else rows.coded(own), by_code)
+        counts.update({by_code[code]: len(rows.times[own]) for code, own in rows.by_segment()})
+    today = int(local(np.array([now]), model.config.timezone)[0] // DAY)
+    return History(digest, parts, dict(counts), today)
 
 
 def _lots(
@@ -75,13 +85,12 @@ def _lots(
 ) -> Iterator[Rows]:
     """As many rows at a time as a window may hold, in order of time. `names` gets the segments."""
     parts: list[Rows] = []
-    room = limits.segments(len(model.classes))
     for batch in batches:
         past = (batch.times > 0) & (batch.times <= now)
         batch = batch[past if batch.weights is None else past & (batch.weights > 0)]
         columns, (own_names, segments) = own_columns(model, batch, []), segments_of(batch)
-        for name in sorted(own_names, key=lambda name: name not in model.baselines):
-            if len(names) <= room or name in model.baselines:
+        for name in sorted(own_names, key=lambda name: name not in model.reserved):
+            if len(names) <= model.most_segments or name in model.reserved:
                 names.setdefault(name, len(names))
         if own_names:
             columns["segments"] = np.array([names.get(name, 0) for name in own_names], np.uint16)[

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from monitor import limits
-from monitor.arrays import Floats, Integers, Mask, constant, is_constant
+from monitor.arrays import Floats, Integers, Mask
 from monitor.batch import Rejection
 from monitor.clock import Step
 from monitor.config.values import HOUR
@@ -21,7 +21,7 @@ from monitor.identity import Identity
 from monitor.labels.join import Page, in_sample, look_up, sample_labels, sample_rows
 from monitor.labels.queue import Candidates, Listed, Queue, in_fair_order
 from monitor.model import Model
-from monitor.rows import NO_TRUTH, WHOLE, Columns, Labels, Rows
+from monitor.rows import WHOLE, Columns, Labels, Rows, are_given
 from monitor.tracking.arrival import Arrival, source_code, source_kind
 from monitor.tracking.change import Change, Opened, Seen, TrackerState
 from monitor.tracking.places import Places
@@ -48,7 +48,7 @@ class Held:
     waiting_stride: int = 1
     waiting_pages: Sequence[Page] = ()
     alerting: Collection[str] = ()  # segments, which keep their places
-    answered: Rows | None = None  # the rows from the label queue that have their labels
+    answered: list[Rows] | None = None  # each stream's rows from the label queue that have labels
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -111,26 +111,16 @@ class Inbox:
         with self._lock:
             self._identities = dict(identities)
 
-    def open(self, model: Model) -> Opened:
-        """From here on, rows are this model's."""
+    def open(self, model: Model) -> list[Opened]:
+        """From here on, rows are this model's. Gives its parts."""
         with self._lock:
-            known, codes = dict(self._identities), list[int]()
-            for identity in (version.identity for version in model.versions):
-                same = (
-                    c for c in reversed(known) if c not in codes and identity.continues(known[c])
-                )
-                # Replicas then give a version the same code.
-                first = zlib.crc32(
-                    (identity.version or identity.reference).encode(errors="replace")
-                )
-                free = (code % 2**16 for code in count(first) if code % 2**16 not in known)
-                codes.append(next(chain(same, free)))
-                known[codes[-1]] = identity
-            self._model, self._opened = model, Opened.of(model, codes)
+            known = dict(self._identities)
+            parts = [Opened.of(part, _version_codes(part, known)) for part in model.parts]
+            self._model, self._codes = model, [part.codes for part in parts]
             kinds = ("http", *(source.kind for source in model.config.sources))
             self._counts = {f"rows.{kind}": 0 for kind in kinds} | self._counts
-            self._add(Change(opened=self._opened))
-            return self._opened
+            self._add(Change(heads=parts) if model.heads else Change(opened=parts[0]))
+            return parts
 
     # What arrives.
 
@@ -197,7 +187,7 @@ class Inbox:
             del self._changes[:changes]
             self._rows, self._held = sum(map(_size, self._changes)), held
             if held.answered is not None:
-                self._queue.learn(self._model, self._opened.codes[0], held.answered)
+                self._queue.learn(self._model, [own[0] for own in self._codes], held.answered)
 
     # What anybody may read.
 
@@ -281,10 +271,12 @@ class Inbox:
     def _note(self, change: Change) -> None:
         self._identities |= change.identities
         self._queue.note(change.drawn, change.labels, change.step)
-        if opened := change.opened:
-            earlier = {c: each for c, each in self._identities.items() if c not in opened.codes}
-            known = [*earlier.items(), *zip(opened.codes, opened.identities, strict=True)]
-            self._identities = dict(known[-KNOWN_VERSIONS:])
+        if parts := change.parts:
+            used = {
+                c: i for part in parts for c, i in zip(part.codes, part.identities, strict=True)
+            }
+            earlier = {c: each for c, each in self._identities.items() if c not in used}
+            self._identities = dict([*(earlier | used).items()][-KNOWN_VERSIONS * len(parts) :])
         if change.step:
             self._repeats.shift(change.step.seconds)
             unexplained = change.step.after == -math.inf and not self._silence[1] < 0
@@ -354,8 +346,7 @@ class Inbox:
         new, retried = [], []
         for arrival in arrivals:
             # With other classes or versions it is about to be refused, and may then be sent again.
-            same = set(arrival.classes) == set(self._model.classes)
-            if arrival.attempts and same and arrival.versions == tuple(self._model.config.versions):
+            if arrival.attempts and arrival.fits(self._model):
                 arrival, old = self._repeats.split(arrival, change.requests)
                 retried += [old] if old else []
             new.append(arrival)
@@ -375,11 +366,11 @@ class Inbox:
             _count(change, "past_segment_cap", unplaced)
 
     def _placed(self, rows: dict[str, int], change: Change) -> Change:
-        room, reserved = limits.segments(len(self._model.classes)), self._model.baselines.keys()
+        room, reserved = self._model.most_segments, self._model.reserved
         named, busy = {name: added for name, added in rows.items() if name}, self._held.alerting
         if not self._model.in_time_order:  # A segment with a place must get all of its rows.
             room, busy = limits.OFFLINE_FACTOR * room, self._places.codes
-        change.segments, change.retired = self._places.assign(named, room, reserved - {""}, busy)
+        change.segments, change.retired = self._places.assign(named, room, reserved, busy)
         return change
 
     def _admit(
@@ -388,11 +379,9 @@ class Inbox:
         rows, labels, waits = arrival.rows, arrival.labels, arrival.waits
         classes = self._model.classes
         # A reload may have come between decoding and here.
-        if arrival.versions != tuple(self._model.config.versions):
+        if not arrival.fits(self._model):
             return self._refuse_all(arrival, change)
         if arrival.classes != classes:
-            if set(arrival.classes) != set(classes):
-                return self._refuse_all(arrival, change)
             order = list(map(arrival.classes.index, classes))
             rows, labels = rows.reordered(order), labels and labels.reordered(order)
         for rejection in arrival.rejections:
@@ -404,14 +393,14 @@ class Inbox:
         if len(rows):
             rows = self._stamp(rows, arrival, now)
             if waits is not None:
-                given = (np.count_nonzero(each != NO_TRUTH) for each in (rows.truths, rows.judged))
+                given = (np.count_nonzero(are_given(each)) for each in (rows.truths, rows.judged))
                 _count(change, "labels.received", int(sum(given)))
             kept = rows.weights > 0
             if (repeated := self._find_repeats(arrival, now, change)) is not None:
                 # A row may be sent again because its label has come.
                 for by_judge in (False, True):
                     answers = rows.answers(by_judge=by_judge)
-                    told = repeated & (answers != NO_TRUTH)
+                    told = repeated & are_given(answers)
                     times = np.full(np.count_nonzero(told), now)
                     parts.labels.append(
                         Labels.of(times, rows.keys[told], answers[told], by_judge=by_judge)
@@ -458,16 +447,14 @@ class Inbox:
     def _draw(
         self, rows: Rows, candidates: Candidates, among: Mask, now: float, change: Change
     ) -> Rows:
-        config = self._model.labels
-        rows, drawn = self._queue.draw(rows, candidates, np.flatnonzero(among), config, now)
+        rows, drawn = self._queue.draw(rows, candidates, np.flatnonzero(among), self._model, now)
         change.drawn = change.drawn.then(drawn) if change.drawn else drawn
         return rows
 
     def _stamp(self, rows: Rows, arrival: Arrival, now: float) -> Rows:
-        versions = self._opened.codes
-        columns = {"versions": constant(versions[0], np.uint16, len(rows))}
-        if not is_constant(rows.versions):
-            columns["versions"] = np.array(versions, np.uint16)[rows.versions]
+        columns = {}
+        if not self._model.heads:  # Each head has codes of its own.
+            rows = rows.coded(self._codes[0])
         if arrival.segment_names:
             codes = [self._places.codes.get(name, WHOLE) for name in arrival.segment_names]
             columns["segments"] = np.array(codes, np.uint16)[arrival.segments]
@@ -478,7 +465,10 @@ class Inbox:
         named, contents = arrival.named, arrival.contents
         if named is None or contents is None or not self._model.in_time_order:
             return None
-        sent = _where(named, Sent(np.minimum(arrival.clock, now), arrival.rows.keys, contents))
+        keys = arrival.rows.keys
+        if self._model.heads:  # A row with other classes of the same id is no repeat.
+            keys = keys ^ arrival.rows.lacking()
+        sent = _where(named, Sent(np.minimum(arrival.clock, now), keys, contents))
         change.sent.append(sent)
         if (found := self._repeats.find(sent)) is None:
             return None
@@ -546,6 +536,19 @@ class _Parts:
     rows: list[Rows] = field(default_factory=list)
     waiting: list[Rows] = field(default_factory=list)
     labels: list[Labels] = field(default_factory=list)
+
+
+def _version_codes(model: Model, known: dict[int, Identity]) -> list[int]:
+    """Those that earlier versions had, if their scores mean the same. `known` gets them."""
+    codes: list[int] = []
+    for identity in (version.identity for version in model.versions):
+        same = (c for c in reversed(known) if c not in codes and identity.continues(known[c]))
+        # Replicas then give a version the same code.
+        first = zlib.crc32((identity.version or identity.reference).encode(errors="replace"))
+        free = (code % 2**16 for code in count(first) if code % 2**16 not in known)
+        codes.append(next(chain(same, free)))
+        known[codes[-1]] = identity
+    return codes
 
 
 def _count(change: Change, name: str, added: int) -> None:

@@ -25,10 +25,9 @@ def heap_of(
     # A file is taken to have been written at its newest row, when later labels were still to come.
     labels, newest, timed = model.config.labels, -math.inf, False
     at_once = msgspec.structs.replace(labels, delay=Duration(), horizon=Duration(math.inf))
-    config = msgspec.structs.replace(model.config, labels=at_once)
     rows = limits.OFFLINE_FACTOR * model.sample_rows
-    heap = replace(model, config=config, span=Span(math.inf), sample_rows=rows, in_time_order=False)
-    tracker = Tracker(replace(heap, change_points=False, thins_arrivals=False))
+    heap = model.but(labels=at_once, span=Span(math.inf), sample_rows=rows, in_time_order=False)
+    tracker = Tracker(heap.but(change_points=False, thins_arrivals=False))
     tracker.save_memory()
     for batch in batches:
         untimed = np.isnan(batch.times)

@@ -76,7 +76,7 @@ def with_history(
         if waiting and len(batch):
             waiting, start = False, float(clock[0])
             tracker.settle(start)
-            tracker.take_history(read_history(tracker.model, tracker.version, past, start - 1e-3))
+            tracker.take_history(read_history(tracker.model, tracker.codes, past, start - 1e-3))
         yield batch, clock
 
 

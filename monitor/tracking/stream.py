@@ -46,10 +46,11 @@ class Stream:
         self.opened = self._current = opened  # under which the next rows came, and the model's
         self._order: list[int] | None = None  # of those rows' classes
         count = len(self.classes)
+        width = model.width if model else count
         room = 1 if not model or model.in_time_order else limits.OFFLINE_FACTOR
         quantifiers = {code: each.quantifier for code, each in self._running.items()}
         self.window = Window(count, quantifiers, opened.span, model.sample_rows if model else 1)
-        self.join = LabelJoin(count, opened.horizon, room)
+        self.join = LabelJoin(count, opened.horizon, room * limits.waiting_rows(width))
         self.profiles: dict[int, Profile] = {}
         self._versions: dict[int, int] = {}  # the code of each one's latest profile
         self.entities, self.history = Entities(), ""

@@ -8,10 +8,13 @@ A tick does three things.
 3. It reads each window.
 
 The first two give the same turns however rarely they run, which is all that `replay` relies on.
+
+A multi-label model has a stream for each head. Its rows are split among them, and what they yield
+is merged. Any other model has one stream.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from itertools import groupby
@@ -20,24 +23,35 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from monitor.arrays import Floats
+from monitor.arrays import Floats, Integers
 from monitor.batch import UNSURE_WORD, Batch
+from monitor.config.values import DAY
 from monitor.labels.entering import counting
+from monitor.labels.join import look_up
 from monitor.ledger.calendar import Period
 from monitor.ledger.stretches import Stretches
 from monitor.model import Model
+from monitor.names import yes_or_no
 from monitor.past import Past
 from monitor.report import PeriodReport, Report
-from monitor.rows import UNSURE, WHOLE
+from monitor.rows import UNSURE, WHOLE, Labels
 from monitor.status import LabelCounts, ModelStatus, Queued
 from monitor.tracking.arrival import prepare
-from monitor.tracking.change import Change, Seen, TrackerState, stream_key
+from monitor.tracking.change import Change, Opened, Seen, TrackerState, stream_key
 from monitor.tracking.charting import chart
 from monitor.tracking.history import History
 from monitor.tracking.inbox import Held, Inbox, Receipt
+from monitor.tracking.merging import (
+    merge_charts,
+    merge_paths,
+    merge_periods,
+    merge_reports,
+    with_latest_since,
+)
 from monitor.tracking.periods import periods
 from monitor.tracking.reading import scored
 from monitor.tracking.reporting import Figures, report, with_alerts, work_out
+from monitor.tracking.splitting import split
 from monitor.tracking.stream import Stream
 from monitor.tracking.usual_shares import ClassUsual, summary
 
@@ -61,19 +75,21 @@ class Tracker:
     def __init__(self, model: Model, inbox: Inbox | None = None) -> None:
         self.model, self.inbox = model, inbox or Inbox()
         self.state, self._codes = TrackerState(), {"": WHOLE}
-        states = self.state.streams.setdefault(key := stream_key(model.classes), {})
-        self.stream = Stream(self.inbox.open(model), self._codes, states, model)
-        self._streams = {key: self.stream}
-        self._reading: Stream | None = None  # that the next change's rows belong to
+        self._streams: dict[str, Stream] = {}
+        parts = zip(self.inbox.open(model), model.parts, strict=True)
+        self.running = [self._stream(opened, part) for opened, part in parts]
+        # The streams that the next change's rows belong to, and whether they are split among them.
+        self._reading, self._splitting = list[Stream](), False
         self._unread: list[Change] = []
         self._turns: list[Report] = []
-        self._last: dict[str, _Last] = {}
+        self._last: dict[str, dict[Stream, _Last]] = {}  # by segment
+        self._waiting_labels = 0
         self.share = 1.0  # of the model's stream, and so of its false alarms, among replicas
 
     @property
-    def version(self) -> int:
-        """The code of the model's first version."""
-        return self.stream.codes[0]
+    def codes(self) -> list[list[int]]:
+        """Those of the versions, for each of the model's parts."""
+        return [stream.codes for stream in self.running]
 
     def add(
         self, batch: Batch, clock: float | Floats, source: str, seen: Seen = Seen.NEVER
@@ -89,7 +105,8 @@ class Tracker:
     def sum_days(self, now: float, labels_until: float | None = None) -> None:
         """In place of that, for a heap of rows: see `Stream.sum_days`."""
         self._settle(self.inbox.pending(now)[0], now)
-        self.stream.sum_days(labels_until)
+        for stream in self.running:
+            stream.sum_days(labels_until)
 
     def tick(
         self, now: float, segments: Sequence[str] = (), closing_until: float = 0
@@ -114,21 +131,29 @@ class Tracker:
 
     def segments(self, now: float) -> list[str]:
         """Those that are reported, after "" for the whole."""
-        names = sorted(self._codes)
-        return [name for name in names if not (name and self.stream.segment(name).is_gone(now))]
+        return [
+            name
+            for name in sorted(self._codes)
+            if not (name and all(stream.segment(name).is_gone(now) for stream in self.running))
+        ]
 
     def standing(self, now: float, failure: str | None = None) -> list[Report]:
         """The alerts as they stand, with no estimate: before a first tick, or for a failed one."""
-        reports = []
-        for segment in map(self.stream.segment, self.segments(now)):
-            found = Figures("error" if failure else segment.state.last_state, failure)
-            if not failure and len(segment.ledger.buckets):
-                found = with_alerts(self.stream, segment, found, segment.past(), now)
-            reports.append(report(segment, now, found))
-        return reports
+        return [
+            self._merged([_standing(stream, name, now, failure) for stream in self.running])
+            for name in self.segments(now)
+        ]
+
+    def _merged(self, parts: list[Report]) -> Report:
+        if not self.model.heads:
+            return parts[0]
+        return with_latest_since(merge_reports(parts), self.state.since)
 
     def _report(self, name: str, now: float) -> Report:
-        stream, last = self.stream, self._last.get(name)
+        return self._merged([self._read(stream, name, now) for stream in self.running])
+
+    def _read(self, stream: Stream, name: str, now: float) -> Report:
+        last = self._last.setdefault(name, {}).get(stream)
         segment, state = stream.segment(name), stream.segment(name).state
         if last and last.revision == stream.revision and now < last.until:
             time, ok = datetime.fromtimestamp(now, UTC), last.report.state == "ok"
@@ -139,93 +164,106 @@ class Tracker:
         found = work_out(stream, segment, rows, now)
         state.last_state = found.state
         if found.reading:
-            state.emq = dict(zip(self.model.classes, found.reading.emq.tolist(), strict=True))
+            state.emq = dict(zip(stream.classes, found.reading.emq.tolist(), strict=True))
             state.last_estimate = now
         made = report(segment, now, found)
         stale = (state.traffic.heard or now) + (
             self.model.config.stale_seconds or state.traffic.usual_silence()
         )
-        self._last[name] = _Last(stream.revision, min(now + LONGEST_REUSE, stale), made)
+        self._last[name][stream] = _Last(stream.revision, min(now + LONGEST_REUSE, stale), made)
         return made
 
     def save_memory(self) -> None:
         """The next tick then has to calibrate the whole window again."""
-        self.stream.window.shed()
+        for stream in self.running:
+            stream.window.shed()
 
     # What is read on request.
 
     def periods(self, period: Period, segment: str | None = None) -> list[PeriodReport]:
         """Of one segment or of all, in order of time. Each has the classes that it had."""
-        found: list[PeriodReport] = []
+        of_wholes, of_heads = list[PeriodReport](), list[PeriodReport]()
         for stream in (each for each in self._streams.values() if "" in each.ledgers):
+            model = stream.model or self.model.parts[0]
+            found = of_heads if self._is_head(stream) else of_wholes
             names = stream.ledgers.keys() if segment is None else stream.ledgers.keys() & {segment}
             whole = stream.with_old_days("", stream.all_buckets(""))
             for name in names:
                 buckets = stream.with_old_days(name, stream.all_buckets(name)) if name else whole
                 past = Stretches(buckets, stream.profiles, stream.labels.sampling)
-                found += periods(
-                    self.model, stream.classes, name, past, period, whole, self.state.time
-                )
+                found += periods(model, stream.classes, name, past, period, whole, self.state.time)
+        found = of_wholes + merge_periods(of_heads)
         return sorted(found, key=lambda each: (each.start, each.segment))
+
+    def _is_head(self, stream: Stream) -> bool:
+        if stream.model:
+            return bool(self.model.heads)
+        return stream.classes == yes_or_no(stream.classes[1])
 
     def charts(self) -> dict[str, Callable[[], Past]]:
         """By segment. Any thread may then work one out, while the tracker goes on."""
-        model, stream, found = self.model, self.stream, dict[str, Callable[[], Past]]()
-        profiles, now = dict(stream.profiles), self.state.time
-        for name in self.segments(now):
-            segment, charted = stream.segment(name), stream.charted.get(name)
-            buckets = charted.then(segment.ledger.buckets) if charted else segment.ledger.buckets
-            past = Stretches(buckets, profiles, model.labels.sampling)
-            found[name] = partial(chart, model, name, past, segment.usual, segment.lead, now)
-        return found
+        names = self.segments(now := self.state.time)
+        parts = zip(*(_charts(stream, names, now) for stream in self.running), strict=True)
+        return {
+            name: partial(merge_charts, own) if self.model.heads else own[0]
+            for name, own in zip(names, parts, strict=True)
+        }
 
     def usual(self, name: str = "") -> dict[str, ClassUsual] | str:
         """What is usual for each class, or else a sentence on what is missing to learn that."""
-        segment = self.stream.segment(name)
-        if not (usual := segment.usual):
-            return segment.lacking() or ""
-        past, ends = segment.past(), np.array([len(segment.ledger.buckets)])
-        found = past.estimate(
-            self.model.span.firsts(past.buckets.times, past.rows_before, ends), ends, ends
-        )
-        return summary(self.model, usual, segment.lead, found.take(0))
+        found: dict[str, ClassUsual] = {}
+        for segment in (segments := [stream.segment(name) for stream in self.running]):
+            if usual := segment.usual:
+                past, ends = segment.past(), np.array([len(segment.ledger.buckets)])
+                firsts = segment.model.span.firsts(past.buckets.times, past.rows_before, ends)
+                latest = past.estimate(firsts, ends, ends).take(0)
+                found |= summary(segment.model, usual, segment.lead, latest)
+        found = {each: found[each] for each in self.model.classes if each in found}
+        return found or segments[0].lacking() or ""
 
     def convergence(self, segment: str) -> list[list[float]]:
         """EM's path from the training prior, on the latest window's rows of the first version."""
-        window, code = self.stream.window, self.stream.segment(segment).codes[0]
+        paths = [self._path(stream, segment) for stream in self.running]
+        return merge_paths(paths) if self.model.heads else paths[0]
+
+    def _path(self, stream: Stream, segment: str) -> list[list[float]]:
+        window, code, model = stream.window, stream.codes[0], stream.segment(segment).model
         rows = window.rows_of(self._codes[segment])
-        if (rows := rows[rows.versions == code]).count() < self.model.min_rows:
+        if (rows := rows[rows.versions == code]).count() < model.min_rows:
             return []
-        quantifier = self.model.versions[0].quantifier_of(segment, window.quantifiers[code])
+        quantifier = model.versions[0].quantifier_of(segment, window.quantifiers[code])
         return [mix.tolist() for mix in quantifier.emq(scored(rows)).path]
 
     def queue_labels(self) -> list[Queued]:
         """The queue's rows that have a true label, in order of time."""
-        rows = counting(
-            self.stream.join.between(-math.inf, math.inf, labelled=True), self.model.labels
-        )
-        listed, names = self.inbox.answered(), dict(enumerate(self.model.classes))
-        names[UNSURE] = UNSURE_WORD
-        return [
-            Queued(row.id, row.time, row.segment, names[truth])
-            for key, truth in zip(rows.keys.tolist(), rows.truths.tolist(), strict=True)
-            if (row := listed.get(key))
-        ]
+        listed, found = self.inbox.answered(), dict[int, dict[str, str]]()
+        for stream in self.running:
+            rows = stream.join.between(-math.inf, math.inf, labelled=True)
+            words = dict(enumerate("01" if self.model.heads else stream.classes))
+            words[UNSURE] = UNSURE_WORD
+            for key, truth in zip(rows.keys.tolist(), rows.truths.tolist(), strict=True):
+                if key in listed and truth in words:
+                    found.setdefault(key, {})[stream.classes[1]] = words[truth]
+        queued = []
+        for key, by_class in found.items():
+            row, label = listed[key], by_class if self.model.heads else by_class.popitem()[1]
+            queued.append(Queued(row.id, row.time, row.segment, label))
+        return sorted(queued, key=lambda row: row.time)
 
     def status(self, reports: Iterable[Report], tick_seconds: float = 0) -> ModelStatus:
-        counts, rejections, join = self.inbox.counts(), self.inbox.rejections(), self.stream.join
+        counts, rejections = self.inbox.counts(), self.inbox.rejections()
 
         def under(prefix: str) -> dict[str, int]:
             return {k.removeprefix(prefix): n for k, n in counts.items() if k.startswith(prefix)}
 
         queued = self.inbox.waiting() if self.model.labels.sampling == "queue" else None
         labels = LabelCounts(
-            joined=join.joined(self.model.labels),
-            waiting=len(join.labels),
+            joined=max(stream.join.joined(self.model.labels) for stream in self.running),
+            waiting=self._waiting_labels,
             received=counts.get("labels.received", 0),
             rejected=counts.get("labels.rejected", 0),
             unmatched=self.state.unmatched_labels,
-            replaced=join.replaced,
+            replaced=max(stream.join.replaced for stream in self.running),
             queued=None if queued is None else len(queued),
             queue_age=self.inbox.time() - min(row.time for row in queued) if queued else None,
         )
@@ -251,13 +289,16 @@ class Tracker:
             {name: rows for name, rows in history.rows.items() if name not in self._codes}
         )
         self._settle(self.inbox.pending(now := self.inbox.time())[0], now)
-        stream = self.stream
-        stream.profiles |= history.profiles
-        stream.history, stream.revision = history.digest, stream.revision + 1
-        if not len(stream.entities.keys):
-            stream.entities = history.entities  # which knows the regular ones
-        for name in stream.ledgers.keys() | (history.ledgers.keys() & self._codes.keys()):
-            stream.segment(name).take_history(history.ledgers.pop(name, None), history.today)
+        for stream, part in zip(self.running, history.parts, strict=True):
+            stream.profiles |= part.profiles
+            stream.history, stream.revision = history.digest, stream.revision + 1
+            if not len(stream.entities.keys):
+                stream.entities = part.entities  # which knows the regular ones
+            for name in stream.ledgers.keys() | (part.ledgers.keys() & self._codes.keys()):
+                stream.segment(name).take_history(part.ledgers.pop(name, None), history.today)
+
+    def has_history(self, digest: str) -> bool:
+        return all(stream.history == digest for stream in self.running)
 
     # Storing.
 
@@ -266,8 +307,11 @@ class Tracker:
         pending, summary = self.inbox.pending(now, summarise=True)
         self._settle(pending, now)
         assert summary is not None
-        streams = sorted(self._streams.values(), key=lambda stream: stream is self.stream)
-        return [summary, *self._unread, *(change for each in streams for change in each.snapshot())]
+        streams = sorted(self._streams.values(), key=lambda stream: stream in self.running)
+        changes = [summary, *self._unread, *(one for each in streams for one in each.snapshot())]
+        if self.model.heads:  # The changes that follow have a column for each.
+            changes.append(Change(heads=[stream.opened for stream in self.running]))
+        return changes
 
     def restore(self, changes: Sequence[Change], state: TrackerState, now: float) -> None:
         """Carry on from a snapshot and the changes since, made under this model or another."""
@@ -276,7 +320,7 @@ class Tracker:
         if any(change.number and (change.rows or change.labels) for change in changes[:seen]):
             # The ledgers are stored less often than the alerts, and catch up with them here.
             for stream in self._streams.values():
-                list(stream.advance(state.time, self.share))
+                list(stream.advance(state.time, self._share))
         for key, states in state.streams.items():
             if key in self._streams:
                 self._streams[key].replace_states(states)
@@ -285,55 +329,106 @@ class Tracker:
         # If rows came meanwhile, the old `now` would look like a step back.
         now = now if (latest := self.inbox.time()) == began else latest
         self._settle(self.inbox.pending(now)[0], now)
-        self.stream.recall()
+        for stream in self.running:
+            stream.recall()
 
     # Taking in.
 
     def _settle(
         self, pending: Sequence[Change], now: float, closing_until: float | None = None
     ) -> None:
-        state, stream = self.state, self.stream
+        state = self.state
         try:
             self._apply(pending, now)
             if closing_until:
                 self._close(closing_until)
-            for key, each in list(self._streams.items()):
-                if gave_up := each.expire(now):
-                    state.unmatched_labels += int((gave_up.times > state.unmatched_until).sum())
-                    state.unmatched_until = float(gave_up.times[-1])
-                if each.is_over(now):
-                    del self._streams[key], state.streams[key]
+            self._expire(now, news=bool(pending))
         finally:  # or a change that raises would do so at every tick
             state.number, state.time = pending[-1].number if pending else state.number, now
             if len(self._codes) > 1:
                 state.traffic = self.inbox.traffic()
-            answered = None
-            if self.model.labels.sampling == "queue" and pending:
-                answered = stream.join.between(-math.inf, math.inf, labelled=True)
-                answered = counting(answered, self.model.labels)
-            held = Held(
-                window_start=stream.window.start(),
-                window_strides=stream.window.strides if self.model.thins_arrivals else None,
-                waiting_start=stream.join.start,
-                waiting_stride=stream.join.stride,
-                waiting_pages=tuple(stream.join.pages),
-                alerting={name for name, kept in stream.states.items() if kept.alerting},
-                answered=answered,
-            )
-            self.inbox.taken(len(pending), held)
+            self.inbox.taken(len(pending), self._held(news=bool(pending)))
+
+    def _expire(self, now: float, *, news: bool) -> None:
+        state, gave_up = self.state, list[Labels]()
+        for key, stream in list(self._streams.items()):
+            if labels := stream.expire(now):
+                gave_up.append(labels)
+            if stream.is_over(now):
+                del self._streams[key], state.streams[key]
+        if gave_up:
+            labels = Labels.join(gave_up)
+            new = labels[labels.times > state.unmatched_until]
+            state.unmatched_labels += len(self._unmatched(new))
+            state.unmatched_until = max(state.unmatched_until, float(labels.times[-1]))
+        joins = [stream.join for stream in self.running]
+        if not self.model.heads:
+            self._waiting_labels = len(joins[0].labels)
+        elif news or gave_up:
+            waiting = self._unmatched(Labels.join([join.labels for join in joins]))
+            self._waiting_labels = len(waiting)
+            # The others' rows lack a class. They wait a day for it, and are never called unmatched.
+            for join in (each for each in joins if len(each.labels)):
+                labels = join.labels
+                join.labels = labels[(labels.times > now - DAY) | np.isin(labels.keys, waiting)]
+
+    def _unmatched(self, labels: Labels) -> Integers:
+        """Of labels that lack a row in some stream, the keys of those that no head has one for."""
+        if not self.model.heads:
+            return labels.keys
+        labels = labels[np.unique(labels.keys, return_index=True)[1]]
+        for stream in self.running:
+            labels = labels[~look_up(labels, stream.join.pages, ())[0]] if labels else labels
+        return labels.keys
+
+    def _held(self, *, news: bool) -> Held:
+        joins, windows = [s.join for s in self.running], [s.window for s in self.running]
+        strides = [window.strides for window in windows if window.strides is not None]
+        thins = self.model.thins_arrivals and len(strides) == len(windows)
+        answered = None
+        if self.model.labels.sampling == "queue" and news:
+            labelled = (join.between(-math.inf, math.inf, labelled=True) for join in joins)
+            answered = [counting(rows, self.model.labels) for rows in labelled]
+        states = (each for stream in self.running for each in stream.states.items())
+        return Held(
+            window_start=min(filter(None, (window.start() for window in windows)), default=None),
+            window_strides=np.min(strides, axis=0) if thins else None,
+            waiting_start=min(join.start for join in joins),
+            waiting_stride=min(join.stride for join in joins),
+            waiting_pages=[page for join in joins for page in join.pages],
+            alerting={name for name, state in states if state.alerting},
+            answered=answered,
+        )
+
+    @property
+    def _share(self) -> float:
+        """Each part's, of the false alarms."""
+        return self.share / len(self.running)
 
     def _close(self, now: float) -> None:
+        """A head's turn is reported beside the last report of each other head."""
+        if self.model.heads:
+            for name in self._codes:
+                known = self._last.setdefault(name, {})
+                for stream in (each for each in self.running if each not in known):
+                    known[stream] = _Last(0, -math.inf, _standing(stream, name, self.state.time))
+        turns = []
         for stream in self._streams.values():
-            for name, time in stream.advance(now, self.share):
+            for name, time in stream.advance(now, self._share):
                 segment, rows = stream.segment(name), stream.window.rows_at(self._codes[name], time)
                 found = work_out(stream, segment, rows, time, turn=True)
-                self._turns.append(report(segment, time, found))
+                turns.append((time, stream, report(segment, time, found)))
+        for _, stream, turn in sorted(turns, key=lambda each: each[0]):
+            known = self._last.setdefault(turn.segment, {})
+            known[stream] = _Last(0, -math.inf, turn)
+            merged = self._merged([known[each].report for each in self.running])
+            self._turns.append(msgspec.structs.replace(merged, time=turn.time))
 
     def _apply(self, changes: Sequence[Change], now: float) -> None:
         """Rows are gathered between the other changes, as each merge copies the window."""
         gathered: list[Change] = []
         for change in changes:
-            if change.opened or change.edits or change.silence or change.stream or change.ledger:
+            if change.parts or change.edits or change.silence or change.stream or change.ledger:
                 self._take(gathered, now)
                 gathered = []
                 self._edit(change)
@@ -346,19 +441,25 @@ class Tracker:
 
     def _take(self, changes: Sequence[Change], now: float) -> None:
         for _, alike in groupby(changes, key=lambda change: (change.seen, bool(change.number))):
-            assert self._reading
-            self._reading.take(list(alike), now)
+            run, codes = list(alike), [stream.opened.codes for stream in self._reading]
+            parts = split(run, codes) if self._splitting else [run]
+            for stream, own in zip(self._reading, parts, strict=True):
+                stream.take(own, now)
+
+    def _stream(self, opened: Opened, model: Model | None = None) -> Stream:
+        if (key := stream_key(opened.classes)) not in self._streams:
+            states = self.state.streams.setdefault(key, {})
+            self._streams[key] = Stream(opened, self._codes, states, model)
+        return self._streams[key]
 
     def _edit(self, change: Change) -> None:
-        if opened := change.opened:
-            if (key := stream_key(opened.classes)) not in self._streams:
-                self._streams[key] = Stream(
-                    opened, self._codes, self.state.streams.setdefault(key, {})
-                )
-            before, self._reading = self._reading, self._streams[key]
-            if change.number and before and before is not self._reading:
-                before.hold(change.time)
-            self._reading.open(opened, change.time, edited=bool(change.number and before))
+        if parts := change.parts:
+            before, self._reading = self._reading, [self._stream(opened) for opened in parts]
+            self._splitting = bool(change.heads)
+            for stream in set(before).difference(self._reading) if change.number else ():
+                stream.hold(change.time)
+            for stream, opened in zip(self._reading, parts, strict=True):
+                stream.open(opened, change.time, edited=bool(change.number and before))
         if change.silence and change.number:
             for stream in self._streams.values():
                 stream.hold(end := sum(change.silence), change.silence[1])
@@ -370,8 +471,25 @@ class Tracker:
             for name in change.retired:
                 self._codes.pop(name, None)
                 self._last.pop(name, None)
+                self.state.since.pop(name, None)
         if change.step:
             self.state.unmatched_until = change.step.move_one(self.state.unmatched_until)
         if change.stream or change.ledger:
-            assert self._reading
-            self._reading.restore(change)
+            self._reading[0].restore(change)
+
+
+def _standing(stream: Stream, name: str, now: float, failure: str | None = None) -> Report:
+    segment = stream.segment(name)
+    found = Figures("error" if failure else segment.state.last_state, failure)
+    if not failure and len(segment.ledger.buckets):
+        found = with_alerts(stream, segment, found, segment.past(), now)
+    return report(segment, now, found)
+
+
+def _charts(stream: Stream, names: list[str], now: float) -> Iterator[Callable[[], Past]]:
+    profiles = dict(stream.profiles)
+    for segment in map(stream.segment, names):
+        model, name, buckets = segment.model, segment.name, segment.ledger.buckets
+        buckets = stream.charted[name].then(buckets) if name in stream.charted else buckets
+        past = Stretches(buckets, profiles, model.labels.sampling)
+        yield partial(chart, model, name, past, segment.usual, segment.lead, now)

@@ -54,7 +54,7 @@ def test_each_days_sums_are_right_in_whatever_order_and_batches_the_rows_came(zo
             batch_of(scores[batch], times[batch], weights[batch]), driver.now, "http"
         )
         driver.tracker.settle(driver.now)
-    buckets, profile = driver.tracker.stream.ledgers[""].buckets, model.quantifier.profile
+    buckets, profile = driver.tracker.running[0].ledgers[""].buckets, model.quantifier.profile
     assert (buckets.rows.sum(), len(buckets) < 2000) == (20_000, True)
     days, calibrated = (
         local(times, zone) // DAY,
@@ -68,7 +68,7 @@ def test_each_days_sums_are_right_in_whatever_order_and_batches_the_rows_came(zo
 def test_three_years_keep_their_last_thirteen_months_in_bounded_space():
     times = START + np.arange(0, 3 * 365 * DAY, DAY / 8)
     scores = draw(np.random.default_rng(0), MIX, len(times))[0]
-    buckets = replayed(fitted(), batch_of(scores, times))[0].stream.ledgers[""].buckets
+    buckets = replayed(fitted(), batch_of(scores, times))[0].running[0].ledgers[""].buckets
     assert limits.HISTORY_DAYS <= len(np.unique(buckets.days)) < 1.05 * limits.HISTORY_DAYS
     assert (buckets.rows[buckets.days == buckets.days[0]].sum(), len(buckets) < 1000) == (8, True)
 
@@ -76,7 +76,9 @@ def test_three_years_keep_their_last_thirteen_months_in_bounded_space():
 def test_a_flood_of_ticks_keeps_few_buckets_and_every_row():
     times = START + np.arange(200_000) / 40
     scores = draw(np.random.default_rng(0), MIX, len(times))[0]
-    buckets = replayed(fitted(interval="1s"), batch_of(scores, times))[0].stream.ledgers[""].buckets
+    buckets = (
+        replayed(fitted(interval="1s"), batch_of(scores, times))[0].running[0].ledgers[""].buckets
+    )
     assert (buckets.rows.sum(), buckets.rows[-1], len(buckets) < 700) == (200_000, 40, True)
 
 

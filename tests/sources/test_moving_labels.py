@@ -52,7 +52,7 @@ class Replica:
         self.intake.pause(False)
 
     def waiting(self):
-        return self.model._tracker.stream.join.between(-np.inf, np.inf, labelled=False)
+        return self.model._tracker.running[0].join.between(-np.inf, np.inf, labelled=False)
 
     def audits(self):
         self.model.tick(on_time=False)

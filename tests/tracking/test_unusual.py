@@ -35,7 +35,7 @@ def fitted(mix=MIX, seed=0, separation=2.5, **settings):
 
 def remembered(tracker):
     """The rows in the whole's ledger."""
-    return tracker.stream.all_buckets("").rows.sum()
+    return tracker.running[0].all_buckets("").rows.sum()
 
 
 class Stream:

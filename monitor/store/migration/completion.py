@@ -14,13 +14,21 @@ from monitor.store.codec import pack, unpack
 from monitor.store.migration.history import Unread
 from monitor.store.migration.sums import to_ledger
 from monitor.tracking.change import Change, Opened, Seen, StoredStream, TrackerState, stream_key
+from monitor.tracking.inbox import Inbox
 from monitor.tracking.segment import SegmentState
 from monitor.tracking.tracker import Tracker
 
 
 def completed(changes: Sequence[Change], state: TrackerState, tracker: Tracker) -> Sequence[Change]:
     """For a new tracker to restore. It is the same object if nothing was left open."""
-    model, running = tracker.model, tracker.stream.opened
+    for model, stream in zip(tracker.model.parts, tracker.running, strict=True):
+        changes = _completed(changes, state, model, stream.opened, tracker.inbox)
+    return changes
+
+
+def _completed(
+    changes: Sequence[Change], state: TrackerState, model: Model, running: Opened, inbox: Inbox
+) -> Sequence[Change]:
     key = stream_key(model.classes)
     for name, segment in state.streams.get(key, {}).items():
         _find_ways(segment, name, model)
@@ -33,8 +41,8 @@ def completed(changes: Sequence[Change], state: TrackerState, tracker: Tracker) 
     if not unread:
         return changes
     # A segment that had lost its place gets one again, if there is room.
-    tracker.inbox.place({old.sums.days.segment: 0 for old in unread.values() if old.sums})
-    placed = {"", *tracker.inbox.traffic()}
+    inbox.place({old.sums.days.segment: 0 for old in unread.values() if old.sums})
+    placed = {"", *inbox.traffic()}
     kept = [old for old in unread.values() if not old.sums or old.sums.days.segment in placed]
     return _with_ledgers(changes, kept, model, running)
 
