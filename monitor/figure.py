@@ -1,7 +1,7 @@
 """The one figure that stands for a class, and the one class that stands for a report."""
 
 import math
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from monitor.report import Report
 
 SMALLEST = 1e-6
+TOGETHER = timedelta(minutes=15)  # Changes that began within this time are one incident.
 
 AnyReport = TypeVar("AnyReport", bound=Report)
 
@@ -62,12 +63,20 @@ def leading(report: Report, alert: str | None = None) -> Figure:
     if is_mirrored(report) and figures[0].firing == figures[1].firing:
         return figures[list(report.classes).index(watched(report))]
 
-    def rank(own: Figure) -> tuple[float, ...]:
-        misfit = bool(report.classes[own.name].misfit)
-        asked, known = misfit and alert == "misfit", own.share is not None
-        return asked, own.firing, known, misfit and not own.firing, not own.end, own.surprise
+    if report.multi_label:
+        figures = _newsworthy(report, figures, alert)
+    return max(figures, key=lambda each: (each.firing, not each.end, each.surprise))
 
-    return max(figures, key=rank)
+
+def _newsworthy(report: Report, figures: list[Figure], alert: str | None) -> list[Figure]:
+    """Of a multi-label model's classes. One that moved long ago must not hide a new wave."""
+    known = [each for each in figures if each.share is not None] or figures
+    misfits = [each for each in known if report.classes[each.name].misfit]
+    if alert == "misfit" or not any(each.firing for each in known):
+        return misfits or known
+    starts = [(each.start, each) for each in known if each.firing and each.start]
+    newest = max((start for start, _ in starts), default=report.time)
+    return [each for start, each in starts if newest - start <= TOGETHER] or known
 
 
 def is_mirrored(report: Report) -> bool:

@@ -12,12 +12,10 @@ from monitor.export.notify import Notifier
 from monitor.export.services import Notice
 from monitor.export.text import printable
 from monitor.export.verdict import Clock, listed, message, verdict
-from monitor.figure import figure, leading
+from monitor.figure import TOGETHER, figure, leading
 from monitor.report import Report
 from monitor.store.store import DAEMON, Store, record
 
-# A change that began at most this many seconds after a notice is the one that it told of.
-TOGETHER = 15 * 60
 NAMED = 50  # segments
 SAVE_SECONDS = 5
 _RECORD = "notifications"
@@ -128,6 +126,9 @@ def _tells_of(notice: Notice, event: Event) -> bool:
     report, segment = event.report, event.report.segment
     if event.alone or (event.critical and notice.severity != "critical"):
         return False
+    top = leading(report, event.subject)
+    if report.multi_label and notice.move and notice.move[0] != top.name:
+        return False
     began = event.since
     if notice.move and notice.move[0] in report.classes:
         own = figure(report, notice.move[0], event.subject)
@@ -136,7 +137,7 @@ def _tells_of(notice: Notice, event: Event) -> bool:
         began = began if segment in notice.firing else own.start or began
     if segment and "" in notice.firing:
         return True
-    soon = began is None or began.timestamp() <= notice.since + TOGETHER
+    soon = began is None or began.timestamp() <= notice.since + TOGETHER.total_seconds()
     return soon and notice.key != _key(event)
 
 

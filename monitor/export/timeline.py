@@ -20,6 +20,9 @@ EVENTS, FILE_EVENTS = 1000, 100_000  # resource caps
 SHORTEST_GAP = timedelta(minutes=1)  # a quick restart is no outage
 NORMALS_SECONDS = 600  # a cap on the work of ranking hundreds of segments
 
+Key = tuple[str, str, str]
+OUTAGE: Key = ("", "outage", "")
+
 
 class Entry(msgspec.Struct, omit_defaults=True):
     segment: str
@@ -29,6 +32,11 @@ class Entry(msgspec.Struct, omit_defaults=True):
     text: str = ""  # the class at its peak, or the cause
     move: tuple[str, str] | None = None  # that class, and "up" or "down"
     peak: float = -1.0  # its surprise then
+    own_class: str = ""  # Each class of a multi-label model has entries of its own.
+
+    @property
+    def key(self) -> Key:
+        return self.segment, self.subject, self.own_class
 
 
 class Events(msgspec.Struct):
@@ -54,7 +62,7 @@ class Timeline:
         events = events or Events()
         self._entries = deque(events.entries, FILE_EVENTS if endless else EVENTS)
         self._total, self._latest = events.total, events.latest
-        self._open = {(each.segment, each.subject): each for each in self._entries if not each.end}
+        self._open = {each.key: each for each in self._entries if not each.end}
         self._peaks: list[tuple[Entry, Report, Figure]] | None = [] if endless else None
         self._normals: dict[str, tuple[float, tuple[str, ...], list[Floats]]] = {}
 
@@ -89,8 +97,8 @@ class Timeline:
     def note_silence(self, start: datetime, end: datetime) -> None:
         """One that no tick has seen."""
         with self._lock:
-            self._entry("", "outage", start).text = sentence(NO_ESTIMATE["stale"])
-            self._close(("", "outage"), end)
+            self._entry(OUTAGE, start).text = sentence(NO_ESTIMATE["stale"])
+            self._close(OUTAGE, end)
 
     def note_tick(self, whole: Report, *, after_gap: bool) -> None:
         with self._lock:
@@ -99,22 +107,24 @@ class Timeline:
             if whole.state != "ok" and whole.last_estimate:
                 since = whole.last_score if whole.state == "stale" else whole.last_estimate
                 cause = why_none(whole) if whole.state == "error" else NO_ESTIMATE[whole.state]
-                entry = self._entry("", "outage", since or whole.time)
+                entry = self._entry(OUTAGE, since or whole.time)
                 entry.text = entry.text or sentence(cause)
                 return
             if before and gap and whole.time - before > SHORTEST_GAP:
-                entry = self._entry("", "outage", before)
+                entry = self._entry(OUTAGE, before)
                 entry.text = entry.text or "No estimates were made."
-            self._close(("", "outage"), whole.time)
+            self._close(OUTAGE, whole.time)
 
     def note_alerts(self, reports: Sequence[Report]) -> None:
         """Takes the latest report of every segment."""
         with self._lock:
-            over = {key for key in self._open if key[1] != "outage"}
+            over = {key for key in self._open if key != OUTAGE}
             for report in reports:
                 for alert, since in firing(report).items():
-                    over.discard((report.segment, alert))
-                    self._note_alert(report, alert, since or report.time)
+                    for name in _own_classes(report, alert):
+                        key: Key = report.segment, alert, name
+                        over.discard(key)
+                        self._note_alert(key, report, since or report.time)
             for key in over:
                 self._close(key, max(report.time for report in reports))
             for gone in self._normals.copy().keys() - {report.segment for report in reports}:
@@ -130,20 +140,21 @@ class Timeline:
             peak = (np.fmax if top.way == "up" else np.fmin).reduce(shares, initial=top.share)
             self._note_peak(entry, report, top._replace(share=float(peak)))
 
-    def _note_alert(self, report: Report, alert: str, since: datetime) -> None:
+    def _note_alert(self, key: Key, report: Report, since: datetime) -> None:
+        _, alert, own_class = key
         if alert == "misfit":
-            self._entry(report.segment, alert, since).text = sentence(report.misfit_reason)
+            self._entry(key, since).text = sentence(report.misfit_reason)
             return
-        top = leading(report, alert)
+        top = figure(report, own_class, alert) if own_class else leading(report, alert)
         if top.share is None:
             return
         # An alert that passes to another class, or turns round, is another incident.
-        if (entry := self._open.get((report.segment, alert))) and entry.move:
+        if (entry := self._open.get(key)) and entry.move:
             name, way = entry.move
             own = figure(report, name, alert) if name in report.classes else None
             if not (own and own.firing and own.way == way):
-                self._close((report.segment, alert), report.time)
-        entry = self._entry(report.segment, alert, top.start or since)
+                self._close(key, report.time)
+        entry = self._entry(key, top.start or since)
         if self._peaks is not None and not entry.move:
             self._peaks.append((entry, report, top))
         self._note_peak(entry, report, top)
@@ -155,15 +166,16 @@ class Timeline:
             peak = amount(report, top.share, None, None)
             entry.text = f"{called(top.name)} {verb} {peak}, {normal(top)}."
 
-    def _entry(self, segment: str, subject: str, start: datetime) -> Entry:
+    def _entry(self, key: Key, start: datetime) -> Entry:
         """The one that is open, or else a new one."""
-        if (segment, subject) not in self._open:
-            self._entries.append(Entry(segment, subject, start))
-            self._open[segment, subject] = self._entries[-1]
+        if key not in self._open:
+            segment, subject, own_class = key
+            self._open[key] = Entry(segment, subject, start, own_class=own_class)
+            self._entries.append(self._open[key])
             self._total += 1
-        return self._open[segment, subject]
+        return self._open[key]
 
-    def _close(self, key: tuple[str, str], end: datetime) -> None:
+    def _close(self, key: Key, end: datetime) -> None:
         if entry := self._open.pop(key, None):
             entry.end = max(end, entry.start)
 
@@ -181,3 +193,9 @@ class Timeline:
             return Events(
                 self._total, list(map(msgspec.structs.replace, self._entries)), self._latest
             )
+
+
+def _own_classes(report: Report, alert: str) -> list[str]:
+    if not report.multi_label or alert == "misfit":
+        return [""]
+    return [name for name, own in report.classes.items() if getattr(own, alert)]

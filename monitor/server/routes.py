@@ -12,7 +12,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from monitor import limits
-from monitor.errors import ConfigError
+from monitor.errors import ConfigError, RefusedError
 from monitor.export import metrics
 from monitor.export.periods import as_csv
 from monitor.export.sheets import label_sheet
@@ -22,6 +22,7 @@ from monitor.ledger.calendar import Period
 from monitor.live.model import LiveModel
 from monitor.names import plain_name
 from monitor.report import Report
+from monitor.server import otlp
 from monitor.server.access import Access
 from monitor.server.group_commit import REASONS_KEPT, GroupCommit, Outcome, Refusals, Together
 from monitor.server.misaddressed import Misaddressed
@@ -64,10 +65,11 @@ class Routes:
     ) -> None:
         self._access, self._ready, self._models, self._status = access, ready, models, status
         self._commits, self._bytes_in_flight = GroupCommit(together), 0
-        self.misaddressed = Misaddressed()
+        self._otlp, self.misaddressed = otlp.Receiver(self._commits), Misaddressed()
         self._routes = [
             web.post(f"{_MODEL}/scores", self.scores),
             web.post(f"{_MODEL}/labels", self.labels),
+            web.post(f"{_MODEL}{otlp.PATH}", self.logs),
             web.get(_MODEL, self.report),
             web.get(f"{_MODEL}/periods", self.periods),
             web.get(f"{_MODEL}/queue", self.queue),
@@ -107,7 +109,10 @@ class Routes:
             return await match.handler(request)
         except _RefusedError as refused:
             status, reason = refused.args
-            answer = _json({"error": reason}, status)
+            if method == "POST" and request.path.endswith(otlp.PATH):
+                answer = otlp.failure(request, status, reason)
+            else:
+                answer = _json({"error": reason}, status)
             if status == 401:
                 answer.headers["WWW-Authenticate"] = 'Basic realm="any name, and the token"'
             return answer
@@ -145,6 +150,13 @@ class Routes:
         if outcome.rows:  # the body held scores too
             answer["accepted"] = outcome.rows
         return _answer(request, answer, [outcome.refused_labels, outcome.rejected], [], outcome)
+
+    async def logs(self, request: web.Request) -> web.Response:
+        try:
+            return otlp.answer(request, await self._take(request, self._otlp.take))
+        except RefusedError as refusal:
+            status = 413 if refusal.reason == "over_limit" else 400
+            raise _RefusedError(status, refusal.detail) from None
 
     async def report(self, request: web.Request) -> web.Response:
         report = self._latest(request)
@@ -314,7 +326,7 @@ def _wants_csv(request: web.Request) -> bool:
 
 async def _sheet(model: LiveModel, rows: list[Queued], field: str, name: str) -> web.Response:
     schema = model.loaded.schema
-    classes = schema.classes if model.reports[0].multi_label else ()
+    classes = schema.classes if schema.multi_label else ()
     return _csv(await asyncio.to_thread(label_sheet, rows, field, classes, schema.timezone), name)
 
 
