@@ -12,7 +12,7 @@ from monitor import Quantifier
 from tests.driver import Driver, model_for
 from tests.trials.populations import Population, geometric_mean, real_populations
 
-REFERENCES = 30
+REFERENCES = 15
 WINDOWS = [(rows, shift) for rows in (1000, 5000, 50_000) for shift in ("mild", "strong")]
 KDEY_ROWS = 1000  # larger windows take it minutes
 PUBLISHED = {0.1: 0.00044, 1.0: 0.00081}

@@ -16,8 +16,8 @@ from tests.trials.populations import geometric_mean, real_populations
 
 
 def print_false_alerts(populations):
-    ticks, shifts, misfits = sum(false_alerts(each, 30) for each in populations)
-    peers = np.mean([peer_false_alerts(each, 5_000_000) for each in populations], axis=0)
+    ticks, shifts, misfits = sum(false_alerts(each, 15) for each in populations)
+    peers = np.mean([peer_false_alerts(each, 2_000_000) for each in populations], axis=0)
     rows = [
         ["Shift alert", f"{shifts} in {ticks:,} ticks"],
         ["Misfit alert", f"{misfits} in {ticks:,} ticks"],

@@ -17,7 +17,7 @@ from tests.trials.populations import geometric_mean, real_populations
 def weights_table(populations):
     rows = []
     for name, log in LOGS.items():
-        truth, bias, held, misfit = np.transpose([weighted(each, log, 100) for each in populations])
+        truth, bias, held, misfit = np.transpose([weighted(each, log, 48) for each in populations])
         biases = (f"{np.mean(bias / truth):+.1%}", f"{np.abs(bias / truth).max():.1%}")
         rows.append(
             [name, *biases, *(f"{x:.1%}" for x in (held.mean(), held.min(), misfit.mean()))]

@@ -98,13 +98,13 @@ def labels_mean(trial, chosen, late):
 
 
 def ppi(trial, chosen, late):
+    """It has no answer where all scores are alike, so the labels' mean stands in."""
     calibrate = trial.quantifier.calibration.apply
-    return np.array(
-        [
-            peers.ppi(calibrate(labelled), labels, calibrate(scores))
-            for scores, labelled, labels in newest_labels(trial, chosen, late)
-        ]
-    )
+    found = [
+        peers.ppi(calibrate(labelled), labels, calibrate(scores))[0]
+        for scores, labelled, labels in newest_labels(trial, chosen, late)
+    ]
+    return np.where(np.isnan(found), labels_mean(trial, chosen, late), found)
 
 
 PLAIN = {

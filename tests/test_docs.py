@@ -114,7 +114,7 @@ def test_commands_and_configs_parse_and_links_lead_somewhere(path):
 
 
 def test_the_readme_lists_every_page():
-    assert set(re.findall(r"\| \[.*\]\(docs/(.*)\) \|", page("README.md"))) == {
+    assert set(re.findall(r"\]\(docs/([\w-]+\.md)", page("README.md"))) == {
         path.name for path in ROOT.glob("docs/*.md")
     }
 

@@ -20,7 +20,7 @@ SETTINGS = [
     settings
     for text in re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
     + re.findall("`(input: .*?)`", PAGE)
-    if not (settings := yaml.safe_load(text)).keys() & {"spec", "graph"}
+    if not (settings := yaml.safe_load(text)).keys() & {"spec"}
 ]
 
 
