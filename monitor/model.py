@@ -237,10 +237,14 @@ def _version(
     by_name = np.argsort(classes)
     stated = xxh3_64_hexdigest(prior[by_name].round(6).tobytes())
     fit = f"{identity.reference} {config.calibration} {stated}"
-    if (quantifier := _fitted.get(key := (classes, fit, threshold))) is None:
+    judged = reference.judged if reference else None
+    key = (classes, fit, threshold, None if judged is None else xxh3_64_hexdigest(judged.tobytes()))
+    if (quantifier := _fitted.get(key)) is None:
         settings = (labelled, config.calibration, threshold, fit)
         verdicts = reference.verdicts if reference else None
-        quantifier = _fitted[key] = Quantifier(classes, prior, *settings, verdicts=verdicts)
+        quantifier = _fitted[key] = Quantifier(
+            classes, prior, *settings, verdicts=verdicts, judged=judged
+        )
     parts = _segments(labelled, reference.segments)[1] if reference and labelled else {}
     own = {
         segment: (f"{row_sums(part.scores[:, by_name]).sum():x}", part)

@@ -84,9 +84,9 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     accuracy: float | None = None
     labels_differ: bool | None = None  # they rule out what the scores say of the same rows
     unreached_share: float | None = None  # of the rows, for which no label speaks
-    labels_to_halve: int | None = None  # about so many a day would halve a wide interval
-    # Over the audit's stretch, or else the window's.
-    judge_labels: int | None = None
+    # About so many a day would halve a wide interval. For a file as a whole, so many in all.
+    labels_to_halve: int | None = None
+    judge_labels: int | None = None  # on the window's rows
     judge_agreement: float | None = None  # with the true labels of the same rows, of late
     judge_reason: str | None = None  # what is missing to use the judge, or how it has changed
     # Only in a version's report: its accuracy less the first version's, with a 95% interval.

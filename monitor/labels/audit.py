@@ -4,11 +4,12 @@ This is prediction-powered inference (Angelopoulos and others, 2023): the scores
 interval, so it holds however wrong they are.
 """
 
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from monitor.arrays import Floats, Integers
+from monitor.arrays import Floats, Integers, Mask
 from monitor.ledger.stretches import FEWEST_LABELS, Stretches
 from monitor.quantify.estimator import Estimates
 from monitor.quantify.interval import Z95, Shares, around, normalised
@@ -82,7 +83,8 @@ def audit(past: Stretches, firsts: Integers, ends: Integers, known_from: Integer
             more, theirs = beyond_labels(profile, own, unreached, mix + 1e-9)
             beyond, guess = beyond + part * more, guess + part * theirs
             missed += (own.calls_by_cell * unreached).reshape(*mix.shape, -1).sum(axis=-1)
-    shares = around(mix, margin + guess, margin + beyond - guess)
+    down, up = labels.left_open()
+    shares = around(mix, margin + guess + down, margin + beyond - guess + up)
     return Audits(shares, labels, label_variance, beyond, missed)
 
 
@@ -94,5 +96,14 @@ def contradiction(audits: Audits, estimates: Estimates) -> Floats:
     variance = (
         audits.label_variance + (2.5 / (audits.labels.effective + 1e-9)) ** 2 + estimates.noise
     )
-    distances: Floats = np.abs(audited - nearest) / np.sqrt(variance) * (audits.beyond == 0)
+    apart = np.abs(audited - nearest) - np.where(audited > nearest, *audits.labels.left_open())
+    distances: Floats = apart.clip(0) / np.sqrt(variance) * (audits.beyond == 0)
     return distances
+
+
+def differ(audits: Audits, estimates: Estimates) -> Mask:
+    """Whether they do so at 95%, for all classes together."""
+    classes = audits.labels.classes
+    z = NormalDist().inv_cdf(1 - 0.025 / (1 if classes == 2 else classes))
+    found: Mask = contradiction(audits, estimates).max(axis=-1) > z
+    return found

@@ -12,8 +12,8 @@ from monitor.ledger.buckets import Buckets
 from monitor.ledger.stretches import Stretches
 from monitor.quantify.profile import Profile
 from monitor.quantify.scores import STEPS, steps_of
-from monitor.quantify.summing import sum_labels
-from monitor.quantify.sums import LabelSums
+from monitor.quantify.summing import sum_judged, sum_labels
+from monitor.quantify.sums import JudgeSums, LabelSums
 from monitor.rows import NO_TRUTH, Rows
 
 
@@ -36,7 +36,8 @@ def with_labels(
     config: LabelsConfig,
 ) -> Buckets:
     """With new sums for the buckets that have `changed`. `rows` hold all of their labels."""
-    if not (len(rows := counting(rows, config)) or buckets.has_labels):
+    rows = rows[rows.labelled()]
+    if not (len(rows) or buckets.has_labels or buckets.has_judge):
         return buckets
     stale, places = np.isin(buckets.times, buckets.times[changed]), np.full(len(rows), -1)
     for version, members in rows.by_version():
@@ -45,9 +46,18 @@ def with_labels(
     kept = np.flatnonzero((places >= 0) & stale[places])
     kept = kept[places[kept].argsort(kind="stable")]
     rows, places = rows[kept], places[kept]
-    buckets = buckets.replace(label_values=buckets.labels.values * ~stale[:, None])
+    true, judged = _count(rows, config, by_judge=False), rows.judged >= 0
+    if true.any() or buckets.has_labels:
+        buckets = buckets.replace(label_values=buckets.labels.values * ~stale[:, None])
+    if judged.any() or buckets.has_judge:
+        buckets = buckets.replace(judge_values=buckets.judged.values * ~stale[:, None])
     for code in np.unique(buckets.references[places]).tolist():
-        own, profile = buckets.references[places] == code, profiles[code]
+        mine, profile = buckets.references[places] == code, profiles[code]
+        if (own := mine & judged).any():
+            sums = judge_sums(profile, rows[own], places[own], config)
+            buckets.judge_values[np.unique(places[own])] = sums.values
+        if not (own := mine & true).any():
+            continue
         at = np.unique(places[own])
         buckets.label_values[at] = label_sums(profile, rows[own], places[own], None).values
         if config.sampling != "random":  # Their weights depend on where all of them lie.
@@ -81,10 +91,25 @@ def label_sums(profile: Profile, rows: Rows, runs: Integers, factors: Floats | N
     """For each run of equal `runs`, with a row of `factors` for each."""
     steps, firsts = steps_of(rows.scores, profile.threshold), firsts_of(runs)
     which, cells = firsts.searchsorted(np.arange(len(rows)), "right") - 1, profile.cells_of(steps)
-    # By the chances that are known: of being drawn for the queue, and of being kept to wait.
-    known = rows.weights.astype(float) * rows.copies / np.where(rows.chances > 0, rows.chances, 1)
+    known = _stands_for(rows, rows.chances)
     weights = known if factors is None else known * factors[which, cells]
     scores = profile.scores_of(profile.calibration.apply(rows.scores))
     sums = sum_labels(scores, rows.truths, steps // STEPS, rows.weights, weights, firsts)
     np.add.at(sums.weight_by_cell, (which, cells), known)
     return sums
+
+
+def judge_sums(profile: Profile, rows: Rows, runs: Integers, config: LabelsConfig) -> JudgeSums:
+    """The same, for rows to which the judge has given a class."""
+    weights = _stands_for(rows, rows.judge_chances) * _count(rows, config, by_judge=True)
+    paired = _count(rows, config, by_judge=False) & (rows.truths >= 0)
+    pair_weights = _stands_for(rows, rows.chances) * paired
+    scores = profile.scores_of(profile.calibration.apply(rows.scores))
+    own = rows.weights.astype(float) * rows.copies
+    return sum_judged(scores, rows.truths, rows.judged, own, weights, pair_weights, firsts_of(runs))
+
+
+def _stands_for(rows: Rows, chances: Floats) -> Floats:
+    """By the chances that are known: of being drawn for the queue, and of being kept to wait."""
+    weights: Floats = rows.weights.astype(float) * rows.copies / np.where(chances > 0, chances, 1)
+    return weights

@@ -25,6 +25,7 @@ RHYTHM_DAYS = 29  # four weeks and today keep their hours. Only days with rows c
 
 # The bits of `marks`, which say for the charts what was going on.
 UNUSUAL, SHIFT, MISFIT = 1, 2, 4
+SPOILT = 8  # its version misfit beside one that did not, so that it is no evidence
 
 Kind = TypeVar("Kind", bound=Terms)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from monitor.arrays import Floats, Integers
-from monitor.ledger.buckets import Buckets
+from monitor.ledger.buckets import SPOILT, Buckets
 from monitor.quantify.estimator import are_unreadable
 from monitor.quantify.profile import Profile
 from monitor.quantify.sums import two_sample_deviance
@@ -70,14 +70,15 @@ def score_terms(buckets: Buckets, profiles: dict[int, Profile], lead: Profile) -
         # Rows that allow no estimate are no evidence either.
         if sums.certain.any() or sums.misordered.any():
             terms[:, :, own[are_unreadable(profile, sums[own])]] = 0
+    terms[..., buckets.marks[:, 0] & SPOILT > 0] = 0
     return terms
 
 
 def label_terms(buckets: Buckets, classes: Integers) -> Floats:
-    """The same, with each label as a score of 0 or 1."""
+    """The same, with each label as a score of 0 or 1. An unsure row keeps its own."""
     labels, terms = buckets.labels, np.zeros((7, len(classes), len(buckets)))
-    terms[WEIGHT], terms[WEIGHTS] = labels.weight.T, labels.weight_squares.T
-    terms[SCORES] = labels.truths.T[classes]
+    terms[WEIGHT], terms[WEIGHTS] = (labels.weight + labels.unsure).T, labels.weight_squares.T
+    terms[SCORES] = (labels.truths + labels.unsure_scores).T[classes]
     terms[PRODUCTS] = terms[SQUARES] = labels.noisy_truths.T[classes]
     return terms
 

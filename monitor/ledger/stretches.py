@@ -7,9 +7,9 @@ import numpy as np
 
 from monitor.arrays import Floats, Integers, Mask
 from monitor.ledger.buckets import Buckets, running
-from monitor.quantify.estimator import Estimates, combine, estimate
+from monitor.quantify.estimator import Estimates, combine, estimate, spoilt
 from monitor.quantify.profile import Profile
-from monitor.quantify.sums import LabelSums, Sums, deviance
+from monitor.quantify.sums import JudgeSums, LabelSums, Sums, deviance
 from monitor.quantify.teaching import Labelling
 
 # The earlier labels that teach a stretch are taken together up to so many of its lengths back. A
@@ -27,7 +27,7 @@ class Stretches:
     ) -> None:
         """Without `sampling`, labels are left aside."""
         self.buckets, self.profiles, self.classes = buckets, profiles, buckets.marks.shape[1]
-        self.sampling = sampling if buckets.has_labels else None
+        self.sampling = sampling if buckets.has_labels or buckets.has_judge else None
 
     @cached_property
     def rows_before(self) -> Floats:
@@ -44,6 +44,9 @@ class Stretches:
     def labels(self, firsts: Integers, ends: Integers, *codes: int) -> LabelSums:
         values = self.buckets.labels.values
         return LabelSums(self._total(values, firsts, np.maximum(ends, firsts), codes), self.classes)
+
+    def judged(self, firsts: Integers, ends: Integers, *codes: int) -> JudgeSums:
+        return JudgeSums(self._total(self.buckets.judged.values, firsts, ends, codes), self.classes)
 
     def _total(
         self, values: Floats, firsts: Integers, ends: Integers, codes: tuple[int, ...]
@@ -67,7 +70,8 @@ class Stretches:
         parts, by_profile = [], list(self.by_profile(firsts, ends))
         # A prior is wrong for all of a stretch's rows, also those that came before it showed.
         off_prior = sum(2 * sums.off_prior - sums.weight for _, sums in by_profile) > 0
-        for profile, sums in by_profile:
+        counts = ~self.spoilt(by_profile, firsts, ends)[..., None]
+        for (profile, sums), counted in zip(by_profile, counts, strict=True):
             sums.off_prior = sums.weight * off_prior
             labelling = None
             if self.sampling and complete is not None:
@@ -77,19 +81,42 @@ class Stretches:
                 awaited = (rows[ends] - rows[newest]) / (rows[ends] - rows[firsts])
                 own = self.labels(np.minimum(firsts, end), end, profile.code)
                 before = None if alone else firsts
+                judged = self.judged(firsts, ends, profile.code) if self.buckets.has_judge else None
                 labelling = self.labelling(
-                    profile, own, awaited, sums.rows[:, 0], before, firsts, end
+                    profile, own, judged, awaited, sums.rows[:, 0], before, firsts, end
                 )
             own_buckets = np.flatnonzero(self.buckets.references == profile.code)
             first = own_buckets[np.minimum(own_buckets.searchsorted(firsts), len(own_buckets) - 1)]
             drift = self.buckets.drift[first].astype(float)
-            parts.append((profile, sums.weight, estimate(profile, sums, drift, labelling)))
+            found = estimate(profile, sums, drift, labelling)
+            parts.append((profile, sums.weight * counted, found))
         return combine(parts)
+
+    def spoilt(self, parts: list[tuple[Profile, Sums]], firsts: Integers, ends: Integers) -> Mask:
+        """(parts, stretches): see `estimator.spoilt`. A part that had its time alone never is."""
+        buckets = self.buckets
+        if len(parts) == 1 or not self.beside.any():
+            return np.zeros((len(parts), len(firsts)), bool)
+        lead = np.where(self.beside, buckets.rows, -buckets.rows)[:, None]
+        mostly = [self._total(lead, firsts, ends, (each.code,))[:, 0] > 0 for each, _ in parts]
+        found: Mask = spoilt(parts) & np.array(mostly)
+        return found
+
+    @cached_property
+    def beside(self) -> Mask:
+        """The entries whose bucket has another version's too."""
+        times, versions = self.buckets.times, self.buckets.versions
+        shared = (times[1:] == times[:-1]) & (versions[1:] != versions[:-1])
+        return np.append(shared, False) | np.append(False, shared)
+
+    def of_version(self, code: int) -> "Stretches":
+        return Stretches(self.buckets[self.buckets.versions == code], self.profiles, self.sampling)
 
     def labelling(
         self,
         profile: Profile,
         own: LabelSums,
+        judged: JudgeSums | None,
         awaited: Floats,
         rows: Floats,
         before: Integers | None,
@@ -102,6 +129,7 @@ class Stretches:
             edges, ages = firsts[:, None], np.empty((len(rows), 0))
         else:
             end = self.after_labels(np.minimum(before, complete))
+            end = np.where(end > 0, end, before)  # A judge may have labelled them.
             wanted = before_rows[end, None] - EARLIER[::-1] * np.maximum(rows[:, None], 1)
             edges = np.maximum(before_rows.searchsorted(wanted + 1 / 2) - 1, 0)
             middles = (before_rows[edges[:, 1:]] + before_rows[edges[:, :-1]]) / 2
@@ -111,6 +139,9 @@ class Stretches:
         starts, ends, alike = edges[:, :-1], edges[:, 1:], alike or [-1]
         unreached = self.unreached(profile.code, np.minimum(edges[:, 0], complete), complete)
         stored = self.profiles.get(profile.code, profile)
+        if judged is not None:
+            both = [self.judged(starts, ends, *alike).values, judged.values[:, None]]
+            judged = JudgeSums(np.concatenate(both, axis=1), self.classes)
         return Labelling(
             own,
             awaited[:, None],
@@ -119,6 +150,7 @@ class Stretches:
             self.sums(starts, ends, *alike),
             self.labels(starts, ends, *alike),
             ages,
+            judged,
         )
 
     def after_labels(self, ends: Integers) -> Integers:
@@ -140,6 +172,11 @@ class Stretches:
         lacking = (deviance(seen, expected) + 2 * (expected - seen) > UNREACHED_Z**2) & (
             seen < expected
         )
+        # Cells that are each too small to tell may together be far emptier than chance leaves them.
+        empty, chance = seen == 0, np.exp(-expected)
+        excess = (expected * (empty - chance)).sum(axis=-1, keepdims=True)
+        variance = (expected**2 * chance * (1 - chance)).sum(axis=-1, keepdims=True)
+        lacking |= empty & (excess > UNREACHED_Z * np.sqrt(variance + 1))
         if self.sampling == "by_score":
             return np.where(lacking & (seen == 0), 1.0, 0.0)
         # The cells that do get labels have more than their share of them.
@@ -155,7 +192,8 @@ class Stretches:
         sums, labels = Sums(self.buckets.values.astype(float), self.classes), self.buckets.labels
         mean = sums.mean(sums.scores)
         spread = np.maximum(sums.mean(sums.score_squares) - mean**2, 0)
-        return labels.scores - labels.weight * mean, labels.weight_squares * spread
+        lead = labels.scores + labels.unsure_scores - (labels.weight + labels.unsure) * mean
+        return lead, labels.weight_squares / (1 - labels.unsure_share + 1e-9) * spread
 
     def lopsided(self, firsts: Integers, ends: Integers) -> Mask:
         """Whether the labelled rows of each stretch may be no random sample, where they should be.
@@ -180,7 +218,9 @@ class Stretches:
         if self.sampling != "random" or self.labels_before[end] <= FEWEST_LABELS:
             return end
         lead, variance = (each[:end][::-1].cumsum(axis=0) for each in self.leads)
-        z = np.abs(lead) / np.sqrt(variance + 1e-12)
+        # A rare class's scores have a long tail, so allow for one label that leans all the way.
+        weight = float(self.buckets.labels.weight[:end].sum()) / self.labels_before[end]
+        z = np.abs(lead) / np.sqrt(variance + weight**2 / 4)
         newest, k = np.unravel_index(z.argmax(), z.shape)
         fair = end - 1 - int(newest)
         if z[newest, k] < LOPSIDED_Z or (earlier := self.labels_before[fair]) < FEWEST_LABELS:

@@ -18,7 +18,7 @@ import numpy as np
 from monitor.arrays import Floats, Mask
 from monitor.quantify.em import adjust, bounded_step
 from monitor.quantify.interval import Z95, Shares, Spread, around, normalised
-from monitor.quantify.misfit import MISORDERED, PREDICTED_CLASSES
+from monitor.quantify.misfit import FEWEST_ROWS, MISORDERED, PREDICTED_CLASSES, misfit
 from monitor.quantify.profile import Profile, Voting
 from monitor.quantify.reference import HALF_TRUST
 from monitor.quantify.sums import FEATURES, Sums
@@ -36,9 +36,10 @@ SEEN_DRIFT, UNSEEN_DRIFT = 1.3, 1.1
 # of rows, and in a lone run.
 MANY_RUNS_Z, LONE_RUN_Z = 0.8, 2.3
 
+HOLE = 5.0  # derived: with the two that are usual, a gap of so many rows is left once in 1,000
 WIDENED = 1.25  # an interval this many times as wide as under label shift no longer rests on that
 _ROOT_VARIANCE = 1 - math.pi / 4  # of the root of half a chi-square with two degrees of freedom
-_CELLS_AT_ONCE = 2_000_000  # a cap on runs times classes squared
+_CELLS_AT_ONCE = 2_000_000  # a cap on the size of the arrays of one step
 
 
 class Estimates(NamedTuple):
@@ -54,7 +55,9 @@ class Estimates(NamedTuple):
     noise: Floats  # the variance of `if_shifted` about these very rows' shares
     variance: Floats  # of the errors that are the run's own
     reference_error: Floats  # the standard error that it shares with all runs of its reference
+    label_variance: Floats  # of one label about its score
     # By run alone.
+    unreached: Floats  # the share of the rows for which no label speaks, live or in the reference
     by_scores: Mask  # label shift is in doubt, and the interval is wider for it
     by_labels: Mask
     refused: Mask  # the reference cannot read the rows: see `refusal`
@@ -82,7 +85,8 @@ def estimate(
     profile: Profile, sums: Sums, drift: Floats, labelling: Labelling | None = None
 ) -> Estimates:
     """`drift` is what was known as each run began: see `DriftMemory.known`."""
-    if len(sums) > (step := max(_CELLS_AT_ONCE // sums.classes**2, 1)):
+    size = sums.classes + (0 if not labelling else 200 if labelling.judged is None else 3000)
+    if len(sums) > (step := max(_CELLS_AT_ONCE // (sums.classes * size), 1)):
         cuts = (slice(first, first + step) for first in range(0, len(sums), step))
         parts = [
             estimate(profile, sums[at], drift[at], labelling and labelling.take(at)) for at in cuts
@@ -92,7 +96,13 @@ def estimate(
     found = _from_scores(profile, sums, drift)
     shares, shifted, mean_score = found.shares, found.shifted, sums.mean(sums.scores)
     if sums.stuck.any():
-        shares = _allowing_for_stuck(profile, sums, found)
+        # They may be real, such as one attack's, or a default that says nothing.
+        shares = shares.holding(*_without(profile, sums, found, sums.stuck, sums.stuck_scores)[1:])
+    if (unreached := _beyond_reference(profile, sums, found)).any():
+        # The reference says nothing of them, so they may be of any class.
+        _, lower, upper = _without(profile, sums, found, sums.strange, sums.strange_scores)
+        lower, upper = (1 - unreached) * lower, np.minimum((1 - unreached) * upper + unreached, 1)
+        shares = shares.holding(*np.where(unreached > 0, [lower, upper], shares.prevalence))
     # An interval that holds nearly every share has no room to show the doubt.
     wide = WIDENED * shifted.width
     by_scores = np.asarray(np.where(wide < 1, shares.width > wide, found.doubt == 1).any(axis=-1))
@@ -105,7 +115,8 @@ def estimate(
     of_reference = found.spread.from_reference(shifted.prevalence, Z95)
     noise = found.spread.about_realised(shifted.prevalence, found.rows)
     untaught, by_labels = shares, np.zeros(len(sums), bool)
-    if labelling and (labelling.own.labels.any() or labelling.earlier_labels.labels.any()):
+    label_variance = sums.mean(sums.scores - sums.score_squares).clip(0)
+    if labelling and labelling.has_any:
         earlier = _from_scores(labelling.profile, labelling.earlier, drift[:, None])
         scores = Scores(
             shares,
@@ -116,7 +127,8 @@ def estimate(
             earlier.shares.prevalence,
             profile,
         )
-        shares, by_labels = teach(sums, scores, labelling)
+        shares, by_labels, beyond, label_variance = teach(sums, scores, labelling)
+        unreached = np.maximum(unreached * ~by_labels[:, None], beyond)
     kept = np.minimum(shares.width / (untaught.width + 1e-18), 1) ** 2
     sampled = noise - of_reference + shifted.prevalence * (1 - shifted.prevalence) / found.rows
     shared = (
@@ -131,11 +143,29 @@ def estimate(
         noise=noise,
         variance=np.maximum(shares.variance - shared, 0),
         reference_error=np.sqrt(shared),
+        label_variance=label_variance,
+        unreached=unreached[:, 0],
         by_scores=by_scores,
         by_labels=by_labels,
         refused=are_unreadable(profile, sums),
         misordered=_are_misordered(sums),
     )
+
+
+def spoilt(parts: Sequence[tuple[Profile, Sums]]) -> Mask:
+    """(parts, runs): for versions that share the same traffic, those that misfit where another
+    plainly does not. A canary's few rows may only be too few to show the same misfit."""
+    strengths = np.array(
+        [
+            np.maximum.reduce([*misfit(*part).strengths().values(), 1e9 * are_unreadable(*part)])
+            for part in parts
+        ]
+    )
+    rows = np.array([sums.rows[:, 0] for _, sums in parts]) + 1e-9
+    # On the axes: the part, the other one, and the run.
+    seen_there = strengths[:, None] * np.minimum(rows / rows[:, None], 1)
+    fits = (strengths < 1) & (rows >= FEWEST_ROWS * parts[0][1].calls_by_cell.shape[-1])
+    return np.asarray((fits & (seen_there >= np.maximum(2 * strengths, 1))).any(axis=1))
 
 
 def combine(parts: Sequence[tuple[Profile, Floats, Estimates]]) -> Estimates:
@@ -176,6 +206,8 @@ def combine(parts: Sequence[tuple[Profile, Floats, Estimates]]) -> Estimates:
         noise=of_mean(each.noise),
         variance=np.maximum(shares.variance - shared, 0),
         reference_error=np.sqrt(shared),
+        label_variance=mean(each.label_variance),
+        unreached=(main * each.unreached).sum(axis=0),
         by_scores=(main * each.by_scores).sum(axis=0) > 1 / len(parts) / 2,
         by_labels=(main * each.by_labels).sum(axis=0) > 1 / 2,
         refused=(main * each.refused).sum(axis=0) > 1 / 2,
@@ -405,17 +437,31 @@ class DriftMemory(NamedTuple):
 # Step 3.
 
 
-def _allowing_for_stuck(profile: Profile, sums: Sums, found: _Scores) -> Shares:
-    """Stuck rows may be real, such as one attack's, or a default that says nothing. So the interval
-    also holds the estimate without them."""
-    voting, stuck = profile.voting, sums.mean(sums.stuck)
-    calibrated = profile.calibration.apply(sums.mean(sums.stuck_scores) + 1e-30)
+def _without(
+    profile: Profile, sums: Sums, found: _Scores, weight: Floats, scores: Floats
+) -> Shares:
+    """The shares of the other rows, given the weight of some and the sum of their scores."""
+    voting, part = profile.voting, sums.mean(weight)
+    calibrated = profile.calibration.apply(scores / (weight + 1e-300) + 1e-30)
     votes = adjust(calibrated, profile.score_prior, voting.anchor) @ voting.inverse.T
-    others = np.maximum(1 - stuck, 1e-6)
-    mix = _on_simplex(voting, (sums.mean(sums.votes) - stuck * votes) / others)
+    others = np.maximum(1 - part, 1e-6)
+    mix = _on_simplex(voting, (sums.mean(sums.votes) - part * votes) / others)
     rest = Spread.of(voting, voting.variances, mix).interval(mix, others * found.rows)
-    some = (stuck > 0) & (others > 1e-6)
-    return found.shares.holding(*(np.where(some, end, found.shares.prevalence) for end in rest[1:]))
+    return Shares(*np.where((part > 0) & (others > 1e-6), rest, found.shares.prevalence))
+
+
+def _beyond_reference(profile: Profile, sums: Sums, found: _Scores) -> Floats:
+    """The share of the rows that lie past all of the reference's, where chance cannot explain it.
+
+    A reference without the rows that were blocked has such a hole.
+    """
+    if not sums.strange.any():
+        return 0 * sums.weight
+    # By chance, about one row's worth lies past each of a class's two ends.
+    gaps = found.shifted.upper / (profile.voting.class_rows + 1)
+    allowed = 2 * gaps.sum(axis=-1, keepdims=True) + HOLE * gaps.max(axis=-1, keepdims=True)
+    share, rows = sums.mean(sums.strange), found.rows.min(axis=-1, keepdims=True)
+    return np.where(share > allowed + (3 * np.sqrt(allowed * rows) + 3) / rows, share, 0)
 
 
 def _are_misordered(sums: Sums) -> Mask:

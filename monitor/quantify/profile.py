@@ -14,13 +14,13 @@ from itertools import combinations_with_replacement
 import msgspec
 import numpy as np
 
-from monitor.arrays import Floats, Integers
+from monitor.arrays import Floats, Integers, Mask
 from monitor.quantify.bounds import Bounds
 from monitor.quantify.calibration import Calibration
 from monitor.quantify.em import adjust
 from monitor.quantify.reference import Classes
 from monitor.quantify.scores import Threshold
-from monitor.quantify.sums import FEATURES, TESTED_CLASSES, bands
+from monitor.quantify.sums import FEATURES, TESTED_CLASSES, JudgeSums, bands
 
 
 class Voting(msgspec.Struct, frozen=True, eq=False):
@@ -100,6 +100,8 @@ class Profile(msgspec.Struct, frozen=True, eq=False, dict=True):
     cell_counts: Floats  # (cells, k): the reference's rows
     certain: Floats  # (2, k): each class's share of rows with only 0s and 1s; and once rounded
     of_verdicts: bool = False  # then no user has seen the scores
+    reach: Integers | None = None  # (k, 2): the reference's lowest and highest step of confidence
+    pairs: Floats | None = None  # the `JudgeSums` of its rows, if a judge has labelled any
 
     @property
     def has_reference(self) -> bool:
@@ -129,6 +131,18 @@ class Profile(msgspec.Struct, frozen=True, eq=False, dict=True):
         """From `scores.steps_of`."""
         cells: Integers = self._cells.take(steps)
         return cells
+
+    def are_strange(self, steps: Integers) -> Mask:
+        """Whether the reference has no row that reaches as far."""
+        strange: Mask = self._strange.take(steps)
+        return strange
+
+    @cached_property
+    def _strange(self) -> Mask:
+        if self.reach is None:
+            return np.zeros(self.band_of.size, bool)
+        steps = np.arange(self.band_of.shape[1])
+        return ((steps < self.reach[:, :1]) | (steps > self.reach[:, 1:])).ravel()
 
     @cached_property
     def _cells(self) -> Integers:
@@ -168,6 +182,8 @@ class Profile(msgspec.Struct, frozen=True, eq=False, dict=True):
             counts.reshape(-1, classes),
             self.certain[:, order],
             self.of_verdicts,
+            None if self.reach is None else self.reach[order],
+            None if self.pairs is None else JudgeSums(self.pairs, classes).reordered(order).values,
         )
 
 

@@ -41,8 +41,15 @@ from monitor.quantify.misfit import (
 from monitor.quantify.performance import PrecisionCurve
 from monitor.quantify.profile import Profile, Voting
 from monitor.quantify.reference import Classes, Labelled, class_shares, even_sample
-from monitor.quantify.scores import Threshold, are_certain, decimals, spread_sample, steps_of
-from monitor.quantify.summing import Scored, ideal_sums, sum_rows
+from monitor.quantify.scores import (
+    Threshold,
+    are_certain,
+    decimals,
+    reach_of,
+    spread_sample,
+    steps_of,
+)
+from monitor.quantify.summing import Scored, ideal_sums, sum_judged, sum_rows
 from monitor.quantify.sums import Sums, bands
 from monitor.reference import Reference, check_order
 from monitor.report import Basis
@@ -90,11 +97,12 @@ class Quantifier:
         name: str = "",
         places: int | None = None,
         verdicts: Verdicts | None = None,
+        judged: Integers | None = None,
     ) -> None:
         """`name` stands for the reference's rows. `places` are those that live scores have.
 
         Scores from a table of `verdicts` are calibrated already, and are never rounded, stuck or
-        out of order.
+        out of order. `judged` are a judge's labels for the reference's rows.
         """
         self.verdicts, method = verdicts, "none" if verdicts else method
         self.classes, self.threshold, self.name = list(classes), threshold, name
@@ -102,18 +110,25 @@ class Quantifier:
         self.calibration = Calibration()
         self.reference: Labelled | None = None
         self._method, self._places = method, places
+        self._pairs: Floats | None = None
         if reference is None:
             return
         # Either may have been balanced on purpose, so the less even one is nearer to traffic.
         mixes = (training_prior, reference.shares())
         self.expected_mix = max(mixes, key=lambda mix: float(mix @ mix))
-        self.reference = reference = _working_copy(reference, places)
+        given, self.reference = reference, (reference := _working_copy(reference, places))
         scores, labels, evidence = reference.scores, reference.labels, reference.evidence()
         self.score_prior = verdicts.prior if verdicts else training_prior
         self.calibration = calibrate(scores, labels, self.score_prior, method, evidence)
         if self.calibration.kind != "none":
             mean = np.average(self.calibration.apply(scores).astype(float), 0, evidence)
             self.score_prior = normalised(np.maximum(mean, 0.5 / len(labels)))
+        if judged is not None and len(own := np.flatnonzero(judged >= 0)):
+            scores, labels, weights, _ = given.take(own)
+            scores = adjust(self.calibration.apply(scores), self.score_prior, self.expected_mix)
+            weights = np.ones(len(own)) if weights is None else weights.astype(float)
+            parts = (scores, labels, judged[own], weights, weights, weights, np.zeros(1, int))
+            self._pairs = sum_judged(*parts).values[0]
 
     @classmethod
     def from_reference(
@@ -220,7 +235,7 @@ class Quantifier:
             already = np.array_equal(self.reference[0], _working_copy(self.reference, places)[0])
             settings = (self.reference, self._method, self.threshold, self.name, places)
             refit = self if already else Quantifier(self.classes, self.training_prior, *settings)
-            self._rounded[places] = refit
+            refit._pairs, self._rounded[places] = self._pairs, refit
         return self._rounded[places]
 
     def within(self, segment: str, reference: Labelled) -> "Quantifier":
@@ -317,7 +332,8 @@ class Quantifier:
         # Half a row is added, since few rows cannot show that a class is never certain.
         rounded = np.where(counts.any(axis=0), (rounded + 0.5) / (classes.rows + 0.5), 0)
         certain = np.array([exact / classes.rows, rounded])
-        return self._profile("", classes, self.expected_mix, band_of, counts, certain)
+        found = self._profile("", classes, self.expected_mix, band_of, counts, certain)
+        return msgspec.structs.replace(found, reach=reach_of(steps, count), pairs=self._pairs)
 
     def profile_at(self, mix: Floats, rows: int) -> Profile:
         """With about the best anchor for so many rows of this mix."""

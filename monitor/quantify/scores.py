@@ -152,3 +152,10 @@ def decimals(scores: Floats) -> int | None:
             break
         fewest = places
     return fewest
+
+
+def reach_of(steps: Integers, classes: int) -> Integers:
+    """(k, 2): the lowest and highest step of the rows that are taken for each class."""
+    seen = np.bincount(steps, minlength=classes * STEPS).reshape(classes, STEPS) > 0
+    highest = np.where(seen.any(axis=1), STEPS - 1 - seen[:, ::-1].argmax(axis=1), -1)
+    return np.stack([seen.argmax(axis=1), highest], axis=1)

@@ -9,7 +9,7 @@ from monitor.arrays import Floats, Integers, Mask, firsts_of
 from monitor.quantify.em import adjust
 from monitor.quantify.profile import Profile, features, residuals
 from monitor.quantify.scores import BLOCK_CELLS, STEPS, are_certain
-from monitor.quantify.sums import FEATURES, LabelSums, Sums, bands
+from monitor.quantify.sums import FEATURES, HALF, JudgeSums, LabelSums, Sums, bands
 
 
 class Scored(NamedTuple):
@@ -97,6 +97,9 @@ def _sum_piece(profile: Profile, rows: Scored, firsts: Integers) -> Sums:
     if rows.stuck is not None and rows.stuck.any():
         sums.stuck = total(rows.stuck[None] * 1.0, weights)
         sums.stuck_scores = total(rows.scores.T * rows.stuck, weights)
+    if (strange := profile.are_strange(rows.steps)).any():
+        sums.strange = total(strange[None] * 1.0, weights)
+        sums.strange_scores = total(rows.scores.T * strange, weights)
     return sums
 
 
@@ -145,13 +148,44 @@ def sum_labels(
     def total(values: Floats) -> Floats:
         return np.add.reduceat(values, firsts)
 
-    squares = weights * weights
-    sums.labels, sums.known = total(np.ones_like(weights)), total(own[:, None].astype(float))
+    sure = truths[:, None] >= 0
+    sums.unsure, sums.unsure_scores = total(weights * ~sure), total(weights * ~sure * scores)
+    squares = np.square(weights := weights * sure)
+    sums.labels, sums.known = total(sure * 1.0), total(own[:, None].astype(float) * sure)
     sums.weight, sums.weight_squares = total(weights), total(squares)
     sums.truths, sums.scores = total(weights * true), total(weights * scores)
     sums.hits, sums.calls = total(weights * (true & called)), total(weights * called)
     sums.noisy_truths, sums.noisy_scores = total(squares * true), total(noisy := squares * scores)
     sums.noisy_products, sums.noisy_squares = total(noisy * true), total(noisy * scores)
+    return sums
+
+
+def sum_judged(
+    scores: Floats,
+    truths: Integers,
+    said: Integers,
+    own: Floats,
+    weights: Floats,
+    pair_weights: Floats,
+    firsts: Integers,
+) -> JudgeSums:
+    """As `sum_labels`. A row has no weight as the judge's, or as a pair, where it is not one."""
+    classes = scores.shape[1]
+    sums, weights = JudgeSums.zeros(len(firsts), classes), weights[:, None]
+    true, named = (each[:, None] == np.arange(classes) for each in (truths, said))
+
+    def total(values: Floats) -> Floats:
+        return np.add.reduceat(values, firsts)
+
+    sums.labels, sums.known = total(np.sign(weights)), total(own[:, None] * np.sign(weights))
+    sums.weight, sums.weight_squares = total(weights), total(weights * weights)
+    sums.said, sums.scores = total(weights * named), total(weights * scores)
+    sums.pairs = total(np.sign(pair_weights[:, None]))
+    sums.pair_squares = total(np.square(pair_weights[:, None]))
+    if len(at := np.flatnonzero(pair_weights)):
+        x = np.stack([np.ones_like(scores[at]), true[at], named[at], scores[at]], axis=-1)
+        products = (x[..., HALF[0]] * x[..., HALF[1]]).reshape(len(at), -1) * pair_weights[at, None]
+        np.add.at(sums.moments, firsts.searchsorted(at, "right") - 1, products)
     return sums
 
 

@@ -14,7 +14,7 @@ from monitor.arrays import Floats
 # has so many cells, in 2 to 6 bands of confidence for each class.
 TESTED_CLASSES, CELLS = 32, 160
 FEATURES = 3  # of a tested class's score: see `profile.features`
-MOMENTS = 14  # of a class, in the sums of a judge's labels: see `JudgeSums`
+HALF = np.triu_indices(4)  # see `JudgeSums.moments`
 _TINY = 1e-300
 
 
@@ -31,7 +31,7 @@ class Term:
     def size(self, classes: int) -> int:
         residuals, cells = FEATURES * min(classes, TESTED_CLASSES), classes * bands(classes)
         sizes = {"total": 1, "class": classes, "residual": residuals, "cell": cells}
-        return (sizes | {"moments": MOMENTS * classes})[self._kind]
+        return (sizes | {"moments": len(HALF[0]) * classes})[self._kind]
 
     def order(self, order: list[int]) -> list[int]:
         """Its entries, with class `order[i]` moved to position i."""
@@ -116,6 +116,8 @@ class Sums(Terms):
     stuck = Term("total")  # they share one exact score, far more often than in the reference
     stuck_scores = Term()  # w times that score, as the model gave it
     misordered = Term("total")  # they came while the scores fitted far better in another order
+    strange = Term("total")  # they are surer, or less sure, than any of the reference's
+    strange_scores = Term()  # w times the score as the model gave it
 
     def mean(self, term: Floats) -> Floats:
         return term / (self.weight + _TINY)
@@ -183,6 +185,15 @@ class LabelSums(Terms):
     def effective(self) -> Floats:
         return self.weight**2 / (self.weight_squares + _TINY)
 
+    @property
+    def unsure_share(self) -> Floats:
+        return self.unsure / (self.weight + self.unsure + _TINY)
+
+    def left_open(self) -> tuple[Floats, Floats]:
+        """How far down and up the unsure rows may take each share. They are no random sample."""
+        guess = self.unsure_scores / (self.weight + self.unsure + _TINY)
+        return guess, np.maximum(self.unsure_share - guess, 0)
+
     def scatter(self, follow: Floats | float = 1) -> Floats:
         """The variance of one label's `y - follow * s`, as it counts in their mean."""
         mean = self.mean(self.truths - follow * self.scores)
@@ -194,13 +205,37 @@ class LabelSums(Terms):
 
 
 class JudgeSums(Terms):
-    """Over the rows that a judge has labelled. For each class, a row has x = (1, y, j, s), where j
-    is 1 if the judge named that class. Its moments are a x, and the upper half of a a x x'."""
+    """Over the rows that a judge has labelled. j is 1 for the class that it named."""
 
     labels = Term("total")
-    pairs = Term("total")  # those whose row has a true label too
-    paired = Term("moments")
-    alone = Term("moments")  # of the others, with y = 0
+    known = Term("total")  # w
+    weight = Term("total")  # a
+    weight_squares = Term("total")
+    said = Term()  # a j
+    scores = Term()  # a s
+    # Over the rows with a true label too, by what that stands for.
+    pairs = Term("total")
+    pair_squares = Term("total")  # a a
+    moments = Term("moments")  # for each class, the upper half of a x x', with x = (1, y, j, s)
+
+    def mean(self, term: Floats) -> Floats:
+        return term / (self.weight + _TINY)
+
+    @property
+    def effective(self) -> Floats:
+        return self.weight**2 / (self.weight_squares + _TINY)
+
+    @property
+    def effective_pairs(self) -> Floats:
+        return self.moments[..., :1] ** 2 / (self.pair_squares + _TINY)
+
+    def pair_means(self) -> Floats:
+        """(..., k, 4, 4)"""
+        halves = self.moments / (self.moments[..., :1] + _TINY)
+        halves = halves.reshape(*halves.shape[:-1], self.classes, -1)
+        means = np.zeros((*halves.shape[:-1], 4, 4))
+        means[..., *HALF] = means[..., *HALF[::-1]] = halves
+        return means
 
 
 def deviance(observed: Floats, expected: Floats) -> Floats:

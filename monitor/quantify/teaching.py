@@ -4,6 +4,8 @@ The labels of a run of rows, this one or an earlier one, measure how far its est
 known noise. Those errors are taken to be a Gaussian process over the runs, for each class. Three
 versions of it are weighed by how well they explain the labels: one for label shift, and two for
 mild and strong drift. A labelled row is known, so the noise is that of the unlabelled rest alone.
+
+A judge's labels join the same process, beside a second one for its bias: see `judge`.
 """
 
 from typing import NamedTuple
@@ -12,8 +14,9 @@ import numpy as np
 
 from monitor.arrays import Floats, Mask
 from monitor.quantify.interval import Z95, Shares, around, normalised
+from monitor.quantify.judge import UNSEEN, Judge
 from monitor.quantify.profile import Profile
-from monitor.quantify.sums import LabelSums, Sums
+from monitor.quantify.sums import JudgeSums, LabelSums, Sums
 
 # All are tuned on real streams: see the benchmark `constants`.
 # The standard deviation of mild and of strong drift, in those of one label about its score.
@@ -27,6 +30,9 @@ TRUSTED, DOUBTED = 0.95, 0.15
 # EMQ's move from the mean score is right only under label shift. Labels test that directly, so on
 # a drifting stream they undo up to this part of it.
 TAKEN_BACK = 0.7
+# The same two sizes for a judge's bias, in standard deviations of one label about its fit, and the
+# chance of the first. The reference's pairs count as so many runs older than any others.
+BIAS_SIZES, STEADY, REFERENCE_AGE = (0.06, 0.5), 0.8, 20.0
 FEW_LABELS = 20.0  # as many as this count as much as what the scores alone suggest
 
 
@@ -41,11 +47,17 @@ class Labelling(NamedTuple):
     earlier: Sums
     earlier_labels: LabelSums
     ages: Floats
+    judged: JudgeSums | None  # of the earlier runs, and then of the run itself
 
     def take(self, runs: slice) -> "Labelling":
-        own, awaited, unreached, profile, *earlier = self
-        cut = (each[runs] for each in earlier)  # type: ignore[index]
-        return Labelling(own[runs], awaited[runs], unreached[runs], profile, *cut)
+        return Labelling._make(
+            each if each is None or isinstance(each, Profile) else each[runs] for each in self
+        )
+
+    @property
+    def has_any(self) -> bool:
+        own, earlier = self.own, self.earlier_labels
+        return bool(own.values.any() or earlier.values.any() or self.judged is not None)
 
 
 class Scores(NamedTuple):
@@ -60,8 +72,26 @@ class Scores(NamedTuple):
     profile: Profile
 
 
-def teach(sums: Sums, scores: Scores, labelling: Labelling) -> tuple[Shares, Mask]:
-    """The estimate from scores and labels together, and whether the labels left label shift."""
+class Taught(NamedTuple):
+    shares: Shares
+    by_labels: Mask  # they left label shift
+    unreached: Floats  # the share of the rows for which none speaks
+    variance: Floats  # of one label about its score
+
+
+class _Seen(NamedTuple):
+    """What labels measured, and how under each version of the process that would vary."""
+
+    values: Floats  # (runs, k, measures)
+    covariances: Floats  # (versions, runs, k, measures, measures)
+    cross: Floats  # of each measure with the run's own error
+    variances: Floats  # of that error
+    chances: Floats  # of each version, beforehand
+    shifted: Mask  # the versions that are label shift
+
+
+def teach(sums: Sums, scores: Scores, labelling: Labelling) -> Taught:
+    """The estimate from scores and labels together."""
 
     def with_own(earlier: Floats, own: Floats) -> Floats:
         """(runs, earlier runs and then the run itself, ...)"""
@@ -79,9 +109,14 @@ def teach(sums: Sums, scores: Scores, labelling: Labelling) -> tuple[Shares, Mas
     scatter = (effective * labels.scatter()).sum(axis=1) + FEW_LABELS * unsure
     variance = scatter / (count - seen.sum(axis=1) + FEW_LABELS)
     unlabelled = np.clip(1 - rows.mean(labels.known), 1e-9, 1)
-    noises = np.where(seen, variance[:, None] * unlabelled / (effective + 1e-9), 1e6)
+    noises = np.where(seen, variance[:, None] * unlabelled / (effective + 1e-9), UNSEEN)
     # Labels on the run's first part alone miss how the rest has drifted.
     noises[:, -1] += (labelling.awaited * DRIFT_SIZES[0]) ** 2 * variance
+
+    judge = None
+    if labelling.judged is not None:
+        judge = Judge.of(labelling.judged, rows, scores.profile.pairs, variance)
+        count = count + judge.worth
 
     mean_scores = rows.mean(rows.scores)
     steps = with_own(scores.earlier, scores.shares.prevalence) - mean_scores
@@ -96,16 +131,87 @@ def teach(sums: Sums, scores: Scores, labelling: Labelling) -> tuple[Shares, Mas
     moves = (mean_scores - scores.profile.expected_mix, steps)
     processes = _covariances(scores, ages, lengths, variance, moves)
     trust = TRUSTED + (DOUBTED - TRUSTED) * scores.doubt
-    error, error_variance, shifted = _posterior(
-        processes, noises.swapaxes(1, 2), errors.swapaxes(1, 2), trust
+    measured = _Seen(
+        errors.swapaxes(1, 2),
+        processes + _diagonal(noises),
+        processes[..., -1],
+        processes[..., -1, -1],
+        np.stack([trust, *[(1 - trust) / len(DRIFT_SIZES)] * len(DRIFT_SIZES)]),
+        np.arange(len(processes)) == 0,
     )
+    if judge and judge.worth.any():
+        measured = _with_judge(measured, processes, judge, guesses, ages, lengths)
+    error, error_variance, shifted = _posterior(measured)
 
     mix = normalised(np.maximum(mean_scores[:, -1] + guesses[:, -1] + error, 0) + 1e-12)
     taught = _interval(scores.shares, mix, error_variance, scores.rows, count, shifted)
-    taught = _allowing_for_unreached(taught, scores, sums, labelling.unreached)
-    some = count > 0
-    shares = Shares(*map(np.where, [some] * 3, taught, scores.shares))
-    return shares, some[:, 0] & (shifted.min(axis=1) <= 1 / 2)
+    some = (count > 0).any(axis=1, keepdims=True)
+    taught = Shares(*map(np.where, [some] * 3, taught, scores.shares))
+
+    # Labels speak only for the scores that they reach. Rows beyond may be of any class, since a
+    # fault there looks just like a wave. So may the rows like those that nobody could tell.
+    mix, beyond = taught.prevalence, np.zeros_like(sums.weight)
+    down, up = LabelSums(labels.values.sum(axis=1), sums.classes).left_open()
+    if labelling.unreached.any():
+        untaught = scores.shares.prevalence
+        beyond, guess = beyond_labels(scores.profile, sums, labelling.unreached, untaught)
+        mix, down, up = mix + beyond * (untaught - mix), down + guess, up + beyond - guess
+    shares = around(
+        mix, taught.prevalence - taught.lower + down, taught.upper - taught.prevalence + up
+    )
+    return Taught(shares, some[:, 0] & (shifted.min(axis=1) <= 1 / 2), beyond, variance)
+
+
+def _diagonal(noises: Floats) -> Floats:
+    """From (runs, times, k) to (runs, k, times, times)."""
+    matrices: Floats = noises.swapaxes(1, 2)[..., None] * np.eye(noises.shape[1])
+    return matrices
+
+
+def _drift(ages: Floats, lengths: Floats) -> Floats:
+    """(runs, 1, times, times): how alike the drift of any two runs is."""
+    apart = np.abs(ages[:, None] - ages[..., None])
+    own = np.eye(ages.shape[1]) / lengths[:, None]
+    alike: Floats = (FLEETING * own + (1 - FLEETING) / np.sqrt(1 + apart / FADING))[:, None]
+    return alike
+
+
+def _with_judge(
+    seen: _Seen, processes: Floats, judge: Judge, guesses: Floats, ages: Floats, lengths: Floats
+) -> _Seen:
+    """The judge's views and its biases are further measures. Each version comes with each size of
+    the bias's drift."""
+    times, response = ages.shape[1], judge.response[..., None, None]
+    ages = np.c_[ages, ages.max(axis=1) + REFERENCE_AGE]
+    drift = judge.scatter[..., None, None] * _drift(ages, np.c_[lengths, np.ones(len(ages))])
+    # How each measure follows the errors, and the bias, at each time.
+    follows = np.tile(np.eye(times + 1), (3, 1))[
+        np.r_[:times, times + 1 : 2 * times + 1, -times - 1 : 0]
+    ]
+    by_truth = np.repeat([1, 0, 0], [times, times, times + 1])[:, None]
+    by_views = np.repeat([0, 1, 0], [times, times, times + 1])[:, None]
+    of_errors = follows[:, :times] * (by_truth + response * by_views)
+    of_bias = follows * (1 - by_truth)
+
+    # The bias's level is unknown, and an error in the response passes for a part of it.
+    doubt = np.pad(
+        judge.response_variance[..., None, None] * processes, [(0, 0)] * 3 + [(0, 1)] * 2
+    )
+    bias = np.concatenate([1 + doubt + size**2 * drift for size in BIAS_SIZES])
+    copies = (len(BIAS_SIZES), 1, 1, 1, 1)
+    covariances = np.tile(of_errors @ processes @ of_errors.swapaxes(-1, -2), copies)
+    covariances += of_bias @ bias @ of_bias.T
+    covariances[..., :times, :times] = np.tile(seen.covariances, copies)
+    covariances[..., times:, times:] += _diagonal(np.hstack([judge.view_noises, judge.bias_noises]))
+    views = judge.views - judge.response[:, None] * guesses
+    return _Seen(
+        np.concatenate([seen.values, np.hstack([views, judge.biases]).swapaxes(1, 2)], axis=-1),
+        covariances,
+        np.tile(of_errors @ processes[..., -1:], copies)[..., 0],
+        np.tile(seen.variances, copies[:3]),
+        np.concatenate([STEADY * seen.chances, (1 - STEADY) * seen.chances]),
+        np.tile(seen.shifted, len(BIAS_SIZES)),
+    )
 
 
 def _covariances(
@@ -116,7 +222,6 @@ def _covariances(
     def by_class(values: Floats) -> Floats:
         return values[..., None, None]
 
-    apart = np.abs(ages[:, None] - ages[..., None])[:, None]
     own = (np.eye(ages.shape[1]) / lengths[:, None])[:, None]
     # No error is larger than the interval allows, however weak the model.
     cap = np.minimum(scores.shares.variance / (scores.noise + 1e-18), 1)
@@ -124,26 +229,23 @@ def _covariances(
     shift += by_class(cap * scores.of_reference)
     across = [move.swapaxes(1, 2) for move in moves]
     scaled = sum(SCALING**2 * move[..., None] * move[..., None, :] for move in across)
-    drift = by_class(variance) * (FLEETING * own + (1 - FLEETING) / np.sqrt(1 + apart / FADING))
+    drift = by_class(variance) * _drift(ages, lengths)
     return np.stack([shift, *(shift + scaled + size**2 * drift for size in DRIFT_SIZES)])
 
 
-def _posterior(
-    processes: Floats, noises: Floats, errors: Floats, trust: Floats
-) -> tuple[Floats, Floats, Floats]:
+def _posterior(seen: _Seen) -> tuple[Floats, Floats, Floats]:
     """For each class: the run's own error, its variance, and the chance of label shift."""
-    observed = processes + noises[..., None] * np.eye(errors.shape[-1])
-    cross = processes[..., -1]
-    solved = np.linalg.solve(observed, np.stack(np.broadcast_arrays(errors, cross), axis=-1))
-    means = (solved[..., 1] * errors).sum(axis=-1)
-    variances = np.maximum(cross[..., -1] - (solved[..., 1] * cross).sum(axis=-1), 1e-18)
-    fit = -((solved[..., 0] * errors).sum(axis=-1) + np.linalg.slogdet(observed)[1]) / 2
-    before = np.stack([trust, *[(1 - trust) / len(DRIFT_SIZES)] * len(DRIFT_SIZES)])
-    chances = before * np.exp(fit - fit.max(axis=0))
+    values, covariances, cross = seen[:3]
+    solved = np.linalg.solve(covariances, np.stack(np.broadcast_arrays(values, cross), axis=-1))
+    means = (solved[..., 1] * values).sum(axis=-1)
+    variances = np.maximum(seen.variances - (solved[..., 1] * cross).sum(axis=-1), 1e-18)
+    fit = -((solved[..., 0] * values).sum(axis=-1) + np.linalg.slogdet(covariances)[1]) / 2
+    chances = seen.chances * np.exp(fit - fit.max(axis=0))
     chances /= chances.sum(axis=0)
     # Weighing the versions by their density comes near the median, whose absolute error is least.
     error = np.average(means, axis=0, weights=chances / np.sqrt(variances))
-    return error, (chances * (variances + (means - error) ** 2)).sum(axis=0), chances[0]
+    variance = (chances * (variances + (means - error) ** 2)).sum(axis=0)
+    return error, variance, chances[seen.shifted].sum(axis=0)
 
 
 def _interval(
@@ -166,19 +268,6 @@ def _interval(
         return half
 
     return around(mix, half_width(untaught.lower, 1 - tilt), half_width(untaught.upper, 1 + tilt))
-
-
-def _allowing_for_unreached(
-    shares: Shares, scores: Scores, sums: Sums, unreached: Floats
-) -> Shares:
-    """Labels speak only for the scores that they reach. Rows beyond may be of any class, since a
-    fault there looks just like a wave."""
-    if not unreached.any():
-        return shares
-    beyond, guess = beyond_labels(scores.profile, sums, unreached, scores.shares.prevalence)
-    mix = shares.prevalence + beyond * (scores.shares.prevalence - shares.prevalence)
-    moved = around(mix, shares.prevalence - shares.lower, shares.upper - shares.prevalence)
-    return around(mix, mix - moved.lower + guess, moved.upper - mix + beyond - guess)
 
 
 def beyond_labels(

@@ -1,5 +1,6 @@
 """Days, weeks and months. A period rests on its own sums and labels, and on nothing after it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import pairwise
@@ -10,6 +11,7 @@ import numpy as np
 from monitor.arrays import Floats, Integers, Mask, firsts_of
 from monitor.config.values import DAY
 from monitor.labels.audit import audit
+from monitor.labels.findings import labels_to_halve
 from monitor.ledger.buckets import Buckets
 from monitor.ledger.calendar import Period, local
 from monitor.ledger.stretches import Stretches
@@ -74,6 +76,7 @@ def periods(
         start: datetime, end: datetime, count: int, columns: dict[str, Floats], **fields: Any
     ) -> PeriodReport:
         by_class = np.array(list(columns.values()), float).T.tolist()
+        shared = {"rows": count, "basis": fields.get("basis"), "misfit": fields.get("misfit")}
         needed = f"the {period.unit} has {count} of the {model.min_rows} rows needed"
         return PeriodReport(
             model=model.name,
@@ -85,7 +88,7 @@ def periods(
             rows=count,
             weighted_by=model.config.input.sample_weight,
             classes={
-                name: PeriodClass(**dict(zip(columns, values, strict=True)))
+                name: PeriodClass(**shared, **dict(zip(columns, values, strict=True)))
                 for name, values in zip(classes, by_class, strict=True)
             },
             state=fields.pop("state", "too_few_rows"),
@@ -105,11 +108,17 @@ def periods(
             "partial": bool(partial[at]),
             "audit_labels": round(labels[at]) or None,
         }
+        if buckets.has_judge:
+            fields["judge_labels"] = round(buckets.judged.labels[firsts[at] : ends[at]].sum())
         fields["rejected_share"] = float(lost[at] / (rows[at] + lost[at]))
         if estimated[at]:
             columns |= zip(Shares._fields, (each[at] for each in found.shares), strict=True)
             tested = reasons[at] or model.quantifier.can_misfit
-            fields |= {"state": "ok", "reason": None, "basis": found.take(at).basis}
+            own_rows, days = float(rows[at]), (end - start).total_seconds() / DAY
+            wanted = labels_to_halve(one := found.take(at), own_rows, None)
+            fields |= {"state": "ok", "reason": None, "basis": one.basis}
+            fields["labels_to_halve"] = wanted and math.ceil(wanted / days)
+            fields["unreached_share"] = float(one.unreached) or None
             fields |= {
                 "misfit": bool(reasons[at]) if tested else None,
                 "misfit_reason": reasons[at] or None,

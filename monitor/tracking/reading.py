@@ -9,16 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.arrays import Floats
-from monitor.labels.audit import Audits, audit, newest_labelled
-from monitor.labels.entering import chance_factors, counting, label_sums
+from monitor.labels.audit import Audits, audit, differ, newest_labelled
+from monitor.labels.entering import chance_factors, counting, judge_sums, label_sums
 from monitor.ledger.stretches import Stretches
-from monitor.quantify.estimator import Estimates, combine, estimate
+from monitor.quantify.estimator import Estimates, combine, estimate, spoilt
+from monitor.quantify.interval import normalised
 from monitor.quantify.performance import Performance, Restored, expected_performance, mix_giving
 from monitor.quantify.profile import Profile
 from monitor.quantify.quantifier import Anchored, Quantifier
 from monitor.quantify.scores import STEPS
 from monitor.quantify.summing import Scored
-from monitor.quantify.sums import LabelSums
+from monitor.quantify.sums import JudgeSums, LabelSums, Sums
 from monitor.quantify.teaching import Labelling
 from monitor.rows import Rows
 from monitor.tracking.segment import Segment
@@ -42,6 +43,7 @@ class Audited(NamedTuple):
     end: float
     audit: Audits
     by_scores: Estimates  # of the same rows
+    differs: bool  # the labels rule that out
 
 
 def scored(rows: Rows) -> Scored:
@@ -52,11 +54,11 @@ def scored(rows: Rows) -> Scored:
 
 def read_window(
     stream: Stream, segment: Segment, rows: Rows, past: Stretches, now: float
-) -> Reading:
-    """`rows` are calibrated. EMQ starts from the last estimate."""
+) -> tuple[Reading, dict[int, Reading]]:
+    """The whole, and each version's part. `rows` are calibrated. EMQ starts from the last estimate."""
     classes, last = segment.model.classes, segment.state.emq
     start = np.array([last[name] for name in classes]) if last else None
-    parts, readings = [], []
+    parts, readings = [], {}
     for code, members in rows.by_version():
         own = rows[members]
         version = segment.model.versions[segment.codes.index(code)]
@@ -66,9 +68,9 @@ def read_window(
         labelling = _labelling(stream, segment, own, anchored, past, now)
         drift = segment.ledger.drift_at(float(own.times[0]), code)
         found = estimate(anchored.profile, anchored.sums, drift, labelling)
-        parts.append((anchored.profile, anchored.sums.weight, found))
-        readings.append(_describe(quantifier, window, anchored, found.take(0)))
-    return readings[0] if len(parts) == 1 else _together(readings, parts)
+        parts.append((anchored.profile, anchored.sums, found))
+        readings[code] = whole = _describe(quantifier, window, anchored, found.take(0))
+    return whole if len(parts) == 1 else _together([*readings.values()], parts), readings
 
 
 def _labelling(
@@ -78,11 +80,11 @@ def _labelling(
         return None
     config, buckets, profile = segment.model.labels, past.buckets, anchored.profile
     complete, start = past.complete(now, config.delay), float(rows.times[0])
-    until = float(np.nextafter(rows.times[-1], np.inf))
-    until = min(until, now - config.delay) if config.delay else until
+    until = now - config.delay if config.delay else math.inf
     if complete < past.due(np.array([len(buckets)]), config.delay)[0]:  # Some are held back.
         until = min(until, buckets.starts[complete])
-    labelled = _labelled_within(stream, segment, rows, until)
+    answered = _labelled_within(stream, segment, rows)
+    labelled = counting(answered.between(-math.inf, until), config)
 
     # The ledger's own profile has the cells in which it has counted rows and labels.
     own_buckets = np.flatnonzero(buckets.versions == rows.versions[0])
@@ -92,6 +94,9 @@ def _labelling(
         factors = chance_factors(past, counted.code, ends, config)
         own = label_sums(counted, labelled, np.zeros(len(labelled), int), factors)
         awaited = 1 - rows.times.searchsorted(labelled.times[-1], "right") / len(rows)
+    judged = JudgeSums.zeros(1, past.classes) if buckets.has_judge else None
+    if judged and len(answered := answered[answered.judged >= 0]):
+        judged = judge_sums(counted, answered, np.zeros(len(answered), int), config)
     first = min(int(buckets.times.searchsorted(start, "right")), len(buckets) - 1)
     # The bucket in which the window begins counts as earlier if most of it is.
     within = rows.between(start, buckets.times[first]).count()
@@ -100,23 +105,21 @@ def _labelling(
     )
     sizes = anchored.sums.rows[:, 0]
     return past.labelling(
-        counted, own, np.array([awaited]), sizes, before, before, np.array([complete])
+        counted, own, judged, np.array([awaited]), sizes, before, before, np.array([complete])
     )
 
 
-def _labelled_within(stream: Stream, segment: Segment, rows: Rows, until: float) -> Rows:
+def _labelled_within(stream: Stream, segment: Segment, rows: Rows) -> Rows:
     def own(table: Rows) -> Rows:
         mine = table.versions == rows.versions[0]
         return table[mine & (table.segments == rows.segments[0]) if segment.name else mine]
 
     # A window of so many rows may begin among rows that share a timestamp.
     start, later = float(rows.times[0]), float(np.nextafter(rows.times[0], np.inf))
-    tied = own(stream.join.between(start, min(later, until), labelled=False))
+    until = float(np.nextafter(rows.times[-1], np.inf))
+    tied = own(stream.join.between(start, later, labelled=False))
     tied = tied[tied.copies[::-1].cumsum()[::-1] <= rows.between(start, later).count() + 1 / 2]
-    return counting(
-        Rows.join([tied, own(stream.join.between(later, until, labelled=True))]),
-        segment.model.labels,
-    )
+    return Rows.join([tied, own(stream.join.between(later, until, labelled=True))])
 
 
 def _describe(
@@ -124,9 +127,11 @@ def _describe(
 ) -> Reading:
     fit, prior, curve = anchored.fit, quantifier.score_prior, quantifier.precision_curve
     restored = curve.restored(quantifier.expected_mix, found.prevalence) if curve else None
+    if restored and found.unreached:
+        restored = restored._replace(threshold=None)
     expected = None
-    # Scores that allow any mix say nothing of how often they are right.
-    if (found.shares.width < 1).any():
+    # Scores that allow any mix, or that no label reaches, do not say how often they are right.
+    if (found.shares.width < 1).any() and not found.unreached:
         mix = shares = fit.prevalence
         if found.basis != "label_shift":
             shares = found.prevalence
@@ -144,16 +149,17 @@ def _describe(
     return Reading(found, *emq, anchored.sums.calls[0], expected, restored)
 
 
-def _together(readings: list[Reading], parts: list[tuple[Profile, Floats, Estimates]]) -> Reading:
-    """Of several versions' rows."""
-    weights = np.array([weight[0, 0] for _, weight, _ in parts])
-    weights /= weights.sum()
-    emq, predicted = (
-        weights @ np.array([getattr(each, name) for each in readings])
-        for name in ("emq", "predicted")
-    )
+def _together(readings: list[Reading], summed: list[tuple[Profile, Sums, Estimates]]) -> Reading:
+    """Of several versions' rows. The mix is the traffic's, so those that fit speak for all."""
+    counts = ~spoilt([part[:2] for part in summed])[:, 0]
+    parts = [
+        (p, sums.weight * c, found) for (p, sums, found), c in zip(summed, counts, strict=True)
+    ]
+    weights = normalised(np.array([sums.weight[0, 0] for _, sums, _ in summed]))
+    emq = normalised(weights * counts) @ np.array([each.emq for each in readings])
+    predicted = weights @ np.array([each.predicted for each in readings])
     expected = None
-    if all(performances := [each.expected for each in readings]):
+    if all(performances := [each.expected for each in readings]) and counts.all():
         calls = weights[:, None] * [each.predicted for each in readings]
         shares = weights[:, None] * [each.estimate.prevalence for each in readings]
         accuracy, precision, recall = map(np.array, zip(*filter(None, performances), strict=True))
@@ -179,6 +185,6 @@ def read_audit(segment: Segment, past: Stretches, now: float) -> Audited | None:
         return None
     start = float(past.buckets.starts[firsts[0]])
     end = min(float(past.buckets.times[ends[0] - 1]), now)
-    return Audited(
-        start, end, audit(past, firsts, ends, 0 * firsts), past.estimate(firsts, ends, None).take(0)
-    )
+    audits, by_scores = audit(past, firsts, ends, 0 * firsts), past.estimate(firsts, ends, None)
+    differs = differ(audits, by_scores) & ~past.lopsided(firsts, ends)
+    return Audited(start, end, audits, by_scores.take(0), bool(differs[0]))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -12,7 +12,8 @@ import numpy as np
 from monitor.alerts.attribution import Part, account_for
 from monitor.alerts.detector import Move
 from monitor.arrays import Floats
-from monitor.config.values import HOUR, spell_duration
+from monitor.config.values import DAY, HOUR, spell_duration
+from monitor.labels.findings import accuracy_change, agreement, labels_to_halve
 from monitor.ledger import evidence
 from monitor.ledger.calendar import local, week_hours
 from monitor.ledger.stretches import Stretches
@@ -21,9 +22,11 @@ from monitor.quantify.interval import Shares
 from monitor.report import ClassReport, Report, State
 from monitor.rows import Rows
 from monitor.tracking.reading import Audited, Reading, read_audit, read_window
-from monitor.tracking.segment import WEEK, Segment
+from monitor.tracking.segment import WEEK, Segment, SegmentState
 from monitor.tracking.stream import Stream
 from monitor.tracking.usual_shares import band
+
+_CHANGE = ("accuracy_change", "accuracy_change_lower", "accuracy_change_upper")
 
 
 class Recent(NamedTuple):
@@ -47,6 +50,15 @@ class Figures(NamedTuple):
     recent: dict[str, Recent] = {}  # noqa: RUF012 (never changed)
     usual: Shares | None = None
     attribution: tuple[str | None, tuple[str, ...]] = (None, ())
+    of_labels: dict[str, Any] = {}  # noqa: RUF012 (further fields of the report)
+    versions: tuple["Figures", ...] = ()  # where the config has `versions`
+
+    @property
+    def unreached(self) -> float:
+        """The share of the rows for which no label speaks."""
+        if self.reading:
+            return float(self.reading.estimate.unreached)
+        return float(self.audited.audit.beyond[0, 0]) if self.audited else 0
 
 
 def work_out(
@@ -60,21 +72,56 @@ def work_out(
     else:
         past = segment.past(stream.all_buckets(segment.name) if model.labels.sampling else None)
     silence = now - (state.traffic.heard or now)
-    found = Figures("ok")
-    if model.in_time_order and silence > (
+    stale = model.in_time_order and silence > (
         model.config.stale_seconds or state.traffic.usual_silence()
-    ):
-        found = Figures("stale", f"no scores for {spell_duration(silence)}")
-    elif (count := rows.count()) < model.min_rows:
-        found = Figures(
-            "too_few_rows", f"the window has {count} of the {model.min_rows} rows needed"
-        )
-    elif (reading := read_window(stream, segment, rows, past, now)).estimate.refused:
-        found = Figures("error", reading.estimate.refusal)
-    else:
-        found = Figures("ok", _waiting_for_a_cycle(segment, now), reading=reading)
-    found = found._replace(rows=rows, audited=read_audit(segment, past, now))
+    )
+    reading, parts = None, dict[int, Reading]()
+    if not stale and rows.count() >= model.min_rows:
+        reading, parts = read_window(stream, segment, rows, past, now)
+
+    def figures(rows: Rows, reading: Reading | None, past: Stretches) -> Figures:
+        if stale:
+            found = Figures("stale", f"no scores for {spell_duration(silence)}")
+        elif (count := rows.count()) < model.min_rows or not reading:
+            needed = f"the window has {count} of the {model.min_rows} rows needed"
+            found = Figures("too_few_rows", needed)
+        elif reading.estimate.refused:
+            found = Figures("error", reading.estimate.refusal)
+        else:
+            found = Figures("ok", _waiting_for_a_cycle(segment, now), reading=reading)
+        found = found._replace(rows=rows, audited=read_audit(segment, past, now))
+        return found._replace(of_labels=_of_labels(segment, found, past, now))
+
+    found, versions = figures(rows, reading, past), []
+    for code in segment.codes if model.config.versions else ():
+        own = figures(rows[rows.versions == code], parts.get(code), past.of_version(code))
+        if past.sampling and versions and not any(each.unreached for each in (own, versions[0])):
+            due = past.complete(now, model.labels.delay)
+            change = accuracy_change(past, segment.codes[0], code, due) or ()
+            own.of_labels.update(zip(_CHANGE, change, strict=False))
+        versions.append(own)
+    found = found._replace(versions=tuple(versions))
     return with_alerts(stream, segment, found, past, now) if len(past.buckets) else found
+
+
+def _of_labels(segment: Segment, found: Figures, past: Stretches, now: float) -> dict[str, Any]:
+    buckets, rows, fields = past.buckets, found.rows, dict[str, Any]()
+    if past.sampling and buckets.has_judge:
+        newest = buckets.between(float(rows.times[0]) if rows else now, math.inf)
+        fields["judge_labels"] = round(newest.judged.labels.sum())
+        fields["judge_agreement"], fields["judge_reason"] = agreement(past, segment.lead.pairs)
+    if found.reading and rows:
+        rows_a_day = None
+        if segment.model.in_time_order:
+            # A stream's first rows may have come at once, so they count as a whole day's.
+            week = buckets.between(now - WEEK, math.inf)
+            seconds = now - min(float(rows.times[0]), week.starts.min(initial=now))
+            days = max(seconds, HOUR if len(week) > 1 else DAY) / DAY
+            rows_a_day = max(float(week.rows.sum()), rows.count()) / days
+        fields["labels_to_halve"] = labels_to_halve(
+            found.reading.estimate, rows.count(), rows_a_day
+        )
+    return fields
 
 
 def with_alerts(
@@ -181,9 +228,16 @@ def _waiting_for_a_cycle(segment: Segment, now: float) -> str | None:
     return None
 
 
-def report(segment: Segment, now: float, found: Figures) -> Report:
-    model = segment.model
-    kept = segment.state
+def report(segment: Segment, now: float, found: Figures, place: int | None = None) -> Report:
+    """With a `place`, it is of that version. Of the alerts, only a misfit is a version's own."""
+    model, kept, names = segment.model, segment.state, list(segment.model.config.versions)
+    reasons = {code: each for code, each in kept.misfits.items() if each.since}
+    misfits = {at: reasons[code] for at, code in enumerate(segment.codes) if code in reasons}
+    if place is not None:
+        kept, names = SegmentState(traffic=kept.traffic), []
+        misfits = {at: each for at, each in misfits.items() if at == place}
+    quantifier = model.versions[place or 0].quantifier
+    has_shift = bool(segment.baseline) and place is None
     reading = found.reading
     audited = found.audited
     rows = found.rows
@@ -192,9 +246,10 @@ def report(segment: Segment, now: float, found: Figures) -> Report:
         return datetime.fromtimestamp(seconds, UTC) if seconds and model.in_time_order else None
 
     estimate, performance = reading and reading.estimate, audited and audited.audit.performance(0)
-    misfits = [each for each in segment.misfits if each.since]
-    labelled = audited if model.quantifier.reference else model.labels.sampling
-    tested = model.quantifier.can_misfit or labelled
+    labelled = audited if quantifier.reference else model.labels.sampling
+    misfit = True if misfits else False if quantifier.can_misfit or labelled else None
+    basis = estimate.basis if estimate else None
+    shared: dict[str, Any] = {"rows": rows.count() if rows else 0, "basis": basis, "misfit": misfit}
     moves, last_score = kept.unusual.moves.values(), kept.traffic.last_score
     return Report(
         model=model.name,
@@ -202,26 +257,29 @@ def report(segment: Segment, now: float, found: Figures) -> Report:
         time=datetime.fromtimestamp(now, UTC),
         state=found.state,
         reason=found.reason,
-        rows=rows.count() if rows else 0,
         weighted_by=model.config.input.sample_weight,
-        rejected_share=None if rows is None else _rejected_share(segment, rows, now),
+        rejected_share=None
+        if rows is None or place is not None
+        else _rejected_share(segment, rows, now),
         window_start=timed(float(rows.times[0]) if rows else None),
         last_score=timed(float(rows.times[-1]) if rows and (last_score or 0) > now else last_score),
         last_estimate=timed(now if reading else kept.last_estimate),
-        basis=estimate.basis if estimate else None,
         unusual=bool(moves) if kept.has_usual else None,
         unusual_since=timed(kept.unusual.since),
         unusual_from=timed(max((move.grew_from for move in moves), default=None)),
-        unusual_reason=found.attribution[0] or segment.lacking(),
+        unusual_reason=found.attribution[0] or (segment.lacking() if place is None else None),
         unusual_segments=found.attribution[1],
-        shift=bool(kept.shift.since) if segment.baseline else None,
+        shift=bool(kept.shift.since) if has_shift else None,
         shift_since=timed(kept.shift.since),
-        misfit=True if misfits else False if tested else None,
-        misfit_since=timed(min((each.since or 0 for each in misfits), default=None)),
-        misfit_reason="; ".join(each.reason or "" for each in misfits) or None,
+        misfit_since=timed(min((each.since or 0 for each in misfits.values()), default=None)),
+        misfit_reason="; ".join(
+            f'in version "{names[at]}", {each.reason}' if names else f"{each.reason}"
+            for at, each in misfits.items()
+        )
+        or None,
         change_points=kept.change_points,
         last_change=timed(kept.last_change),
-        divergence=float(np.abs(estimate.prevalence - model.quantifier.training_prior).sum() / 2)
+        divergence=float(np.abs(estimate.prevalence - quantifier.training_prior).sum() / 2)
         if estimate
         else None,
         expected_accuracy=reading.expected.accuracy if reading and reading.expected else None,
@@ -233,7 +291,15 @@ def report(segment: Segment, now: float, found: Figures) -> Report:
         accuracy=performance.accuracy
         if performance and not math.isnan(performance.accuracy)
         else None,
-        classes=_class_reports(segment, found, timed),
+        labels_differ=audited.differs if audited else None,
+        unreached_share=found.unreached or None,
+        classes=_class_reports(segment, kept, found, timed, shared, has_shift),
+        versions={
+            name: report(segment, now, own, at)
+            for at, (name, own) in enumerate(zip(names, found.versions, strict=False))
+        },
+        **shared,
+        **found.of_labels,
     )
 
 
@@ -245,9 +311,15 @@ def _rejected_share(segment: Segment, rows: Rows, now: float) -> float:
 
 
 def _class_reports(
-    segment: Segment, found: Figures, timed: Callable[[float | None], datetime | None]
+    segment: Segment,
+    state: SegmentState,
+    found: Figures,
+    timed: Callable[[float | None], datetime | None],
+    shared: dict[str, Any],
+    has_shift: bool,
 ) -> dict[str, ClassReport]:
-    model, state, baseline = segment.model, segment.state, segment.baseline
+    """`shared` are the fields that each class has as the report does."""
+    model, baseline = segment.model, segment.baseline
     reading, audited = found.reading, found.audited
     columns: dict[str, Floats] = {"training_prior": model.training_prior}
     if baseline:
@@ -277,15 +349,16 @@ def _class_reports(
         if recent := found.recent.get(name):
             fields |= zip(("recent", "recent_lower", "recent_upper"), recent, strict=False)
         reports[name] = ClassReport(
-            shift=name in shifted if baseline else None,
+            shift=name in shifted if has_shift else None,
             shift_since=timed(shifted.get(name)),
             unusual=name in state.unusual.class_since if state.has_usual else None,
             recent_start=timed(recent.start) if recent else None,
             recent_end=timed(recent.end) if recent else None,
+            **shared,
             **fields,
         )
     if threshold := model.quantifier.threshold:
-        misfit = any(each.since for each in segment.misfits)
+        misfit = shared["misfit"]
         name, restored = model.classes[threshold.positive], reading.restored if reading else None
         reports[name] = msgspec.structs.replace(
             reports[name],

@@ -24,7 +24,7 @@ from monitor.clock import Step
 from monitor.config.model import MONTH
 from monitor.config.values import DAY
 from monitor.ledger import evidence, usual
-from monitor.ledger.buckets import MISFIT, SHIFT, SLOT, UNUSUAL, Buckets
+from monitor.ledger.buckets import MISFIT, SHIFT, SLOT, SPOILT, UNUSUAL, Buckets
 from monitor.ledger.ledger import Ledger
 from monitor.ledger.stretches import Stretches
 from monitor.ledger.usual import BLOCK_ROWS, Usual
@@ -342,6 +342,8 @@ class Segment:
         state.judged_by = self._settings
         if buckets.from_file[-1]:
             return
+        if past.beside[first:].any():
+            past = self.past(buckets := self._with_spoilt(past, first, ends))
         scene = Scene(
             model, past, ends, self.lead, found, self.epochs(buckets) if found else ends, shares
         )
@@ -379,6 +381,16 @@ class Segment:
         if found:
             levels[first:, evidence.watched(self.lead)] = found.level.mean
         self.ledger.buckets = buckets.replace(marks=marks, levels=levels)
+
+    def _with_spoilt(self, past: Stretches, first: int, ends: Integers) -> Buckets:
+        """Marks the new entries of a version that spoils the window which ends with them."""
+        buckets, marks = past.buckets, past.buckets.marks.copy()
+        firsts = self.model.span.firsts(buckets.times, past.rows_before, ends)
+        parts, windows = list(past.by_profile(firsts, ends)), np.diff(ends, prepend=first)
+        for (profile, _), spoilt in zip(parts, past.spoilt(parts, firsts, ends), strict=True):
+            own = spoilt.repeat(windows) & (buckets.references[first:] == profile.code)
+            marks[first:][own] |= SPOILT
+        return buckets.replace(marks=marks)
 
     def _told(self) -> object:
         """What an event would tell of."""

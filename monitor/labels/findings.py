@@ -1,0 +1,106 @@
+"""What a ledger's labels say beside the mix: of the judge, of the versions, and of more labels."""
+
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.arrays import Floats, firsts_of
+from monitor.ledger.stretches import Stretches
+from monitor.quantify.estimator import Estimates
+from monitor.quantify.interval import Z95
+from monitor.quantify.judge import FEWEST_PAIRS, SAID, TRUTH
+from monitor.quantify.sums import JudgeSums, two_sample_deviance
+
+# Derived: the best split of a steady judge's thousand pairs passes it about once in 500 ledgers.
+CHANGE_Z = 4.2
+# Measured on real streams by the benchmark `labelling`: earlier windows' labels make a window's own
+# worth so many times as much.
+MEMORY = 2.5
+# An interval is wide if it spans over a point, and this part of a share's binomial variance: about
+# a quarter of a small share to each side.
+NARROW, WIDE = 0.01, 0.5
+
+
+class Agreement(NamedTuple):
+    share: float | None
+    reason: str | None
+
+
+def agreement(past: Stretches, reference: Floats | None) -> Agreement:
+    """How often the judge names the true class: since that last changed, if it has."""
+    buckets = past.buckets[past.buckets.judged.pairs[:, 0] > 0]
+    pairs = buckets.judged
+    kept = JudgeSums(0 * pairs.values.sum(axis=0) if reference is None else reference, past.classes)
+    if (count := round(pairs.pairs.sum() + kept.pairs[0])) < FEWEST_PAIRS:
+        return Agreement(
+            None,
+            f"the judge's labels are not used yet: {count} of their rows have a true label too, "
+            f"and it takes {FEWEST_PAIRS} to check them",
+        )
+    values = np.vstack([kept.values, pairs.values], dtype=float)
+    older, newer = values.cumsum(axis=0)[:-1], values[::-1].cumsum(axis=0)[::-1][1:]
+    (before, earlier), (since, later) = (_agreed(each, past.classes) for each in (older, newer))
+    enough = np.minimum(earlier, later) >= FEWEST_PAIRS
+    sizes = two_sample_deviance(before, earlier + 1e-9, since, later + 1e-9) * enough
+    if sizes.max(initial=0) < CHANGE_Z**2:
+        return Agreement(float(_agreed(values.sum(axis=0), past.classes)[0]), None)
+    at = sizes.argmax()
+    day = datetime.fromtimestamp(buckets.starts[at], UTC).date()
+    return Agreement(
+        float(since[at]),
+        f"the judge has agreed with the true labels on {since[at]:.0%} of rows since {day}, "
+        f"and on {before[at]:.0%} before",
+    )
+
+
+def _agreed(values: Floats, classes: int) -> tuple[Floats, Floats]:
+    """The share, and how many pairs it rests on."""
+    sums = JudgeSums(values, classes)
+    share = sums.pair_means()[..., TRUTH, SAID].sum(axis=-1)
+    return share.clip(0, 1), sums.effective_pairs[..., 0]
+
+
+def accuracy_change(past: Stretches, first: int, other: int, end: int) -> Sequence[float] | None:
+    """One version's accuracy less another's, with its interval, by the labels before bucket `end`.
+
+    They are compared day by day, as by Mantel and Haenszel, since a rollout gives the later version
+    more of the later days.
+    """
+    if not len(buckets := past.buckets[:end]):
+        return None
+    days, labels = firsts_of(buckets.days), buckets.labels
+    terms = np.c_[labels.hits.sum(axis=1), labels.weight, labels.weight_squares].astype(float)
+    hits, weights, squares = np.array(
+        [np.add.reduceat(terms * (buckets.versions == c)[:, None], days) for c in (first, other)]
+    ).transpose(2, 0, 1)
+    if not (both := weights.all(axis=0)).any():
+        return None
+    accuracies, counts = hits[:, both] / weights[:, both], weights[:, both] ** 2 / squares[:, both]
+    shares = 1 / (1 / counts).sum(axis=0)
+    shares /= shares.sum()
+    means, worth = accuracies @ shares, 1 / (shares**2 / counts).sum(axis=1)
+    # One right and one wrong label are added to each, as in Agresti and Caffo's interval.
+    pulled = (means * worth + 1) / (worth + 2)
+    margin = Z95 * math.sqrt((pulled * (1 - pulled) / (worth + 2)).sum())
+    change, middle = float(means[1] - means[0]), float(pulled[1] - pulled[0])
+    return change, max(min(middle - margin, change), -1), min(max(middle + margin, change), 1)
+
+
+def labels_to_halve(found: Estimates, rows: float, rows_a_day: float | None) -> int | None:
+    """For one run of so many rows, if its interval is wide and labels could halve it.
+
+    They are a day's for a stream. Without `rows_a_day` the run stands alone, and they are its own.
+    """
+    shares, binomial = found.shares, found.prevalence * (1 - found.prevalence)
+    wide = shares.width > np.maximum(WIDE * binomial, NARROW)
+    k = (shares.width * wide).argmax()
+    # No label takes away the noise of the rows themselves.
+    allowed = shares.variance[k] / 4 - binomial[k] / rows
+    if not wide.any() or found.unreached or allowed <= 0:
+        return None
+    labels = 1 / (allowed / (found.label_variance[k] + 1e-12) + 1 / rows)
+    wanted = labels if rows_a_day is None else labels / MEMORY * rows_a_day / rows
+    return max(round(float(f"{wanted:.2g}")), 1)
