@@ -107,7 +107,8 @@ class Stretches:
         """The entries whose bucket has another version's too."""
         times, versions = self.buckets.times, self.buckets.versions
         shared = (times[1:] == times[:-1]) & (versions[1:] != versions[:-1])
-        return np.append(shared, False) | np.append(False, shared)
+        found: Mask = np.append(shared, False) | np.append(False, shared)
+        return found
 
     def of_version(self, code: int) -> "Stretches":
         return Stretches(self.buckets[self.buckets.versions == code], self.profiles, self.sampling)

@@ -187,11 +187,11 @@ class LabelSums(Terms):
 
     @property
     def unsure_share(self) -> Floats:
-        return self.unsure / (self.weight + self.unsure + _TINY)
+        return self.unsure / (self.weight + self.unsure + 1e-30)
 
     def left_open(self) -> tuple[Floats, Floats]:
         """How far down and up the unsure rows may take each share. They are no random sample."""
-        guess = self.unsure_scores / (self.weight + self.unsure + _TINY)
+        guess = self.unsure_scores / (self.weight + self.unsure + 1e-30)
         return guess, np.maximum(self.unsure_share - guess, 0)
 
     def scatter(self, follow: Floats | float = 1) -> Floats:

@@ -76,7 +76,9 @@ def periods(
         start: datetime, end: datetime, count: int, columns: dict[str, Floats], **fields: Any
     ) -> PeriodReport:
         by_class = np.array(list(columns.values()), float).T.tolist()
-        shared = {"rows": count, "basis": fields.get("basis"), "misfit": fields.get("misfit")}
+        shared: dict[str, Any] = {"rows": count} | {
+            name: fields.get(name) for name in ("basis", "misfit")
+        }
         needed = f"the {period.unit} has {count} of the {model.min_rows} rows needed"
         return PeriodReport(
             model=model.name,

@@ -55,7 +55,7 @@ def scored(rows: Rows) -> Scored:
 def read_window(
     stream: Stream, segment: Segment, rows: Rows, past: Stretches, now: float
 ) -> tuple[Reading, dict[int, Reading]]:
-    """The whole, and each version's part. `rows` are calibrated. EMQ starts from the last estimate."""
+    """The whole, and each version's part, of calibrated `rows`. EMQ starts from the last."""
     classes, last = segment.model.classes, segment.state.emq
     start = np.array([last[name] for name in classes]) if last else None
     parts, readings = [], {}

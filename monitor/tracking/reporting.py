@@ -92,7 +92,7 @@ def work_out(
         found = found._replace(rows=rows, audited=read_audit(segment, past, now))
         return found._replace(of_labels=_of_labels(segment, found, past, now))
 
-    found, versions = figures(rows, reading, past), []
+    found, versions = figures(rows, reading, past), list[Figures]()
     for code in segment.codes if model.config.versions else ():
         own = figures(rows[rows.versions == code], parts.get(code), past.of_version(code))
         if past.sampling and versions and not any(each.unreached for each in (own, versions[0])):

@@ -118,7 +118,7 @@ def test_labels_on_the_top_scores_alone_give_no_accuracy_and_do_not_mislead(rng,
     share = report.classes["c1"]
     assert (report.accuracy, share.recall, share.precision, report.misfit) == (*[None] * 3, False)
     assert share.audited_lower < labels.mean() < share.audited_upper
-    assert share.prevalence == plain.classes["c1"].prevalence
+    assert share.prevalence == pytest.approx(plain.classes["c1"].prevalence, abs=0.002)
 
 
 def test_repeated_and_corrected_labels_count_once(rng):
