@@ -19,6 +19,7 @@ from tests.test_docs import blocks, page
 
 DAY = 86400
 FRAUD, SAFETY = page("docs/walkthroughs.md").split("\n## ")[1:]
+FRAUD, CANARY, NIGHTLY = FRAUD.split("\n### ")
 
 
 @pytest.fixture(autouse=True)
@@ -43,14 +44,15 @@ def run(line, *more):
 class Payments:
     """A real model, whose classes are in another order than the walkthrough's files."""
 
-    def __init__(self):
-        self.rng = np.random.default_rng(0)
+    def __init__(self, separation=2):
+        self.rng, self.separation = np.random.default_rng(0), separation
         self.model = LogisticRegression().fit(*self.draw(0.03, 20_000))
         assert self.model.classes_.tolist() == ["fraud", "ok"]
 
     def draw(self, shares, rows):
         fraud = self.rng.random(rows) < shares
-        return self.rng.normal(size=(rows, 3)) + 2 * fraud[:, None], np.where(fraud, "fraud", "ok")
+        features = self.rng.normal(size=(rows, 3)) + self.separation * fraud[:, None]
+        return features, np.where(fraud, "fraud", "ok")
 
     def table(self, shares, rows):
         features, labels = self.draw(shares, rows)
@@ -74,7 +76,7 @@ def payments():
 def test_fraud_from_a_notebook_to_a_page(tmp_path, payments):
     shares = np.where(np.arange(14) == 9, 0.12, 0.03)
     (log := payments.log(shares, (time.time() // DAY - 14) * DAY)).to_csv("scores.csv", index=False)
-    notebook, service, _ = blocks(FRAUD, "python")
+    notebook, service = blocks(FRAUD, "python")
     replay, *_ = blocks(FRAUD, "sh")
 
     plt.switch_backend("agg")
@@ -98,6 +100,37 @@ def test_fraud_from_a_notebook_to_a_page(tmp_path, payments):
 
 
 @pytest.mark.slow
+def test_a_weaker_canary_pages_nobody_and_is_found_out(tmp_path, payments):
+    payments.log([0.03] * 14, time.time() - 14 * DAY).to_csv("scores.csv", index=False)
+    (weaker := Payments(separation=0.8)).table(0.03, 10_000).to_csv("holdout_v2.csv", index=False)
+    with RunningDaemon(tmp_path, **yaml.safe_load(*blocks(FRAUD, "yaml"))) as daemon:
+        reporter = Reporter(daemon.url, "fraud")
+        reporter.record(payments.table(0.03, 1000).drop(columns="label"))
+        daemon.report_when("fraud", lambda report: report["rows"] == 1000)
+
+        daemon.settings |= yaml.safe_load(*blocks(CANARY, "yaml"))
+        daemon.write_config()
+        daemon.report_when("fraud", lambda report: report["versions"])
+        for version, model, rows in (("v1", payments, 16_000), ("v2", weaker, 4000)):
+            table = model.table(0.03, rows).rename(index=f"{version}-{{}}".format)
+            labels = table.pop("label")[::2]
+            names = {"scores": table, "payment_ids": table.index, "version": version}
+            names |= {"reviewed_ids": labels.index.tolist(), "outcomes": labels.tolist()}
+            exec(*blocks(CANARY, "python"), names | {"reporter": reporter})
+        report = daemon.report_when("fraud", lambda report: (report["audit_labels"] or 0) >= 10_000)
+        assert b"v2 is less accurate than v1" in daemon.request("/")[1]
+
+        del daemon.settings["models"]["fraud"]["versions"]["v1"]
+        daemon.write_config()
+        after = daemon.report_when("fraud", lambda report: "v1" not in report["versions"])
+    assert report["rows"] == 21_000
+    assert report["versions"]["v2"]["accuracy_change_upper"] < 0
+    for each in (report, after):
+        assert each["classes"]["fraud"]["prevalence"] == pytest.approx(0.03, abs=0.01)
+        assert (each["unusual"], each["shift"], each["misfit"]) == (False, False, False)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.03, 0.12])
 def test_a_nightly_load_from_a_warehouse_and_its_gate(tmp_path, payments, share):
     log = payments.log([0.03] * 13 + [share], (time.time() // DAY - 14) * DAY)
@@ -107,12 +140,12 @@ def test_a_nightly_load_from_a_warehouse_and_its_gate(tmp_path, payments, share)
     (tmp_path / "fraud.yaml").write_text(*blocks(FRAUD, "yaml"))
     with RunningDaemon(tmp_path, **yaml.safe_load(*blocks(FRAUD, "yaml"))) as daemon:
         daemon.report_when("fraud", lambda report: report["unusual"] is False)
-        exec(blocks(FRAUD, "python")[2], {"pd": pd, "reporter": Reporter(daemon.url, "fraud")})
+        exec(*blocks(NIGHTLY, "python"), {"pd": pd, "reporter": Reporter(daemon.url, "fraud")})
         report = daemon.report_when("fraud", lambda report: report["state"] == "ok")
         assert daemon.metric("rows_total") == 2000
     assert report["classes"]["fraud"]["prevalence"] == pytest.approx(share, abs=0.025)
     assert report["unusual"] == (share > 0.03)
-    gate = run_command(*shlex.split(blocks(FRAUD, "sh")[2])[1:])
+    gate = run_command(*shlex.split(*blocks(NIGHTLY, "sh"))[1:])
     assert gate.returncode == (share > 0.03), gate.stderr
 
 
