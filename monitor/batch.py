@@ -83,8 +83,8 @@ class Batch:
     stated: Mask | None = None  # the rows whose time is their own, and not their message's
     judged: NDArray[Any] | None = None  # `judge_label` cells, as `truths`
     versions: Integers | None = None  # places in the config's `versions`
-    # Only while no reference says what they mean, and the scores stand empty. Each has a column
-    # for every class of a multi-label model, and else just one.
+    # What the scores were looked up by. Until a reference says what verdicts mean, their scores
+    # are even. Each has a column for every class of a multi-label model, and else just one.
     verdicts: Texts | None = None  # "" for none
     confidences: Floats | None = None  # NaN for none
     labels: tuple[Label, ...] = ()

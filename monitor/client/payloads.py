@@ -1,5 +1,6 @@
 """Whatever a model returns, copied cheaply at once and written as JSON later."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -45,6 +46,14 @@ encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 def score_payload(scores: Any, fields: dict[str, Any]) -> Payload:
     """A copy that the caller can no longer change. Takes over `fields`."""
+    if _is_verdict(scores):
+        scores, fields["verdict"] = None, scores
+    if "verdict" in fields:
+        for name in fields.keys() & {"verdict", "confidence"}:
+            fields[name] = _by_row(fields[name])
+        if scores is None:
+            said = fields["verdict"]
+            return _numbers("verdict", said, len(said) if type(said) is list else 1, fields)
     kind = type(scores)
     if kind not in (float, list, dict, np.ndarray):
         if len(getattr(scores, "columns", ())) > 1:
@@ -63,7 +72,12 @@ def score_payload(scores: Any, fields: dict[str, Any]) -> Payload:
         scores = scores.tolist()
         kind = type(scores)
     if kind is dict:
-        return _numbers("scores", [_named(scores)], 1, fields)
+        if type(scores.get("results")) is list:  # OpenAI's moderation
+            fields.setdefault("id", scores.get("id"))
+            rows = [each.get("category_scores", each) for each in scores["results"]]
+        else:
+            rows = rows if type(rows := _by_row(_named(scores))) is list else [rows]
+        return _numbers("scores", rows, len(rows), fields)
     if kind is not list:
         return _numbers("score", scores, 1, fields)
     if scores and type(first := scores[0]) is not float:
@@ -78,6 +92,29 @@ def score_payload(scores: Any, fields: dict[str, Any]) -> Payload:
                 return _numbers("score", [score for (score,) in scores], len(scores), fields)
             return _numbers("scores", scores, len(scores), fields)
     return _numbers("scores", scores, 1 if scores else 0, fields)
+
+
+def _is_verdict(answer: Any) -> bool:
+    """Words, or Azure Content Safety's answer."""
+    first = answer[0] if type(answer) is list and answer else answer
+    if type(first) is str:
+        return first.lstrip()[:1].isalpha()
+    return type(first) is not float and isinstance(first, Mapping) and "categoriesAnalysis" in first
+
+
+def _by_row(values: Any) -> Any:
+    """As plain values. A column for each class, as in Detoxify's batch, gives a mapping a row."""
+    if hasattr(values, "columns"):
+        values = {name: values[name] for name in values.columns}
+    if isinstance(values, Mapping) and not _is_verdict(values):
+        first = next(iter(values.values()), None)
+        if type(first) is float or not (isinstance(first, list | tuple) or np.ndim(first)):
+            return values
+        names = [re.sub("^(label|verdict|confidence)_", "", _text(name)) for name in values]
+        rows = zip(*map(_by_row, values.values()), strict=True)
+        return [dict(zip(names, row, strict=True)) for row in rows]
+    plain = msgspec.to_builtins(values, enc_hook=_plain)
+    return list(plain) if type(plain) is tuple else plain
 
 
 def _numbers(key: str, scores: Any, rows: int, fields: dict[str, Any]) -> Payload:
@@ -140,6 +177,8 @@ def _held_bytes(column: Any) -> int:
 def _unwrap(scores: Any, fields: dict[str, Any]) -> Any:
     if hasattr(scores, "detach"):  # torch; numpy has no bfloat16
         return scores.detach().cpu().float().numpy()
+    if hasattr(scores, "model_dump"):  # OpenAI's client
+        return scores.model_dump(by_alias=True)
     if hasattr(scores, "columns"):  # a data frame of one column
         names = list(scores.columns)
         if names and isinstance(names[0], str):
@@ -167,10 +206,10 @@ def _is_row(series: Any, fields: dict[str, Any]) -> bool:
     return series.dtype.kind in "fi" and bool(abs(series.sum() - 1) < _SUM_ERROR)
 
 
-def count_rows(scores: Any) -> int:
+def count_rows(scores: Any, verdict: Any) -> int:
     """Of scores that could not be sent."""
     with suppress(Exception):
-        return score_payload(scores, {}).rows
+        return score_payload(scores, {} if verdict is None else {"verdict": verdict}).rows
     with suppress(Exception):
         if len(getattr(scores, "shape", ())) > 1 or isinstance(scores[0], list | tuple | Mapping):
             return len(scores)
@@ -199,7 +238,7 @@ def _text(name: Any) -> str:
 
 def label_pairs(ids: Any, names: Any) -> list[tuple[Any, Any]]:
     """One id and its class, or those of several."""
-    ids, names = msgspec.to_builtins((ids, names), enc_hook=_plain)
+    ids, names = _by_row(ids), _by_row(names)
     if not isinstance(ids, list | tuple):
         return [(ids, names)]
     if not isinstance(names, list | tuple) or len(names) != len(ids):
@@ -231,7 +270,7 @@ def _split(payload: Payload) -> Iterator[tuple[int, bytes]]:
     if rows == 1 and payload.size > LINE_BYTES:
         raise ValueError(f"one row or label took {payload.size} bytes. Send less in it")
     fields = msgspec.json.decode(payload.line) | columns
-    key = "score" if "score" in fields else "scores"
+    key = next(key for key in ("score", "scores", "verdict") if key in fields)
     size = payload.size
     if columns:
         size += columns[key].size * _NUMBER_BYTES

@@ -42,8 +42,10 @@ class Reporter:
 
     def record(
         self,
-        scores: Any,
+        scores: Any = None,
         *,
+        verdict: Any = None,
+        confidence: Any = None,
         segment: Any = None,
         id: Any = None,
         timestamp: Any = None,
@@ -51,12 +53,17 @@ class Reporter:
         entity_id: Any = None,
         sample_weight: Any = None,
     ) -> None:
-        """Queue the positive class's score, one row, or rows. Never raises.
+        """Queue the positive class's score, one row, rows, or a guard's answer. Never raises.
 
+        A `verdict`, perhaps with its `confidence`, may stand in place of scores.
         Each keyword takes one value, or one per row. `timestamp` defaults to now.
         """
         try:
             fields = {"timestamp": time.time() if timestamp is None else timestamp}
+            if verdict is not None:
+                fields["verdict"] = verdict
+            if confidence is not None:
+                fields["confidence"] = confidence
             if segment is not None:
                 fields["segment"] = segment
             if id is not None:
@@ -71,11 +78,12 @@ class Reporter:
                 self._queue.put(payload)
                 self._queue.wait_if_no_exit()
         except Exception as error:
-            self._queue.discard(count_rows(scores), str(error))
+            self._queue.discard(count_rows(scores, verdict), str(error))
 
     def label(self, id: Any, name: Any, *, judge: bool = False) -> None:
         """Queue the true class of the row with this `id`, or of several. Never raises.
 
+        For a multi-label model, give the classes that hold, or map classes to true or false.
         None takes a label back. A `judge`'s label is one that may be wrong.
         """
         try:

@@ -331,7 +331,7 @@ def _checked(
     texts = (values.get("segment"), values.get("id"), values.get("label"), values.get("entity_id"))
     batch = Batch(narrow, times, origins, *texts, values.get("sample_weight"), stated)
     batch.judged, batch.versions = values.get("judge_label"), versions if schema.later else None
-    if said and not any(each.tables for each in (schema, *schema.later)):
+    if said:
         batch.verdicts, batch.confidences = said
     if refused and schema.joins_labels:
         batch.refused_labels = tuple(

@@ -1,15 +1,17 @@
 """A Python caller's scores, labels and priors, checked and turned into arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from monitor.arrays import Floats, Integers, Texts
+from monitor.arrays import Floats, Integers, Mask, Texts
 from monitor.errors import ScoreError
 from monitor.quantify.scores import all_usable, diagnose, unusable
 from monitor.verdicts import Verdicts, as_word
+
+_TRUTHS = {"1": 1, "true": 1, "0": 0, "false": 0, "": np.nan}
 
 
 def as_rows(values: ArrayLike, classes: int) -> Floats:
@@ -26,9 +28,13 @@ def as_rows(values: ArrayLike, classes: int) -> Floats:
     return scores
 
 
+def _keys(table: Any) -> list[Any]:
+    return list(getattr(table, "columns", table if isinstance(table, Mapping) else ()))
+
+
 def are_verdicts(values: Any, classes: int) -> bool:
     """Words, whole numbers, or a table with a `verdict`. Of two classes, 0 and 1 are scores."""
-    if "verdict" in list(getattr(values, "columns", values if isinstance(values, Mapping) else ())):
+    if "verdict" in _keys(values):
         return True
     try:
         numbers = np.asarray(values, float)
@@ -40,7 +46,7 @@ def are_verdicts(values: Any, classes: int) -> bool:
 
 def as_verdicts(values: Any) -> tuple[Texts, Floats]:
     """Each row's verdict and its confidence, or NaN."""
-    names = list(getattr(values, "columns", values if isinstance(values, Mapping) else ()))
+    names = _keys(values)
     verdicts = np.asarray(values["verdict"] if "verdict" in names else values, object)
     if verdicts.ndim != 1 or not len(verdicts):
         raise ScoreError(f"verdicts have shape {verdicts.shape}, expected one for each row")
@@ -61,6 +67,94 @@ def looked_up(table: Verdicts, words: Texts, confidences: Floats) -> Floats:
         row = int(faulty.argmax())
         raise ScoreError(f"row {row}: {table.fault(words[row], confidences[row])[1]}")
     return scores
+
+
+def is_multi_label(labels: Any) -> bool:
+    if _keys(labels):
+        return True
+    first = next(iter(labels), None) if isinstance(labels, Iterable) else None
+    return isinstance(first, list | tuple | set | frozenset | Mapping | np.ndarray)
+
+
+def by_class(values: Any, classes: Sequence[Any] | None, *starts: str) -> dict[Any, Any]:
+    """A multi-label model's columns: from a table, a mapping for each row, or an (n, k) array.
+
+    A table's may be named <start><class>. It may lack classes, and any others are left aside.
+    """
+    if isinstance(values, list) and values and np.shape(values[0])[1:] == (2,):
+        values = np.column_stack([each[:, 1] for each in values])  # scikit-learn's, for each class
+    if not (keys := _keys(values)) or keys == list(range(len(keys))):
+        rows = values if isinstance(values, np.ndarray) else np.asarray(values, object)
+        if rows.ndim == 1 and len(rows) and all(isinstance(row, Mapping) for row in rows):
+            keys = list(dict.fromkeys(key for row in rows for key in row))
+            values = {key: [row.get(key) for row in rows] for key in keys}
+        elif rows.ndim == 2 and len(rows) and (classes is None or len(classes) == rows.shape[1]):
+            names = range(rows.shape[1]) if classes is None else classes
+            return dict(zip(names, rows.T, strict=True))
+        else:
+            raise ScoreError(f"a table has shape {rows.shape}, expected a column for each class")
+    if classes is None:
+        marked = [key for key in keys if str(key).startswith(starts)]
+        classes = [key.partition("_")[2] for key in marked] or keys
+    spelled = {str(key): key for key in keys}
+    return {
+        name: values[spelled[key]]
+        for name in classes
+        for start in ("", *reversed(starts))
+        if (key := f"{start}{name}") in spelled
+    }
+
+
+def class_output(values: Any, name: Any, column: Any) -> tuple[Mask, Callable[[Mask], Any]]:
+    """The rows that have a class's score or verdict, and what gives those of some rows."""
+    try:
+        known = ~np.isnan(cells := np.asarray(column, float))
+    except (TypeError, ValueError):
+        known, cells = as_verdicts(column)[0] != "", np.asarray(column, object)
+    if (key := f"confidence_{name}") not in _keys(values):
+        return known, cells.__getitem__
+    return known, lambda rows: {"verdict": cells[rows], "confidence": np.asarray(values[key])[rows]}
+
+
+def class_truths(labels: Any, classes: Sequence[Any]) -> dict[Any, Floats]:
+    """1, 0 or NaN, also from a list of the classes that hold for each row."""
+    rows = [] if _keys(labels) or getattr(labels, "ndim", 1) == 2 else list(labels)
+    listed = any(
+        not isinstance(row, Mapping)
+        and (len(row) != len(classes) or any(isinstance(each, str) for each in row))
+        for row in rows
+    )
+    if listed and (strays := {name for row in rows for name in row} - {*classes}):
+        raise ScoreError(f"the label {strays.pop()!r} is none of the classes {classes}")
+    columns = (
+        {name: [name in row for row in rows] for name in classes}
+        if listed
+        else by_class(labels, classes, "label_")
+    )
+    truths = {}
+    for name, column in columns.items():
+        words = as_verdicts(column)[0]
+        if strays := set(words) - _TRUTHS.keys():
+            raise ScoreError(f"a label of {name!r} is {min(strays)!r}. Give 1, 0 or NaN")
+        truths[name] = np.fromiter(map(_TRUTHS.__getitem__, words), float, len(words))
+    return truths
+
+
+def class_shares_of(values: Any, what: str, classes: list[Any]) -> dict[Any, Floats]:
+    """A multi-label model's shares, each as a mix of two. A mapping may leave classes out."""
+    if hasattr(values, "items"):
+        given = {
+            str(k): v["prevalence"] if isinstance(v, Mapping) else v for k, v in values.items()
+        }
+        if strays := given.keys() - set(map(str, classes)):
+            raise ScoreError(f"{what} names {min(strays)!r}, but the classes are {classes}")
+        values = [given.get(str(name)) for name in classes]
+    shares = np.asarray(values, float)
+    if shares.shape != (len(classes),) or ((shares < 0) | (shares > 1)).any():
+        raise ScoreError(f"{what} must give each of {len(classes)} classes a share from 0 to 1")
+    return {
+        n: np.array([1 - s, s]) for n, s in zip(classes, shares, strict=True) if not np.isnan(s)
+    }
 
 
 def check_rows(scores: Floats, first: int = 0) -> None:

@@ -43,7 +43,7 @@ class Bounds(NamedTuple):
         # As elsewhere, half a row is added for what the reference happens to lack.
         unseen = np.ptp(values, axis=-1, keepdims=True) ** 2 / (2 * class_rows + 1)
         spread = np.square(values) @ chances - np.square(values @ chances) + unseen
-        return cls(values, spread / np.maximum(class_rows, 1))
+        return cls(values, np.maximum(spread, 0) / np.maximum(class_rows, 1))
 
     def at(self, seen: Floats, rows: Floats, z: float) -> tuple[Floats, Floats]:
         """The ends of the interval, for (..., cells) shares of so many rows."""

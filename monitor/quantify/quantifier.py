@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, get_args
 
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike
 from xxhash import xxh3_64_intdigest
 
 from monitor import limits
-from monitor.arrays import Floats, Integers, take_rows
+from monitor.arrays import Floats, Integers, Mask, take_rows
 from monitor.errors import ScoreError
 from monitor.quantify.arguments import (
     are_verdicts,
@@ -21,8 +22,13 @@ from monitor.quantify.arguments import (
     as_named_scores,
     as_prior,
     as_verdicts,
+    by_class,
+    class_output,
+    class_shares_of,
+    class_truths,
     column_names,
     index_labels,
+    is_multi_label,
     looked_up,
 )
 from monitor.quantify.calibration import Calibration, Method, calibrate, refit_prior
@@ -74,6 +80,8 @@ class Estimate:
     converged: bool
     basis: Basis
     misfit: bool | None  # whether more than the mix has changed. None where nothing could show it
+    # Of a multi-label model: each class that had rows, as a model of two. The others are NaN above.
+    by_class: Mapping[Any, "Estimate"] = field(default_factory=dict)
 
 
 class Anchored(NamedTuple):
@@ -144,15 +152,18 @@ class Quantifier:
 
         scores: (m, k), in the order of `classes`; for two classes also (m,), the second's score.
             Or (m,) verdicts, or a table with a `verdict` and perhaps a `confidence`.
-        labels: (m,) class names, or positions in `classes`.
+        labels: (m,) class names, or positions in `classes`. For a multi-label model (m, k) of
+            0, 1 and NaN, or for each row the classes that hold. A score may then be NaN.
         classes: by default a data frame's columns, or the sorted labels as in scikit-learn.
         training_prior: by default the labels' shares.
         """
         if calibration not in get_args(Method):
             raise ValueError(f"calibration is {calibration!r}, expected one of {get_args(Method)}")
-        columns = column_names(scores)
-        if classes is None and columns and set(map(str, np.unique(labels))) <= set(columns):
-            classes = columns
+        if is_multi_label(labels):
+            return _MultiLabel(scores, labels, classes, training_prior, calibration)
+        if classes is None and (columns := column_names(scores)):
+            named = set(map(str, np.asarray(labels, object).ravel())) <= set(columns)
+            classes = columns if named else None
         names, indexes = index_labels(labels, classes)
         said = as_verdicts(scores) if are_verdicts(scores, len(names)) else None
         checked, table = said[1] if said else as_named_scores(scores, names), None
@@ -183,9 +194,10 @@ class Quantifier:
         calibration: Method = "auto",
     ) -> "Quantifier":
         """Learn from a scikit-learn classifier's cross-validated scores on its training data."""
-        from sklearn.model_selection import StratifiedKFold, cross_val_predict
+        from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
 
-        folds = StratifiedKFold(5, shuffle=True, random_state=0) if cv is None else cv
+        split = KFold if is_multi_label(y) else StratifiedKFold
+        folds = split(5, shuffle=True, random_state=0) if cv is None else cv
         scores = cross_val_predict(classifier, X, y, cv=folds, method="predict_proba")
         return cls.from_reference(scores, y, calibration=calibration)
 
@@ -216,9 +228,7 @@ class Quantifier:
     def adjust(self, scores: ArrayLike, prevalence: Mapping[Any, Any] | ArrayLike) -> Floats:
         """Calibrate (n, k) scores, and give their posteriors under another class mix."""
         checked = self._checked(scores)
-        mix = as_named_mix(prevalence, "prevalence", self.classes)
-        fitted = self.rounded_like(checked)
-        return adjust(fitted.calibration.apply(checked).astype(float), fitted.score_prior, mix)
+        return self.posteriors(checked, as_named_mix(prevalence, "prevalence", self.classes))
 
     def _checked(self, scores: ArrayLike) -> Floats:
         if self.verdicts:
@@ -226,6 +236,10 @@ class Quantifier:
         return as_named_scores(scores, self.classes)
 
     # The rest serves the daemon.
+
+    def posteriors(self, scores: Floats, mix: Floats) -> Floats:
+        fitted = self.rounded_like(scores)
+        return adjust(fitted.calibration.apply(scores).astype(float), fitted.score_prior, mix)
 
     def rounded_like(self, scores: Floats) -> "Quantifier":
         """This quantifier, refitted on a rounded reference if `scores` come rounded."""
@@ -448,6 +462,86 @@ class Quantifier:
     @cached_property
     def _anchors(self) -> dict[tuple[float, ...], Profile]:
         return {}
+
+
+class _MultiLabel(Quantifier):
+    """A quantifier of two classes for each class. It serves only Python's callers."""
+
+    def __init__(
+        self, scores: Any, labels: Any, classes: Sequence[Any] | None, prior: Any, method: Method
+    ) -> None:
+        if classes is None and column_names(labels):
+            classes = list(by_class(labels, None, "label_"))
+        columns = by_class(scores, classes, "p_", "verdict_")
+        self.classes = list(columns if classes is None else np.asarray(classes, object).tolist())
+        truths, self._heads = class_truths(labels, self.classes), {}
+        stated = {} if prior is None else class_shares_of(prior, "the prior", self.classes)
+        for name in self.classes:
+            with _about(name):
+                if name not in columns or len(truths.get(name, ())) != len(columns[name]):
+                    raise ScoreError("give as many labels as scores")
+                known, take = class_output(scores, name, columns[name])
+                rows = known & ~np.isnan(truths[name])
+                self._heads[name] = Quantifier.from_reference(
+                    take(rows),
+                    truths[name][rows].astype(int),
+                    [0, 1],
+                    training_prior=stated.get(name),
+                    calibration=method,
+                )
+        self.training_prior = np.array([head.training_prior[1] for head in self._heads.values()])
+
+    def _by_head(self, scores: ArrayLike) -> Iterator[tuple[Any, Mask, Any]]:
+        if not (columns := by_class(scores, self.classes, "p_", "verdict_")):
+            raise ScoreError(f"no column scores any of the classes {self.classes}")
+        for name, column in columns.items():
+            known, take = class_output(scores, name, column)
+            if known.any():
+                yield name, known, take(known)
+
+    def estimate(self, scores: ArrayLike, start: ArrayLike | None = None) -> Estimate:
+        found = {}
+        starts = {} if start is None else class_shares_of(start, "start", self.classes)
+        for name, _, own in self._by_head(scores):
+            with _about(name):
+                found[name] = self._heads[name].estimate(own, starts.get(name))
+        if not found:
+            raise ScoreError("every score is missing")
+
+        def shares(key: str) -> Floats:
+            return np.array(
+                [getattr(found[n], key)[1] if n in found else np.nan for n in self.classes]
+            )
+
+        misfits = {each.misfit for each in found.values()} - {None}
+        return Estimate(
+            *(shares("prevalence"), shares("lower"), shares("upper"), shares("emq")),
+            iterations=max(each.iterations for each in found.values()),
+            converged=all(each.converged for each in found.values()),
+            basis=max((each.basis for each in found.values()), key=get_args(Basis).index),
+            misfit=any(misfits) if misfits else None,
+            by_class=found,
+        )
+
+    def adjust(self, scores: ArrayLike, prevalence: Mapping[Any, Any] | ArrayLike) -> Floats:
+        mixes, found = class_shares_of(prevalence, "prevalence", self.classes), {}
+        for name, known, own in self._by_head(scores):
+            with _about(name):
+                head, found[name] = self._heads[name], np.full(len(known), np.nan)
+                found[name][known] = head.adjust(own, mixes.get(name, head.expected_mix))[:, 1]
+        if not found:
+            raise ScoreError("every score is missing")
+        return np.column_stack(
+            [found.get(name, np.full(len(known), np.nan)) for name in self.classes]
+        )
+
+
+@contextmanager
+def _about(name: Any) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ScoreError(f"{name!r}: {error}") from None
 
 
 def _widths(profile: Profile, mix: Floats, rows: int) -> Floats:

@@ -7,8 +7,9 @@ import msgspec
 
 from monitor.formats.message import GZIP_MAGIC
 
-_TEXT_FIELDS = frozenset((b"segment", b"id", b"entity_id", b"version", b"label"))
-_BODY_KEY = re.compile(rb'"(?:scores?|labels?|predictions|outputs|data)"\s*:')
+_TEXT_FIELDS = frozenset((b"segment", b"id", b"entity_id", b"version", b"label", b"judge_label"))
+_OWN_FIELDS = (b"score", b"scores", b"labels", b"judge_labels", b"verdict")
+_BODY_KEY = re.compile(rb'"(?:scores?|labels?|predictions|outputs|data|results|verdict)"\s*:')
 _JSON_VALUE = re.compile(rb"\s*[\[{]|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?\Z")
 
 
@@ -34,7 +35,7 @@ def entry_body(fields: Mapping[bytes, bytes]) -> bytes:
             if value.startswith(b"{"):
                 return b"{%b,%b" % (beside, value[1:])
             return b'{%b,"scores":%b}' % (beside, value)
-    if len(fields) == 1 and name not in (b"score", b"scores", b"labels") and b"{" in value:
+    if len(fields) == 1 and name not in _OWN_FIELDS and b"{" in value:
         return value  # A body with keys of its own, which the model's `input` names.
     return b"{%b}" % _members(fields)
 

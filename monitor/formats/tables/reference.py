@@ -29,7 +29,7 @@ from monitor.formats.tables.files import first_table, name_of, whole_column
 from monitor.formats.tables.scores import TableReader, log
 from monitor.formats.tables.table import Sample, UnclearError
 from monitor.names import yes_or_no
-from monitor.quantify.sampling import gaps, places, stratum_factors
+from monitor.quantify.sampling import WIDEST_GAP, gaps, places, stratum_factors
 from monitor.reference import Reference, check_reference, with_complement
 from monitor.verdicts import Verdicts, as_word
 
@@ -170,7 +170,12 @@ def _question(
 
     scores = (table := fit(weights)).scores(words, confidences)
     # Rows whose verdict no label explains are rejected live, so no other row stands for them.
-    weights = weights * ~np.isnan(scores[:, 0])
+    if (unknown := np.isnan(scores[:, 0])) @ weights > WIDEST_GAP * weights.sum():
+        raise ConfigError(
+            f"no labelled row has the verdict {show(words[unknown & (weights > 0)][0])}, so nothing "
+            "shows what it means. Label some rows of every verdict, as `choose` does."
+        )
+    weights = weights * ~unknown
     if (weights[~known] > 0).any():
         weights = _standing_for_all(scores, known, weights, by_score)
         scores = (table := fit(weights)).scores(words, confidences)

@@ -38,8 +38,10 @@ def read_sheet(body: bytes, schema: Schema) -> Iterator[Any]:
         ids, columns = _columns(table.names, schema)
         for chunk in table.chunks([], [ids, *columns.values()]):
             yield from (RefusedLabelsError(each.reason, each.detail) for each in chunk.broken)
-            for field, column in columns.items():
-                yield from _labels(chunk, ids, field, chunk.columns[column])
+            for field in LABEL_FIELDS:
+                own = {key: name for key, name in columns.items() if schema.field_of(key) == field}
+                if own:
+                    yield from _labels(chunk, ids, field, _cells(chunk, own, schema))
     except ScoreError as error:
         yield RefusedLabelsError("malformed", f"the body is neither JSON nor a sheet: {error}")
 
@@ -60,14 +62,28 @@ def _columns(names: list[str], schema: Schema) -> tuple[str, dict[str, str]]:
     """That of the ids, and that of each kind of label."""
     columns = {
         field: found
-        for field in ("id", *LABEL_FIELDS)
+        for field in ("id", *LABEL_FIELDS, *schema.class_fields)
+        if schema.field_of(field) in ("id", *LABEL_FIELDS)
         for key in (*reversed(schema.keys_of(field)), field)
         if (found := find_column(names, key))
     }
     if "id" not in columns or len(columns) < 2:
-        missing = "label" if "id" in columns else "id"
+        missing = "label" + "_<class>" * schema.multi_label if "id" in columns else "id"
         raise ScoreError(f"no column {missing!r} among {show(names)}. Keep the header as it was")
     return columns.pop("id"), columns
+
+
+def _cells(chunk: Chunk, columns: dict[str, str], schema: Schema) -> list[Any]:
+    """Each row's label: its one cell, or a mapping of those that are filled in for its classes."""
+    by_class = {
+        schema.classes[schema.class_fields[key][1]]: chunk.columns[name]
+        for key, name in columns.items()
+        if key in schema.class_fields
+    }
+    if not by_class:
+        return list(chunk.columns[next(iter(columns.values()))])
+    rows = zip(*by_class.values(), strict=True)
+    return [{name: cell for name, cell in zip(by_class, row, strict=True) if cell} for row in rows]
 
 
 def _labels(chunk: Chunk, ids: str, field: str, cells: list[Any]) -> Iterator[Any]:
