@@ -34,9 +34,9 @@ from monitor.formats.tables.columns import (
 from monitor.formats.tables.files import first_table, name_of
 from monitor.formats.tables.reference import read_labelled, read_reference
 from monitor.formats.tables.table import MOST, SAMPLE_ROWS, Sample, find_column
-from monitor.formats.tables.words import mentions_score, truth_rank
+from monitor.formats.tables.words import means_class, means_prediction, mentions_score, truth_rank
 from monitor.names import loose
-from monitor.reference import CLEAR, Reference, follows_scores
+from monitor.reference import CLEAR, Reference, follows_scores, standard_errors
 
 _CELLS = 2_000_000  # that are read, as the first rows of a sorted file may all have one label
 _BINS, _FEATURES = 10, 50
@@ -80,7 +80,11 @@ def advised_reference(config: ModelConfig, frame: Any = None) -> Reference:
             label
         }
     found = _advise(source, config) if others else []
-    if advice := [each for each in found if each.settings["input"]["label"] in others]:
+    if advice := [
+        each
+        for each in found
+        if each.settings["input"]["label"] in others and "verdict" not in each.settings["input"]
+    ]:
         raise AdviceError(
             f"{name_of(source)}: {show(label)} follows from the scores, so it is the predicted "
             "class. If it is the true one after all, name it with --label-column (input.label in "
@@ -97,7 +101,35 @@ def _advise(source: Any, config: ModelConfig) -> list[Advice]:
         label = find_label(Sample(table), config)
     with suppress(ScoreError):
         found = _good(_candidates(source, config), label, given=bool(config.input.label))
-    return list(islice(filter(None, (_tried(each, source, config) for each in found[:_TRIALS])), 2))
+    tried = filter(None, (_tried(each, source, config) for each in found[:_TRIALS]))
+    return list(islice(tried, 2)) or _as_verdicts(source, config)
+
+
+def _as_verdicts(source: Any, config: ModelConfig) -> list[Advice]:
+    """Without scores, two columns may hold the same classes. Only names say which is the truth."""
+
+    def truth(name: str) -> int:
+        return 3 * (name == config.input.label) + truth_rank(name) - means_prediction(name)
+
+    with suppress(ScoreError, ConfigError), first_table(source, config.input) as table:
+        sample = Sample(table)
+        columns = sorted(possible_labels(sample)[:MOST_CANDIDATES], key=truth, reverse=True)
+        alike = [name for name in columns if sample.kinds(name) <= sample.kinds(columns[0])]
+        if len(alike) < 2 or truth(label := alike[0]) == truth(verdict := alike[-1]):
+            return []
+        if not means_class(verdict):
+            return []
+        right = np.equal(sample.labels(label), sample.labels(verdict))
+        given, said = {"label": label, "verdict": verdict}, show(verdict)
+        for name in filter(sample.holds_probabilities, sample.names):
+            if standard_errors(np.nan_to_num(sample.numbers(name)), right) > CLEAR:
+                given, said = given | {"confidence": name}, f"{said}, with its {show(name)},"
+                break
+        inputs = msgspec.structs.replace(config.input, **given)
+        read_labelled(source, msgspec.structs.replace(config, input=inputs))
+        evidence = f"The verdict in {said} agrees with {show(label)} in {right.mean():.0%} of rows"
+        return [Advice(evidence, {"input": given})]
+    return []
 
 
 def _tried(candidate: Candidate, source: Any, config: ModelConfig) -> Advice | None:

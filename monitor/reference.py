@@ -173,10 +173,14 @@ def _check_confidence(reference: Reference, single: str | None) -> list[str]:
         if scores.min() < 0.5 or scores.max() < 0.9:
             continue
         finding = f"no score of {name!r} is under 0.5, so it"
-        cause = "the confidence in the predicted class. Save every class's probability."
+        cause = (
+            "the confidence in the predicted class. Save every class's probability, or name it "
+            "and that class with --confidence-column and --verdict-column (input.confidence, "
+            "input.verdict)."
+        )
         # A model of a rare class also never puts the common one under a half, but it ranks well.
         if scores.mean() > own.mean() + _FAR_ABOVE and (
-            name == single or abs(_standard_errors(scores, own)) < CLEAR
+            name == single or abs(standard_errors(scores, own)) < CLEAR
         ):
             raise ConfigError(f"{finding} is not that class's probability, but {cause}")
         if name == single and scores.min() < NEAR_HALF:
@@ -189,7 +193,7 @@ def check_order(reference: Reference, remedy: str = _CHECK_COLUMNS) -> None:
     classes, scores, labels = reference.classes, reference.scores, reference.labels
     counts = np.bincount(labels, minlength=len(classes))
     if len(classes) == 2:
-        backwards = _standard_errors(scores[:, 1], labels == 1) < -CLEAR
+        backwards = standard_errors(scores[:, 1], labels == 1) < -CLEAR
         if backwards and counts.min() >= _FEWEST_OF_A_CLASS:
             raise ConfigError(
                 f"the scores rank the labels backwards: rows of {classes[1]!r} score less for it "
@@ -227,7 +231,7 @@ def follows_scores(scores: Floats, labels: Integers) -> bool:
     return all(below[1] <= above[0] for below, above in pairwise(spans))
 
 
-def _standard_errors(scores: Floats, own: Mask) -> float:
+def standard_errors(scores: Floats, own: Mask) -> float:
     """How far a class's own rows score above the others, against labels that are shuffled."""
     spread = scores.std() * np.sqrt(own.sum() * (1 - own.mean()))
     return float((scores[own] - scores.mean()).sum() / spread) if spread > 1e-9 else 0.0

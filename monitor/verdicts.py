@@ -6,6 +6,7 @@ door then sees ordinary, calibrated scores.
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -244,6 +245,14 @@ def _logit(confidences: Floats) -> Floats:
 def _place(confidences: Floats, knots: Floats) -> Floats:
     """From 0 at the first knot, by 1 for each."""
     return np.interp(_logit(confidences), knots, np.arange(len(knots)))
+
+
+def stand_in_scores(words: Texts, confidences: Floats) -> Floats:
+    """To choose rows by, while no label says what the verdicts mean: each is a class of its own."""
+    kinds = [word for word, _ in Counter(words.tolist()).most_common(MOST_ENTRIES) if word]
+    own = (words[:, None] == np.array(kinds, object)).astype(float)
+    sure = np.nan_to_num(confidences / np.nanmax(confidences, initial=1), nan=1).clip(0, 1)[:, None]
+    return np.asarray(sure * own + (1 - sure) * own.mean(axis=0))
 
 
 def as_word(verdict: Any) -> str:

@@ -76,6 +76,9 @@ def parser() -> ArgumentParser:
     choose.add_argument("--out", type=Path, required=True, metavar="FILE", help="a new CSV file")
     choose.add_argument("--config", type=Path, metavar="CONFIG", help="in place of --reference")
     choose.add_argument("--model", metavar="NAME", help="needed if the config has several")
+    choose.add_argument(
+        "--multi-label", action="store_true", help="each class is a yes-or-no question of its own"
+    )
     _reference(choose)
 
     baseline = command("baseline", "print the config that makes today's mix the new normal")

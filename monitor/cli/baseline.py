@@ -9,6 +9,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from http.client import HTTPException
+from statistics import fmean
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
@@ -55,7 +56,7 @@ def _settled_mix(url: str, report: Report) -> dict[str, float] | None:
     if report.misfit:
         _warn(report, f"the estimate is in doubt: {report.misfit_reason}")
     if report.unusual is not None and (days := _whole_days(url, report)):
-        return _mix(days)  # A window is one hour of the day's rhythm.
+        return _mix(days, report)  # A window is one hour of the day's rhythm.
     if changed := _change_in_window(report):
         _warn(
             report,
@@ -63,7 +64,7 @@ def _settled_mix(url: str, report: Report) -> dict[str, float] | None:
             "and the new. Run this again once the window has moved past that time",
         )
         return None
-    return _mix([report])
+    return _mix([report], report)
 
 
 def _whole_days(url: str, report: Report) -> list[PeriodReport]:
@@ -96,18 +97,16 @@ def _change_in_window(report: Report) -> datetime | None:
     return max((time for time in times if time and time > start), default=None)
 
 
-def _mix(reports: Sequence[Report]) -> dict[str, float]:
+def _mix(reports: Sequence[Report], latest: Report) -> dict[str, float]:
     # A baseline of 0 would make a single row an endless shift.
-    shares = {
-        name: sum(
-            each.rows
-            * max(each.classes[name].prevalence or 0, (each.classes[name].upper or 0) / 10, 1e-6)
-            for each in reports
-        )
-        for name in reports[0].classes
-    }
-    total = sum(shares.values())
-    return {name: round(share / total, 6) or 1e-6 for name, share in shares.items()}
+    shares = {}
+    for name in reports[0].classes:
+        known = [each for each in reports if each.classes[name].prevalence is not None]
+        if own := [each.classes[name] for each in known]:
+            floored = [max(each.prevalence or 0, (each.upper or 0) / 10, 1e-6) for each in own]
+            shares[name] = fmean(floored, [each.rows for each in known])
+    total = 1 if latest.multi_label else sum(shares.values())
+    return {name: min(round(share / total, 6), 1 - 1e-6) or 1e-6 for name, share in shares.items()}
 
 
 def _warn(report: Report, problem: str) -> None:

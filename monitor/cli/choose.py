@@ -12,13 +12,16 @@ from xxhash import xxh3_64_intdigest
 
 from monitor.arrays import Floats
 from monitor.cli.options import offline_models, reference_settings, single_model_config
+from monitor.config.inputs import InputConfig
 from monitor.errors import ConfigError
 from monitor.export.text import printable
 from monitor.formats.tables import chosen
 from monitor.formats.tables.table import find_column
 from monitor.loading import load_model
+from monitor.model import Model
 from monitor.names import as_cell
 from monitor.quantify.choosing import choose
+from monitor.reference import with_complement
 
 
 def main(arguments: Namespace) -> None:
@@ -32,29 +35,44 @@ def main(arguments: Namespace) -> None:
     else:
         settings = reference_settings(arguments) | {"reference": str(path)}
         config = single_model_config("default", settings, arguments).models["default"]
-    label = config.input.label or "label"
-    _check_output(out, [path, *config.references], label)
-
     model, schema = load_model(name, config) if informed else (None, None)
-    schema = schema or chosen.unlabelled_schema(path, config)
+    schema = schema or chosen.unlabelled_schema(path, config, multi_label=arguments.multi_label)
+    if arguments.multi_label and not schema.multi_label:
+        raise ConfigError("the reference is not multi-label. Leave it out, or --multi-label.")
+    label = config.input.label or "label"
+    labels = [f"{label}_{each}" for each in schema.classes] if schema.multi_label else [label]
+    _check_output(out, [path, *config.references], labels)
+
     log = chosen.read_log(path, schema)
-    posteriors = log.scores
-    if model:
-        posteriors = model.quantifier.adjust(log.scores, model.quantifier.expected_mix)
+    posteriors = _posteriors(model, log.scores) if model else log.scores
+    if schema.multi_label:  # A class that a row lacks is no reason to choose it.
+        mix = np.nansum(posteriors, axis=0) / np.maximum(np.isfinite(posteriors).sum(axis=0), 1)
+        posteriors = np.where(np.isnan(posteriors), mix, posteriors)
     # The same log gives the same rows.
     rng = np.random.default_rng(xxh3_64_intdigest(log.scores.tobytes()))
     rows, chances = choose(posteriors, log.weights, wanted, rng)
     records = chosen.chosen_records(path, schema, log, rows)
-    _write(out, records, log.weights[rows] / chances, label)
+    _write(out, records, log.weights[rows] / chances, labels, config.input)
 
     if skipped := sum(each.rows for each in log.rejections):
         left_out = f"Left out {skipped:,} rows. The first: {log.rejections[0].detail}."
         print(printable(left_out), file=sys.stderr)
     print(printable(f"Chose {len(rows):,} of {len(log.scores):,} rows, in {out}."))
-    print(printable(f"Fill in its {label!r} column, and use it as --reference."))
+    columns = f"{label}_<class> columns with 1 or 0" if schema.multi_label else f"{label!r} column"
+    print(printable(f"Fill in its {columns}, and use it as --reference."))
 
 
-def _check_output(out: Path, sources: list[Path], label: str) -> None:
+def _posteriors(model: Model, scores: Floats) -> Floats:
+    if not model.heads:
+        return model.quantifier.posteriors(scores, model.quantifier.expected_mix)
+    found = scores.astype(float)
+    for at, head in enumerate(model.heads):
+        if (known := ~np.isnan(scores[:, at])).any():
+            found[known, at] = _posteriors(head, with_complement(scores[known, at]))[:, 1]
+    return found
+
+
+def _check_output(out: Path, sources: list[Path], labels: list[str]) -> None:
     """Refuses unless the file is new, or one of chosen rows that nobody has labelled yet."""
     for source in sources:
         if out.resolve().is_relative_to(source.resolve()) or (
@@ -65,27 +83,36 @@ def _check_output(out: Path, sources: list[Path], label: str) -> None:
         raise ConfigError(f"--out {out}: the rows are written as CSV. Name a .csv file.")
     if not out.parent.is_dir():
         raise ConfigError(f"--out {out}: no such folder. Create it, or name another.")
-    if out.exists() and not _is_unlabelled(out, label):
+    if out.exists() and not _is_unlabelled(out, labels):
         raise ConfigError(f"--out {out} exists, and may hold labels. Move it, or name another.")
 
 
-def _is_unlabelled(path: Path, label: str) -> bool:
+def _is_unlabelled(path: Path, labels: list[str]) -> bool:
     """A column that was added after the label's may hold labels too."""
     try:
         with path.open(encoding="utf-8", newline="") as file:
-            header, *rows = [*csv.reader(file)] or [["sample_weight", label]]
+            header, *rows = [*csv.reader(file)] or [["sample_weight", *labels]]
     except (OSError, ValueError, csv.Error):
         return False
-    return header[-2:] == ["sample_weight", label] and not any(
-        any(row[len(header) - 1 :]) for row in rows
+    return header[-1 - len(labels) :] == ["sample_weight", *labels] and not any(
+        any(row[len(header) - len(labels) :]) for row in rows
     )
 
 
-def _write(out: Path, records: list[chosen.Record], weights: Floats, label: str) -> None:
+def _write(
+    out: Path,
+    records: list[chosen.Record],
+    weights: Floats,
+    labels: list[str],
+    settings: InputConfig,
+) -> None:
     """A column that is named like the label's is kept, under another name."""
     names = list(dict.fromkeys(name for record in records for name in record))
     header = {name: name for name in names if not find_column([name], "sample_weight")}
-    for name in filter(lambda name: find_column([name], label), names):
+    taken = [settings.label or "label", *labels]
+    for name in (name for name in names if any(find_column([name], each) for each in taken)):
+        if name == settings.verdict:
+            header[name] = "verdict"
         if not any(record.get(name) not in (None, "") for record in records):
             del header[name]
         while name in header and header[name] in names:
@@ -93,10 +120,10 @@ def _write(out: Path, records: list[chosen.Record], weights: Floats, label: str)
     try:
         with out.open("w", encoding="utf-8", errors="replace", newline="") as file:
             writer = csv.writer(file, lineterminator="\r\n")
-            writer.writerow(map(as_cell, [*header.values(), "sample_weight", label]))
+            writer.writerow(map(as_cell, [*header.values(), "sample_weight", *labels]))
             for record, weight in zip(records, weights.tolist(), strict=True):
                 cells = [as_cell(_text(record.get(name))) for name in header]
-                writer.writerow([*cells, f"{weight:.7g}", ""])
+                writer.writerow([*cells, f"{weight:.7g}", *[""] * len(labels)])
     except OSError as error:
         raise ConfigError(f"--out {out}: {error.strerror}.") from None
 

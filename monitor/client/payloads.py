@@ -75,9 +75,10 @@ def score_payload(scores: Any, fields: dict[str, Any]) -> Payload:
         if type(scores.get("results")) is list:  # OpenAI's moderation
             fields.setdefault("id", scores.get("id"))
             rows = [each.get("category_scores", each) for each in scores["results"]]
-        else:
-            rows = rows if type(rows := _by_row(_named(scores))) is list else [rows]
-        return _numbers("scores", rows, len(rows), fields)
+            return _numbers("scores", rows, len(rows), fields)
+        # Only the daemon knows whether lists are each class's scores, as in Detoxify's batch.
+        listed = type(next(iter((row := _named(scores)).values()), None)) in (list, np.ndarray)
+        return _numbers("scores", row if listed else [row], 1, fields)
     if kind is not list:
         return _numbers("score", scores, 1, fields)
     if scores and type(first := scores[0]) is not float:
@@ -103,12 +104,11 @@ def _is_verdict(answer: Any) -> bool:
 
 
 def _by_row(values: Any) -> Any:
-    """As plain values. A column for each class, as in Detoxify's batch, gives a mapping a row."""
+    """As plain values. A table with a column for each class gives a mapping for each row."""
     if hasattr(values, "columns"):
         values = {name: values[name] for name in values.columns}
     if isinstance(values, Mapping) and not _is_verdict(values):
-        first = next(iter(values.values()), None)
-        if type(first) is float or not (isinstance(first, list | tuple) or np.ndim(first)):
+        if not np.ndim(next(iter(values.values()), 0)):
             return values
         names = [re.sub("^(label|verdict|confidence)_", "", _text(name)) for name in values]
         rows = zip(*map(_by_row, values.values()), strict=True)

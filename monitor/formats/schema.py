@@ -25,9 +25,8 @@ VERDICT_FIELDS = ("verdict", "confidence")  # read only where the reference has 
 MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "."))
 
 AS_VERDICTS = (
-    "With only the predicted class, give it as `verdict` in the reference and in each row, perhaps "
-    "with its `confidence`, or name those with --verdict-column and --confidence-column "
-    "(input.verdict and input.confidence in a config)"
+    "A predicted class serves too, as `verdict` with any `confidence`, if the reference has the "
+    "same. --verdict-column and --confidence-column (input.verdict, input.confidence) name those"
 )
 _AS_FLOAT = re.compile(r"-?\d+[.,]0")
 

@@ -55,7 +55,7 @@ class Bounds(NamedTuple):
         variances = np.maximum(squares - means**2, 0) / rows + unseen
         ends = means + z * np.sqrt(variances + np.tensordot(most**2, self.variances, (-1, -1)))
         ends = ends.min(axis=-2, initial=1)
-        return np.clip(-ends[..., 0, :], 0, 1), np.clip(ends[..., 1, :], 0, 1)
+        return np.clip(0 - ends[..., 0, :], 0, 1), np.clip(ends[..., 1, :], 0, 1)
 
 
 def _lowest(chances: Floats, least: Floats, seen: Floats, rows: float) -> Floats:

@@ -4,6 +4,7 @@ Here a table may lack some classes, and its scores need not sum to 1. Only the n
 """
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,9 +12,11 @@ import numpy as np
 
 from monitor.config.inputs import InputConfig
 from monitor.errors import ScoreError, show
-from monitor.formats.answers import TRUTHS
+from monitor.formats.answers import TRUTHS, verdicts_by_name
+from monitor.formats.bodies.layouts import as_verdict_body, find_rows
 from monitor.formats.cells import numbers_or_blanks
-from monitor.formats.ordering import SentScores
+from monitor.formats.message import lookup
+from monitor.formats.ordering import NamedRow, SentScores, pair_keys
 from monitor.formats.schema import FIELDS, VERDICT_FIELDS, Schema
 from monitor.formats.tables.columns import (
     Columns,
@@ -23,8 +26,10 @@ from monitor.formats.tables.columns import (
     one_column,
     row_classes,
 )
+from monitor.formats.tables.files import first_table
+from monitor.formats.tables.jsonlines import JsonTable
 from monitor.formats.tables.table import MOST, Sample, find_column
-from monitor.formats.tables.words import mentions_score, patterns, truth_rank, words
+from monitor.formats.tables.words import Pattern, mentions_score, patterns, truth_rank, words
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class ClassColumns(Columns):
         return scores
 
     def describe(self, schema: Schema) -> str:
-        read = [f"{show(self.scores)} as the scores of {show(self.classes)}"] * bool(self.scores)
+        read = [f"{show(self.scores)} as scores"] * bool(self.scores)
         by_field: dict[str, list[str]] = {}
         for key, column in self.fields.items():
             by_field.setdefault(schema.field_of(key), []).append(column)
@@ -159,3 +164,48 @@ def answered_classes(
     own = {schema.class_fields.get(key) for key in fields}
     said = [n for at, n in enumerate(labelled) if ("verdict", at) in own or "verdict" in fields]
     return scored, [name for name in said if name not in scored]
+
+
+def left_aside(source: Any, schema: Schema) -> list[str]:
+    """The classes that the first row of a multi-label model's file has, but its reference lacks."""
+    return [name for name in first_classes(source, schema) if schema.position(name) is None]
+
+
+def first_classes(source: Any, schema: Schema) -> list[str]:
+    """Those that a file's first row scores or gives verdicts for, as it spells them.
+
+    Unless the schema has some of them, only the usual names and layouts show which they are.
+    """
+    with first_table(source, schema.input) as table:
+        sample = Sample(table)
+        if isinstance(table, JsonTable) and (keys := _keyed_classes(table.first, schema)):
+            return keys
+        for name in filter(sample.nested, sample.names):
+            wanted = name in ("verdict", schema.input.verdict) or mentions_score(name)
+            key = "verdict" if name in ("verdict", schema.input.verdict) else "scores"
+            if wanted and (keys := _keyed_classes({key: sample.nested(name)[0]}, schema)):
+                return keys
+        columns = class_scores(sample, schema.classes, schema.input)
+        holds = sample.has_fractions if schema.input.logits else sample.holds_probabilities
+        names = [name for name in sample.names if name not in (*FIELDS, *VERDICT_FIELDS)]
+        alike = patterns(columns.scores, columns.classes)
+        own = Pattern("p_" if any(name.startswith("p_") for name in names) else "", "")
+        pattern = max(alike, key=lambda each: len(alike[each]), default=own)
+        scored = (pattern.class_in(name) for name in names if holds(name) or sample.nested(name))
+        said = map(Pattern("verdict_", "").class_in, names)
+        return list(dict.fromkeys(filter(None, (*said, *scored))))
+
+
+def _keyed_classes(document: Any, schema: Schema) -> list[str]:
+    if type(document := as_verdict_body(document)) is dict:
+        said = (verdicts_by_name(lookup(document, key)) for key in schema.keys_of("verdict"))
+        if verdicts := next((each for each in said if type(each) is dict), None):
+            return list(map(str, verdicts))
+    with suppress(ScoreError, LookupError, TypeError):
+        # With classes that no row has, every row stays as it was sent.
+        rows = find_rows(document, Schema(("", " "), input=schema.input, multi_label=True))
+        row = rows[0] if type(rows) is list else None
+        if type(row) is list:
+            return [str(entry[keys[0]]) for entry in row if (keys := pair_keys(entry, schema))]
+        return list(map(str, row.names if type(row) is NamedRow else row or ()))
+    return []

@@ -1,6 +1,9 @@
 """A log to choose rows from: its scores, with no reference to name them, and each row's cells."""
 
+import shlex
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +16,7 @@ from monitor.config.model import ModelConfig
 from monitor.errors import ScoreError, show
 from monitor.formats.cells import is_number
 from monitor.formats.schema import FIELDS, LABEL_FIELDS, Schema
+from monitor.formats.tables.by_class import first_classes
 from monitor.formats.tables.classes import checked
 from monitor.formats.tables.columns import (
     Columns,
@@ -26,6 +30,7 @@ from monitor.formats.tables.scores import PART_ROWS, TableReader, folder_columns
 from monitor.formats.tables.table import Sample, find_column
 from monitor.formats.tables.words import mentions_score
 from monitor.names import loose
+from monitor.verdicts import stand_in_scores
 
 Record = dict[str, Any]
 
@@ -40,8 +45,16 @@ class Log(NamedTuple):
     reader: TableReader
 
 
-def unlabelled_schema(path: Path, config: ModelConfig) -> Schema:
+def unlabelled_schema(path: Path, config: ModelConfig, *, multi_label: bool = False) -> Schema:
     """How to read scores when there is no reference to name their classes."""
+    if multi_label:
+        return _multi_label_schema(path, config)
+    with first_table(path, config.input) as table:
+        sample = Sample(table)
+        scored = any(each.scores != ["confidence"] for each in possible_scores(sample))
+        if config.input.verdict or (find_column(sample.names, "verdict") and not scored):
+            classes = config.classes or ("one class", "another")
+            return Schema.with_classes(config, classes).with_verdicts([0])
     classes, column = config.classes or tuple(config.input.names), None
     if len(classes) < 2:
         with first_table(path, config.input) as table:
@@ -52,6 +65,19 @@ def unlabelled_schema(path: Path, config: ModelConfig) -> Schema:
         settings = msgspec.structs.replace(config.input, scores=column)
         config = msgspec.structs.replace(config, input=settings, positive_class=classes[1])
     return Schema.with_classes(config, classes)
+
+
+def _multi_label_schema(path: Path, config: ModelConfig) -> Schema:
+    unknown = Schema((), input=config.input, multi_label=True).with_verdicts([0])
+    if not (classes := config.classes or [*config.input.names] or first_classes(path, unknown)):
+        raise ScoreError(f"{path} does not name its classes. List them with --classes.")
+    schema = Schema.with_classes(config, checked([*classes], 1), multi_label=True)
+    # The classes that have no scores may have verdicts.
+    scored = np.zeros(len(classes), bool)
+    with suppress(ScoreError):
+        for batch in islice(TableReader(path, schema, quiet=True).batches(), 1):
+            scored |= ~np.isnan(batch.scores).all(axis=0)
+    return schema.with_verdicts(np.flatnonzero(~scored).tolist())
 
 
 def _unlabelled_classes(sample: Sample, config: ModelConfig) -> tuple[tuple[str, ...], str | None]:
@@ -86,8 +112,10 @@ def _unlabelled_classes(sample: Sample, config: ModelConfig) -> tuple[tuple[str,
     if not (config.input.scores or config.input.logits) and (name := winner_beside(sample, column)):
         raise ScoreError(
             f"{show(column)} is never too low to win, so it is the confidence in {show(name)}, and "
-            "labels would make no reference of it. Save every class's probability. If it is "
-            "always that of one of two classes, name it with --score-column"
+            "no class's score. Add "
+            f"--verdict-column {shlex.quote(name)} --confidence-column {shlex.quote(column)}, or "
+            "save every class's probability. If it is always that of one of two classes, name it "
+            "with --score-column"
         )
     return ("the other class", config.positive_class or "the positive class"), column
 
@@ -100,8 +128,10 @@ def _is_row(cells: list[Any]) -> bool:
 def read_log(path: Path, schema: Schema) -> Log:
     reader = TableReader(path, schema.without(*LABEL_FIELDS), placed=True)
     scores, weights, places, rejections = [], [], [], list[Rejection]()
+    said: list[Any] = []
     for batch in reader.batches():
         scores.append(batch.scores)
+        said += [(batch.verdicts, batch.confidences)] if batch.verdicts is not None else []
         weights.append(np.ones(len(batch)) if batch.weights is None else batch.weights)
         places.append(batch.origins)
         rejections += batch.rejections
@@ -109,8 +139,13 @@ def read_log(path: Path, schema: Schema) -> Log:
         cause = f": {rejections[0].detail}" if rejections else ""
         raise ScoreError(f"{path} has no usable row{cause}.")
     require_most(path, sum(map(len, scores)), rejections)
-    joined = (np.concatenate(scores), np.concatenate(weights), np.concatenate(places))
-    return Log(*joined, rejections, reader)
+    joined = np.concatenate(scores)
+    if said and not schema.tables:
+        words, confidences = map(np.concatenate, zip(*said, strict=True))
+        scored = [at for at in range(schema.questions) if at not in schema.by_verdict]
+        stand_ins = (stand_in_scores(words[:, at], confidences[:, at]) for at in schema.by_verdict)
+        joined = np.column_stack([joined[:, scored], *stand_ins])
+    return Log(joined, np.concatenate(weights), np.concatenate(places), rejections, reader)
 
 
 def chosen_records(path: Path, schema: Schema, log: Log, rows: Integers) -> list[Record]:
@@ -153,7 +188,16 @@ def _fields(batch: Batch, row: int, schema: Schema) -> Record:
     fields = {name: column[row] for name, column in columns.items() if column is not None}
     if not np.isnan(batch.times[row]):
         fields["timestamp"] = float(batch.times[row])
-    return fields | dict(zip(_score_names(schema), batch.scores[row], strict=True))
+    scores = dict(zip(_score_names(schema), batch.scores[row], strict=True))
+    for at in schema.by_verdict:
+        assert batch.verdicts is not None
+        assert batch.confidences is not None
+        name = f"_{schema.classes[at]}" if schema.multi_label else ""
+        scores = {key: score for key, score in scores.items() if name and key != f"p{name}"}
+        fields[f"verdict{name}"] = batch.verdicts[row, at]
+        if not np.isnan(confidence := batch.confidences[row, at]):
+            fields[f"confidence{name}"] = confidence
+    return fields | scores
 
 
 def _score_names(schema: Schema) -> list[str]:

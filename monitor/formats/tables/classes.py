@@ -13,7 +13,7 @@ from monitor.batch import UNSURE_WORD
 from monitor.config.model import ModelConfig
 from monitor.errors import RefusedError, ScoreError, show
 from monitor.formats.cells import text
-from monitor.formats.schema import FIELDS, MISSING, natural_positive
+from monitor.formats.schema import AS_VERDICTS, FIELDS, MISSING, natural_positive
 from monitor.formats.tables.columns import NAME_THE_SCORES, Columns, named_scores, row_classes
 from monitor.formats.tables.table import Sample, UnclearError, find_column
 from monitor.formats.tables.words import means_prediction, truth_rank, words
@@ -41,7 +41,8 @@ def find_label(sample: Sample, config: ModelConfig) -> str:
         )
     raise UnclearError(
         f"no column {wanted!r} among {show(sample.names)}. A reference needs each row's true "
-        "class: add it, or name it with --label-column (input.label in a config)"
+        "class: add it, or name it with --label-column (input.label in a config). A multi-label "
+        "model's needs a column label_<class> for each class"
     )
 
 
@@ -193,7 +194,8 @@ def _of_single(columns: Columns, labels: Labels, config: ModelConfig) -> list[st
     if positive is None:
         raise UnclearError(
             f"{show(columns.scores[0])} may be the score of any of the labels {show(spelled)}. "
-            "Set positive_class (--positive-class), or give each class a column p_<class>"
+            "Set positive_class (--positive-class), or give each class a column p_<class>. "
+            + AS_VERDICTS
         )
     others = [name for name in spelled if loose(name) != loose(positive)]
     if not others:

@@ -28,7 +28,7 @@ from monitor.formats.ordering import (
     read_printed,
     vector_values,
 )
-from monitor.formats.schema import FIELDS, Schema
+from monitor.formats.schema import AS_VERDICTS, FIELDS, Schema
 from monitor.formats.tables.table import MOST, Sample, UnclearError, find_column
 from monitor.formats.tables.words import (
     Pattern,
@@ -46,7 +46,7 @@ from monitor.reference import NEAR_HALF
 _FEWEST_ROWS = 10  # from which a pattern in the values is no accident
 NAME_THE_SCORES = (
     "Name a column p_<class> for each class, or name yours with --class-columns or "
-    "--score-column (input.names or input.scores in a config)"
+    "--score-column (input.names or input.scores in a config). " + AS_VERDICTS
 )
 
 
@@ -428,10 +428,10 @@ def _refuse_confidence(sample: Sample, column: str, label: str | None, schema: S
             name for name in others if sample.kinds(name) == {*map(loose, schema.classes)}
         ]
     if any(is_confidence(sample, column, name, schema) for name in predicted):
-        raise ScoreError(
+        raise UnclearError(
             f"no {show(column)} is under 0.5, whatever the class, so it is the confidence in the "
             "predicted class. Save every class's probability. If it is always that of "
-            f"{show(schema.positive)}, add {_option([column], ())}"
+            f"{show(schema.positive)}, add {_option([column], ())}. {AS_VERDICTS}"
         )
 
 

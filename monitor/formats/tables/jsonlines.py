@@ -32,6 +32,7 @@ class JsonTable:
         """Each of the dotted `paths` is a column too."""
         self._paths, self._blocks = paths, _blocks(file)
         self._first = next(self._blocks, ([], []))
+        self.first = next(chain.from_iterable(map(documents, self._first[1])), None)  # document
         self.records = sampled(list(islice(self._records(sampled(self._first[1])), _CHUNK_ROWS)))
         self.names = list(dict.fromkeys(chain.from_iterable(self.records)))
 

@@ -172,8 +172,8 @@ def _question(
     # Rows whose verdict no label explains are rejected live, so no other row stands for them.
     if (unknown := np.isnan(scores[:, 0])) @ weights > WIDEST_GAP * weights.sum():
         raise ConfigError(
-            f"no labelled row has the verdict {show(words[unknown & (weights > 0)][0])}, so nothing "
-            "shows what it means. Label some rows of every verdict, as `choose` does."
+            f"no labelled row has the verdict {show(words[unknown & (weights > 0)][0])}, so "
+            "nothing shows what it means. Label some rows of every verdict, as `choose` does."
         )
     weights = weights * ~unknown
     if (weights[~known] > 0).any():
