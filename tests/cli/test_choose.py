@@ -177,7 +177,7 @@ def test_a_log_of_winners_is_refused_before_anyone_labels(cli, tmp_path, classes
     frame = pd.DataFrame({"pred_label": scores.argmax(axis=1), "certainty": scores.max(axis=1)})
     frame.to_csv("log.csv")
     status, _, err = cli("choose log.csv --rows 50 --out out.csv")
-    assert (status, "Save every class's probability" in err) == (2, True)
+    assert (status, "pred_label --confidence-column certainty" in err) == (2, True)
     assert not (tmp_path / "out.csv").exists()
 
 

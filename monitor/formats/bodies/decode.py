@@ -133,7 +133,9 @@ class _Reader:
                 if not envelope and len(fields) < 2 and not (schema.paths or schema.reads_verdicts):
                     fields = _NO_FIELDS  # Documents that are kept slow the garbage collector.
                 else:
-                    if "label" in fields and not label_is_truth(fields, schema):
+                    if "label" in fields and schema.paths.get("verdict") == "label":
+                        fields["verdict"] = fields.pop("label")
+                    elif "label" in fields and not label_is_truth(fields, schema):
                         del fields["label"]
                     if envelope or schema.paths or "model_version" in fields or "meta" in fields:
                         fields = _fields(document, envelope or {}, schema)

@@ -144,8 +144,6 @@ def lists_bodies(document: Any, schema: Schema) -> bool:
 
 def label_is_truth(document: dict[str, Any], schema: Schema) -> bool:
     """Beside a server's own keys, `label` is the class that the model predicts."""
-    if schema.paths.get("verdict") == "label":
-        return False
     if schema.table or "label" in schema.paths or schema.class_keys(document):
         return True
     if not schema.reads_scores or (schema.multi_label and type(document["label"]) in _ROW_TYPES):

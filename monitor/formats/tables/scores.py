@@ -218,7 +218,8 @@ def _is_table(table: JsonTable, schema: Schema) -> bool:
     """Whether only a table's columns can name these lines' scores or verdicts, as toxic_score."""
     if not (schema.multi_label or schema.reads_verdicts):
         return False
-    return not any(is_body(record, schema) for record in table.records) and bool(table.records)
+    bodies = not table.records or any(is_body(record, schema) for record in table.records)
+    return schema.reference or not bodies
 
 
 def _has_row_a_line(table: JsonTable, sample: Sample, schema: Schema) -> bool:
