@@ -1,7 +1,7 @@
 """The one figure that stands for a class, and the one class that stands for a report."""
 
 import math
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Literal, NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from monitor.report import Report
 
 SMALLEST = 1e-6
-TOGETHER = timedelta(minutes=15)  # Changes that began within this time are one incident.
 
 AnyReport = TypeVar("AnyReport", bound=Report)
 
@@ -74,9 +73,9 @@ def _newsworthy(report: Report, figures: list[Figure], alert: str | None) -> lis
     misfits = [each for each in known if report.classes[each.name].misfit]
     if alert == "misfit" or not any(each.firing for each in known):
         return misfits or known
-    starts = [(each.start, each) for each in known if each.firing and each.start]
-    newest = max((start for start, _ in starts), default=report.time)
-    return [each for start, each in starts if newest - start <= TOGETHER] or known
+    last = getattr(report, field := f"{_judge(report, alert)}_since")
+    fired = ((each, getattr(report.classes[each.name], field)) for each in known)
+    return [each for each, since in fired if since and last and since >= last] or known
 
 
 def is_mirrored(report: Report) -> bool:

@@ -25,6 +25,7 @@ class ClassReport(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     shift: bool | None = None
     shift_since: datetime | None = None
     unusual: bool | None = None
+    unusual_since: datetime | None = None
     usual: float | None = None  # for this time of the week
     usual_lower: float | None = None
     usual_upper: float | None = None

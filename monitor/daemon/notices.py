@@ -12,10 +12,12 @@ from monitor.export.notify import Notifier
 from monitor.export.services import Notice
 from monitor.export.text import printable
 from monitor.export.verdict import Clock, listed, message, verdict
-from monitor.figure import TOGETHER, figure, leading
+from monitor.figure import figure, leading
 from monitor.report import Report
 from monitor.store.store import DAEMON, Store, record
 
+# A change that began at most this many seconds after a notice is the one that it told of.
+TOGETHER = 15 * 60
 NAMED = 50  # segments
 SAVE_SECONDS = 5
 _RECORD = "notifications"
@@ -137,7 +139,7 @@ def _tells_of(notice: Notice, event: Event) -> bool:
         began = began if segment in notice.firing else own.start or began
     if segment and "" in notice.firing:
         return True
-    soon = began is None or began.timestamp() <= notice.since + TOGETHER.total_seconds()
+    soon = began is None or began.timestamp() <= notice.since + TOGETHER
     return soon and notice.key != _key(event)
 
 

@@ -19,6 +19,7 @@ AnyReport = TypeVar("AnyReport", bound=Report)
 MOST_NAMED = 5  # classes, in a reason
 _STATES = ("ok", "error", "too_few_rows", "stale")  # the first that any head has is the model's
 _BASES = ("label_shift", "scores", "labels")  # and the last of these
+_OWN = ("rows", "basis", "misfit", "unusual_since")  # what a class takes from its head's report
 
 
 def _mean(values: list[float]) -> float:
@@ -66,7 +67,7 @@ _RULES: dict[str, Callable[[Any], Any]] = {
 def merge_reports(heads: Sequence[AnyReport]) -> AnyReport:
     """Those of one segment. An alert fires if it does for any class."""
     named = {list(head.classes)[1]: head for head in heads}
-    fields: dict[str, Any] = {}
+    fields: dict[str, Any] = {"multi_label": True}
     for field, rule in _RULES.items():
         known = [value for head in heads if (value := getattr(head, field)) is not None]
         fields[field] = rule(known) if known else None
@@ -77,7 +78,7 @@ def merge_reports(heads: Sequence[AnyReport]) -> AnyReport:
         fields["unusual_reason"] = _reasons(moved, "unusual_reason", always_named=False)
     fields["misfit_reason"] = _reasons(named, "misfit_reason", always_named=True)
     fields["classes"] = {
-        name: replace(head.classes[name], rows=head.rows, basis=head.basis, misfit=head.misfit)
+        name: replace(head.classes[name], **{field: getattr(head, field) for field in _OWN})
         for name, head in named.items()
     }
     fields["versions"] = {
@@ -107,16 +108,24 @@ def _listed(names: list[str]) -> str:
 
 
 def with_latest_since(report: Report, kept: dict[str, dict[str, float]]) -> Report:
-    """An alert fires anew with each further class, but not when one of several clears.
+    """An alert fires anew for a class whose move began after it last fired, and for no other.
 
-    `kept` has each segment's times so far, and gets the new ones.
+    A wave in one class also moves the scores of others, which is no news. `kept` has each
+    segment's times so far, and gets the new ones.
     """
-    before = kept.pop(report.segment, {})
-    since: dict[str, float] = {
-        alert: max(time.timestamp(), before.get(alert, -math.inf))
-        for alert, time in firing(report).items()
-        if time
-    }
+    before, since = kept.pop(report.segment, {}), dict[str, float]()
+    for alert, time in firing(report).items():
+        if time and alert in before and alert != "misfit":
+            later = (
+                fired.timestamp()
+                for own in report.classes.values()
+                if (fired := getattr(own, f"{alert}_since"))
+                and own.recent_start
+                and own.recent_start.timestamp() >= before[alert]
+            )
+            since[alert] = max([before[alert], *later])
+        elif time:
+            since[alert] = max(time.timestamp(), before.get(alert, -math.inf))
     if not since:
         return report
     kept[report.segment] = since

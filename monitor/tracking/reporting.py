@@ -352,6 +352,7 @@ def _class_reports(
             shift=name in shifted if has_shift else None,
             shift_since=timed(shifted.get(name)),
             unusual=name in state.unusual.class_since if state.has_usual else None,
+            unusual_since=timed(state.unusual.class_since.get(name)),
             recent_start=timed(recent.start) if recent else None,
             recent_end=timed(recent.end) if recent else None,
             **shared,
