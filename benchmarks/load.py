@@ -7,6 +7,7 @@ import re
 import subprocess
 import time
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,8 @@ SCRIPT = """
 local bodies, sent = {}, 0
 function init(arguments)
   for line in io.lines(arguments[1]) do
-    local request = wrk.format("POST", nil, {["Content-Type"] = "application/json"}, line)
+    local path, body = line:match("^(%S+) (.*)$")
+    local request = wrk.format("POST", path, {["Content-Type"] = "application/json"}, body)
     local before, after = request:match("^(.-)@@@@@@@@@@@@(.*)$")
     table.insert(bodies, {before or request, after})
   end
@@ -52,11 +54,15 @@ def bodies(scores, per_body, **fields):
 
 
 @contextmanager
-def wrk(folder, url, bodies, seconds, connections):
+def wrk(folder, url, bodies, seconds, connections, models=("m",)):
+    """The bodies go to the `models` in turn."""
     (folder / "load.lua").write_text(SCRIPT)
-    (folder / "bodies").write_text("".join(json.dumps(body) + "\n" for body in bodies))
+    lines = (
+        f"/v1/models/{m}/scores {json.dumps(body)}\n" for m, body in zip(cycle(models), bodies)
+    )
+    (folder / "bodies").write_text("".join(lines))
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=10s", "-s", "load.lua"]
-    command = [program("wrk"), *options, f"{url}/v1/models/m/scores", "--", "bodies"]
+    command = [program("wrk"), *options, url, "--", "bodies"]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process

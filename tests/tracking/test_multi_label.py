@@ -18,6 +18,7 @@ from monitor.reference import Reference
 from monitor.tracking.arrival import prepare
 from tests.driver import START, Driver, batch_of, give_history, periods_of, replayed
 from tests.support import ROOT
+from tests.trials.multi_label import holds, shifted_in_turn
 
 HOUR, DAY = 3600, 86400
 MIDNIGHT = START // DAY * DAY
@@ -108,6 +109,13 @@ def test_each_class_has_the_figures_of_its_own_model(rng):
     assert driver.tracker.status(()).rows == {"http": 3000}
 
 
+@pytest.mark.slow
+def test_real_scores_under_a_shift_of_each_class_are_covered():
+    ours, theirs, truths, moved = shifted_in_turn(references=4)
+    assert ours == pytest.approx(theirs, abs=1e-4)
+    assert min(holds(ours, truths)[own].mean() for own in (moved, ~moved)) >= 0.93
+
+
 def test_a_class_without_rows_is_named_and_holds_up_no_other(rng):
     driver, scores = Driver(guard()), draw(rng, 500)[0]
     assert driver.tick().reason == "the window has 0 of the 100 rows needed"
@@ -180,7 +188,9 @@ def test_a_replay_and_a_daemon_that_is_restarted_give_the_same_events(rng):
         driver = driver.restarted() if hour > 120 and hour % 5 == 0 else driver
 
     def told(events):
-        return [(e.report.time.date(), e.report.segment, e.title, e.since) for e in events if e.is_alert]
+        return [
+            (e.report.time.date(), e.report.segment, e.title, e.since) for e in events if e.is_alert
+        ]
 
     assert told(events) == told(replayed(guard(), batch)[1])
     assert sum(e.pages for e in events if not e.report.segment) == 2
