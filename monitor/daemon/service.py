@@ -22,8 +22,10 @@ from monitor.daemon.schedule import Schedule
 from monitor.daemon.watch import Watch
 from monitor.errors import ConfigError
 from monitor.export.services import check_urls
+from monitor.identity import Identity
 from monitor.live.model import LiveModel
 from monitor.loading import Loaded, load_model
+from monitor.model import Model
 from monitor.server.access import Access
 from monitor.server.routes import Routes
 from monitor.status import DaemonStatus
@@ -211,11 +213,21 @@ def _cut_short(fleet: Fleet, loaded: dict[str, Loaded]) -> str | None:
     """A model whose reference has lost rows in place, if there is one."""
     for name in loaded.keys() & fleet.models.keys():
         new, running = loaded[name].model, fleet.models[name].loaded.model
-        before = dict(zip(running.config.references, running.versions, strict=False))
-        for path, version in zip(new.config.references, new.versions, strict=False):
-            if path in before and version.identity.is_part_of(before[path].identity):
-                return name
+        before = _identities(running)
+        if any(
+            key in before and own.is_part_of(before[key]) for key, own in _identities(new).items()
+        ):
+            return name
     return None
+
+
+def _identities(model: Model) -> dict[object, Identity]:
+    """By the reference's path and, in a multi-label model, the class."""
+    return {
+        (path, part.classes if model.heads else None): version.identity
+        for part in model.parts
+        for path, version in zip(model.config.references, part.versions, strict=False)
+    }
 
 
 def _files(config: Config) -> list[Path | None]:

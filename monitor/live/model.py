@@ -210,7 +210,8 @@ class LiveModel:
             stamp = (tracker, [(each, each.stat().st_ctime_ns) for each in files])
             if stamp == self._history_stamp:
                 return
-            digest = hashlib.sha256(repr(loaded.model.config.input).encode())
+            config = loaded.model.config
+            digest = hashlib.sha256("\n".join([repr(config.input), *config.versions]).encode())
             for block in takewhile(going_on, _blocks(files)):
                 digest.update(block)
             if not tracker.has_history(digest.hexdigest()):
