@@ -13,7 +13,8 @@ Points = NDArray[np.void]
 
 SERIES = ("prevalence", "lower", "upper", "baseline", "usual_lower", "usual_upper")
 FLAGS = ("unusual", "shift", "misfit", "rejecting", "gap")
-CLASS_FLAGS = ("class_unusual", "class_shift")
+# A misfit that marks no class is that of them all.
+CLASS_FLAGS = ("class_unusual", "class_shift", "class_misfit")
 
 
 class Past(NamedTuple):
@@ -63,6 +64,7 @@ class Past(NamedTuple):
         for alert in ("unusual", "shift"):
             on = [bool(getattr(share, alert)) and not share.recent_end for share in shares]
             point[f"class_{alert}"], point[alert] = on, any(on)
+        point["class_misfit"] = [bool(share.misfit) for share in shares]
         point["misfit"], point["rejecting"] = bool(report.misfit), report.many_rejected
         return Past(self.classes, earlier).then(last)
 

@@ -22,6 +22,7 @@ def history_chart(past: Past, name: str, clock: Clock) -> Chart:
         points = points.copy()
         for edge in ("start", "end"):
             points[edge] = list(map(clock.row, points[edge]))
+    own = points["class_misfit"]
     return {
         "kind": "history",
         "by_row": isinstance(clock, RowClock),
@@ -29,7 +30,8 @@ def history_chart(past: Past, name: str, clock: Clock) -> Chart:
         **{field: _numbers(points[field][:, column]) for field in SERIES},
         "shift": _spans(points, points["class_shift"][:, column]),
         "unusual": _spans(points, points["class_unusual"][:, column]),
-        **{flag: _spans(points, points[flag]) for flag in ("rejecting", "misfit", "gap")},
+        "misfit": _spans(points, points["misfit"] & (own[:, column] | ~own.any(axis=1))),
+        **{flag: _spans(points, points[flag]) for flag in ("rejecting", "gap")},
     }
 
 

@@ -167,6 +167,7 @@ def merge_charts(charts: Sequence[Callable[[], Past]]) -> Past:
         found = head.points[own]
         for name in (*SERIES, *CLASS_FLAGS):
             points[name][at, column] = found[name][:, 1]
+        points["class_misfit"][at, column] = found["misfit"]
         for name in FLAGS:
             rule = np.logical_and if name == "gap" else np.logical_or
             points[name][at] = rule(points[name][at], found[name])

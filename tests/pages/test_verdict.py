@@ -159,3 +159,50 @@ def test_a_share_keeps_its_distance_from_both_ends(share):
 def test_only_the_ends_read_as_none_or_all():
     shares = (0, 1e-12, 1 - 1e-12, 1)
     assert list(map(percent, shares)) == ["0%", "<0.0001%", ">99.9999%", "100%"]
+
+
+def test_labels_are_not_to_be_trusted_for_rows_that_they_never_reach():
+    own = {"fraud": {"threshold": 0.9, "reference_precision": 0.8}}
+    for differ in (True, False):
+        fields = DIFFER | {"labels_differ": differ, "labels_to_halve": 300}
+        text = " ".join(describe(report(unreached_share=0.018, own=own, **fields)))
+        assert "1.8% of the rows get no labels. Let a small random part of those through" in text
+        assert not re.search("Trust|halve|keeps", text)
+
+
+def test_labels_that_differ_in_another_class_name_it():
+    own = {"Q": {"audit_estimate": 0.1}}
+    made = report(LETTERS, LETTERS, **DIFFER | {"share": AUDIT, "own": own})
+    assert "and say Q is 2.0% (1.0% to 3.0%)." in trust(made)
+
+
+def test_what_would_help_is_said_but_wakes_nobody():
+    made = report(labels_to_halve=1200, judge_agreement=0.88, judge_reason="its bias has changed")
+    assert describe(made)[2:] == [
+        "About 1,200 labels a day would halve this interval.",
+        "The judge agrees with 88.0% of the true labels.",
+        "Its bias has changed.",
+    ]
+    assert len(message(made)) == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "finding"),
+    [
+        (
+            (0.03, 0.01, 0.05),
+            "By the labels, v2 is more accurate than v1: +3.0 points (+1.0 to +5.0).",
+        ),
+        ((-0.03, -0.05, -0.01), "By the labels, v2 is less accurate than v1: -3.0 points"),
+        ((0.01, -0.01, 0.03), "Labels cannot tell yet whether v2 is more accurate than v1: +1.0"),
+        ((None, None, None), "Labels cannot tell yet whether v2 is more accurate than v1."),
+    ],
+)
+def test_versions_are_ranked_only_where_the_labels_can_tell(change, finding):
+    fields = ("accuracy_change", "accuracy_change_lower", "accuracy_change_upper")
+    second = report(RAISED, misfit=True, **dict(zip(fields, change, strict=True)))
+    made = report(versions={"v1": report(accuracy=0.9), "v2": second})
+    *_, one, two, misfit, better = describe(made)
+    assert (one.split()[2], one.split()[-1], two.split()[2]) == ("2.0%", "90.0%", "6.1%")
+    assert (misfit, badges(made)) == ("Version v2 misfits.", ["version_misfit"])
+    assert better.startswith(finding)

@@ -28,7 +28,7 @@ def drawn_charts(record: bytes) -> dict[str, Past]:
         columns = trace["columns"]
         charts[segment] = Past.empty(tuple(trace["classes"]), len(np.frombuffer(columns["end"])))
         points = charts[segment].points
-        for name in points.dtype.names or ():
+        for name in columns.keys() & (points.dtype.names or ()):
             column = points[name]
             column[:] = np.frombuffer(columns[name], column.dtype).reshape(column.shape)
     return charts
