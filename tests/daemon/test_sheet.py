@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import time
 
 from tests.daemon.daemons import batch, referenced
 from tests.formats.test_multi_label import table
@@ -35,6 +36,11 @@ ODD_IDS = [*SPOILT, "'007", "'=x", "'a", 'a,"b";c', "é", "17", "NA", "order-17"
 EVERY_ROW = {"sampling": "queue", "per_day": 10**6, "judge_per_day": 10**6}
 
 
+def begin(daemon, body, label):
+    """The queue draws few rows until some time has passed."""
+    daemon.post("m", body | {"timestamp": time.time() - 600, "label": label})
+
+
 def download(daemon, route):
     status, body = daemon.request(f"/v1/models/m/{route}")
     assert status == 200, body
@@ -51,6 +57,7 @@ def saved(rows):
 
 def test_the_queue_goes_through_a_spreadsheet_and_its_labels_can_be_read_back(tmp_path):
     with RunningDaemon(tmp_path, {"m": referenced(tmp_path, labels=EVERY_ROW)}) as daemon:
+        begin(daemon, batch(0.2, 1), "ok")
         daemon.post("m", batch(0.2, len(ODD_IDS), id=ODD_IDS, segment="=eu"))
         header, *rows = download(daemon, "queue?format=csv")
         assert header == ["id", "timestamp", "segment", "label"]
@@ -68,7 +75,6 @@ def test_the_queue_goes_through_a_spreadsheet_and_its_labels_can_be_read_back(tm
         assert len(download(daemon, "labels?format=csv")) == len(ODD_IDS) + 1
         eventually(lambda: daemon.metric("replaced_labels_total") == 1)
 
-        daemon.post("m", batch(0.2, 1, id="new"))
         assert download(daemon, "queue?format=csv&for=judge")[0][-1] == "judge_label"
         assert daemon.request("/v1/models/m/queue?format=xlsx")[0] == 400
 
@@ -89,6 +95,7 @@ def test_a_multi_label_sheet_has_a_column_for_each_class(tmp_path):
     table().to_csv(tmp_path / "reference.csv", index=False)
     model = {"reference": "reference.csv", "labels": EVERY_ROW, "interval": "100ms"}
     with RunningDaemon(tmp_path, {"m": model}) as daemon:
+        begin(daemon, {"scores": {"toxic": 0.5}}, {"toxic": True})
         daemon.post("m", {"scores": {"toxic": 0.5, "self-harm": 0.1, "spam": 0.9}, "id": "007"})
         header, row = download(daemon, "queue?format=csv")
         assert header[3:] == ["label_toxic", "label_self-harm", "label_spam"]
