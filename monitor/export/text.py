@@ -84,7 +84,7 @@ def _versions(report: Report, name: str) -> list[str]:
         for version, own in report.versions.items()
         for share in [own.classes[name]]
     ]
-    return table(("version", "rows", name, "95% interval", "predicted", "accuracy"), rows)
+    return table(("version", "rows", name, "95% interval", "predicted", "recent accuracy"), rows)
 
 
 def summary(status: ModelStatus, clock: Clock | None = None) -> list[str]:

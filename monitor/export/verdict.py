@@ -24,7 +24,7 @@ NORMAL = {
     "baseline": "against a baseline of {}",
     "training": "against {} in training",
 }
-LET_THROUGH = "Let a small random part of those through, and label it."
+LET_THROUGH = "If you block those, let a small random part through, and label it."
 ADVICE = {
     "misfit": "Look for a new model version or a broken feature.",
     "unusual": "Look for a deploy, a campaign or an attack at that time.",

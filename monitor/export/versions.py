@@ -34,7 +34,5 @@ def _which_is_better(own: Report, version: str, first: str) -> str:
     if own.accuracy_change is None:
         return f"{finding}."
     if not lower <= 0 <= upper:
-        finding = (
-            f"By the labels, {version} is {'more' if lower > 0 else 'less'} accurate than {first}"
-        )
+        finding = f"By all labels so far, {version} is {'more' if lower > 0 else 'less'} accurate than {first}"
     return f"{finding}: {points(own.accuracy_change)} points ({points(lower)} to {points(upper)})."

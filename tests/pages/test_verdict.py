@@ -166,7 +166,7 @@ def test_labels_are_not_to_be_trusted_for_rows_that_they_never_reach():
     for differ in (True, False):
         fields = DIFFER | {"labels_differ": differ, "labels_to_halve": 300}
         text = " ".join(describe(report(unreached_share=0.018, own=own, **fields)))
-        assert "1.8% of the rows get no labels. Let a small random part of those through" in text
+        assert "1.8% of the rows get no labels. If you block those, let a small random part" in text
         assert not re.search("Trust|halve|keeps", text)
 
 
@@ -191,9 +191,9 @@ def test_what_would_help_is_said_but_wakes_nobody():
     [
         (
             (0.03, 0.01, 0.05),
-            "By the labels, v2 is more accurate than v1: +3.0 points (+1.0 to +5.0).",
+            "By all labels so far, v2 is more accurate than v1: +3.0 points (+1.0 to +5.0).",
         ),
-        ((-0.03, -0.05, -0.01), "By the labels, v2 is less accurate than v1: -3.0 points"),
+        ((-0.03, -0.05, -0.01), "By all labels so far, v2 is less accurate than v1: -3.0 points"),
         ((0.01, -0.01, 0.03), "Labels cannot tell yet whether v2 is more accurate than v1: +1.0"),
         ((None, None, None), "Labels cannot tell yet whether v2 is more accurate than v1."),
     ],
