@@ -43,7 +43,7 @@ def build() -> Dashboard:
             column("Baseline", of_top_class("model:prevalence_baseline_ratio:max")),
             column("Expected accuracy", expected_accuracy(JOB)),
             column("Rows", f"model:prevalence_window_rows:sum{{{JOB}}}", "short"),
-            column("Last score", f"1000 * {newest}", "dateTimeFromNow"),
+            column("Last row", f"1000 * {newest}", "dateTimeFromNow"),
             "job",
         ],
         order=[condition, column("Departure", departure)],

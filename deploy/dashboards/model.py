@@ -90,7 +90,7 @@ def headline() -> Panels:
             "short",
             f"model:prevalence_window_rows:sum{{{REPORT}}}",
         ),
-        figure("Last score", "The time of the newest row.", "dateTimeFromNow", f"1000 * {newest}"),
+        figure("Last row", "The time of the newest row.", "dateTimeFromNow", f"1000 * {newest}"),
     ]
 
 

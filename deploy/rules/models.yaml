@@ -389,9 +389,9 @@ groups:
           severity: info
         annotations:
           summary: >-
-            Scores just changed in {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}
+            Sudden change in {{ $labels.model }}{{ with $labels.segment }}, segment {{ . }}{{ end }}
           description: >-
-            At {{ (toTime $value).Format "2006-01-02 15:04" }} UTC the scores departed from their
+            At {{ (toTime $value).Format "2006-01-02 15:04" }} UTC the model's answers departed from their
             recent past. This says nothing of the baseline: a return to normal is a change too.
           runbook_url: docs/runbook.md#prevalencechangepoint
 
@@ -406,7 +406,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: No scores are arriving for {{ $labels.model }}
+          summary: No rows are arriving for {{ $labels.model }}
           description: >-
             No replica has fresh rows, so a shift would go unseen. The model's other alerts keep
             their last value. Check the model's traffic, then whatever sends its scores.

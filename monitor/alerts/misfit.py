@@ -172,7 +172,7 @@ def _by_labels(model: Model, past: Stretches, ends: Integers) -> _Found:
         own = places[at]
         return (
             f'late labels put "{model.classes[worst[own]]}" at {labels[own]:.1%} '
-            f"where the scores said {scores[own]:.1%}"
+            f"where the model said {scores[own]:.1%}"
         )
 
     return _Found(strength, share, [True] * len(ends), describe)

@@ -177,7 +177,7 @@ def _end(notice: Notice, event: Event, clock: Clock | None) -> Notice:
     own = figure(report, name, event.subject) if name in report.classes else None
     place = notice.title.rsplit(f": {event.subject} ", 1)[0]
     gone = event.subject in firing(report)  # silent, dropped, or with another replica
-    line = "No more scores arrive here." if gone else verdict(report, clock, own)
+    line = "No more rows arrive here." if gone else verdict(report, clock, own)
     body = printable(_placed(report, line))
     return replace(notice, title=f"{place}: {event.title}", body=body, ended=True)
 

@@ -16,7 +16,7 @@ FEW_LABELS = 50
 USELESS_WIDTH = 0.5  # of an audit's interval, which then agrees with nearly anything
 NO_ESTIMATE = {
     "too_few_rows": "too few rows",
-    "stale": "no scores came",
+    "stale": "no rows came",
     "error": "estimating failed",
 }
 NORMAL = {
@@ -173,7 +173,8 @@ def trust(report: Report, name: str | None = None) -> str:
         if others := doubted(report):
             text += f" In doubt: {listed(others)}."
     if share := report.unreached_share:
-        text += f" {percent(share)} of the rows get no labels. {LET_THROUGH}"
+        where = "" if report.audit_labels else ", even in the reference"
+        text += f" {percent(share)} of the rows get no labels{where}. {LET_THROUGH}"
     return text
 
 

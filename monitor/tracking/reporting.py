@@ -81,7 +81,8 @@ def work_out(
 
     def figures(rows: Rows, reading: Reading | None, past: Stretches) -> Figures:
         if stale:
-            found = Figures("stale", f"no scores for {spell_duration(silence)}")
+            sent = "verdicts" if model.quantifier.profile.of_verdicts else "scores"
+            found = Figures("stale", f"no {sent} for {spell_duration(silence)}")
         elif (count := rows.count()) < model.min_rows or not reading:
             needed = f"the window has {count} of the {model.min_rows} rows needed"
             found = Figures("too_few_rows", needed)

@@ -97,7 +97,7 @@ def test_another_replica_gives_the_incident_the_same_name():
 
 def test_a_segment_that_is_dropped_ends_its_notice():
     _, ended = told(tick(1, {"s39": 1}), tick(2, {})[:-1])
-    assert (ended.ended, ended.body) == (True, "In s39: No more scores arrive here.")
+    assert (ended.ended, ended.body) == (True, "In s39: No more rows arrive here.")
 
 
 def test_a_silent_segment_holds_up_no_end_and_is_told_of_if_it_returns():

@@ -13,6 +13,7 @@ from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 
 from tests.daemon.daemons import PLAIN, fraud, labelled, likeliest_share
+from tests.formats.test_multi_label import CLASSES, table
 from tests.formats.test_otlp import EVENT, KEYS, event, export
 from tests.support import RunningDaemon
 
@@ -102,3 +103,27 @@ def test_two_evaluations_are_never_mixed_in_one_class(daemon):
     assert post("only", "risk") == {}
     assert "input.output" in post("only", "tone")["partialSuccess"]["errorMessage"]
     assert [daemon.metric("rows_total", model=name) for name in ("named", "only")] == [1, 1]
+
+
+def test_a_guards_events_share_their_response_and_its_label(tmp_path):
+    rows = table(900, seed=1)
+    table().to_csv(tmp_path / "reference.csv", index=False)
+    model = {"reference": "reference.csv", "interval": "100ms", "labels": {"sampling": "random"}}
+    events = [
+        {"name": name, "value": score, "id": f"r{row}"}
+        for name in CLASSES
+        for row, score in enumerate(rows[f"p_{name}"].tolist())
+    ]
+    labels = {
+        f"r{row}": [name for name in CLASSES if rows[f"label_{name}"][row]] for row in range(900)
+    }
+    with RunningDaemon(tmp_path, {"m": model}) as daemon:
+        unknown = {"name": "tone", "value": 3.0, "id": "r0"}
+        emit(f"{daemon.url}/v1/models/m", [*events, unknown], LosesFirstAnswers())
+        assert daemon.post("m", {"labels": labels}, "labels")[1]["joined"] == 900
+        report = daemon.report_when("m", lambda report: report["audit_labels"] == 900)
+        for name, own in report["classes"].items():
+            assert own["rows"] == 900
+            assert own["audited"] == pytest.approx(rows[f"label_{name}"].mean(), abs=0.005)
+        assert daemon.metric("class_window_rows") == 2700
+        assert not daemon.metric("rejected_rows_total")

@@ -146,7 +146,7 @@ def test_what_happened_has_a_line_for_each_alert_and_outage(page, scene, open_re
     open_report()
     expect(page.locator(".event")).to_have_text(
         [
-            "Outage from 2027-01-02 03:21 to 04:00 UTC: No scores came.",
+            "Outage from 2027-01-02 03:21 to 04:00 UTC: No rows came.",
             "Shift from 2027-01-02 03:05 to 03:20 UTC: fraud peaked at 20.0%, "
             "against a baseline of 2.0%.",
         ]

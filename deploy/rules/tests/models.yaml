@@ -39,9 +39,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, model: m, segment: eu}
             exp_annotations:
-              summary: Scores just changed in m, segment eu
+              summary: Sudden change in m, segment eu
               description: >-
-                At 1970-01-01 00:05 UTC the scores departed from their recent past. This says
+                At 1970-01-01 00:05 UTC the model's answers departed from their recent past. This says
                 nothing of the baseline: a return to normal is a change too.
               runbook_url: docs/runbook.md#prevalencechangepoint
       - {alertname: PrevalenceChangePoint, eval_time: 21m, exp_alerts: []}
@@ -62,14 +62,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, model: stopped}
             exp_annotations:
-              summary: No scores are arriving for stopped
+              summary: No rows are arriving for stopped
               description: >-
                 No replica has fresh rows, so a shift would go unseen. The model's other alerts keep
                 their last value. Check the model's traffic, then whatever sends its scores.
               runbook_url: docs/runbook.md#prevalencenodata
           - exp_labels: {severity: warning, model: never}
             exp_annotations:
-              summary: No scores are arriving for never
+              summary: No rows are arriving for never
               description: >-
                 No replica has fresh rows, so a shift would go unseen. The model's other alerts keep
                 their last value. Check the model's traffic, then whatever sends its scores.
