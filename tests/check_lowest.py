@@ -15,6 +15,8 @@ import pandas as pd
 import pytest
 
 from tests import support
+from tests.daemon.test_otlp import PROTOBUF
+from tests.formats.test_otlp import event, export
 from tests.sources.apache import ApacheKafka
 from tests.sources.brokers import RedisServer
 from tests.support import ROOT, RunningDaemon, draw, eventually, run_command, write_table
@@ -68,6 +70,9 @@ def test_the_daemon_takes_scores_every_way_and_keeps_them(tmp_path, reference, s
                 estimate = daemon.metric("estimate_ratio", model=name, **{"class": "fraud"})
                 assert estimate == pytest.approx(SHARE, abs=0.03)
             assert b"fraud" in daemon.request("/?model=http")[1]
+            events = export([event(name="risk", value=0.5)])
+            assert daemon.request("/v1/models/http/v1/logs", events, PROTOBUF) == (200, b"")
+            daemon.report_when("http", lambda report: report["rows"] == ROWS + 1)
     assert not re.search("Traceback|ERROR", daemon.log.read_text())
 
 

@@ -34,5 +34,6 @@ def _which_is_better(own: Report, version: str, first: str) -> str:
     if own.accuracy_change is None:
         return f"{finding}."
     if not lower <= 0 <= upper:
-        finding = f"By all labels so far, {version} is {'more' if lower > 0 else 'less'} accurate than {first}"
+        way = "more" if lower > 0 else "less"
+        finding = f"By all labels so far, {version} is {way} accurate than {first}"
     return f"{finding}: {points(own.accuracy_change)} points ({points(lower)} to {points(upper)})."
