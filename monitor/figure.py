@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from monitor.report import Report
 
 SMALLEST = 1e-6
+_GROUNDS = ("rows", "basis", "misfit", "audit_labels", "unreached_share", "unusual_segments")
 
 AnyReport = TypeVar("AnyReport", bound=Report)
 
@@ -89,7 +90,7 @@ def as_seen_by(report: AnyReport, name: str) -> AnyReport:
         return report
     own = report.classes[name]
     state = "too_few_rows" if report.state == "ok" and own.prevalence is None else report.state
-    grounds = {"rows": own.rows, "basis": own.basis, "misfit": own.misfit}
+    grounds = {field: getattr(own, field) for field in _GROUNDS}
     return replace(report, state=state, classes={name: own}, **grounds)
 
 

@@ -20,6 +20,10 @@ class ClassReport(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     rows: int = 0
     basis: Basis | None = None
     misfit: bool | None = None
+    # Only a multi-label model's classes have these.
+    audit_labels: int | None = None
+    unreached_share: float | None = None
+    unusual_segments: tuple[str, ...] | None = None
     training_prior: float
     baseline: float | None = None
     shift: bool | None = None

@@ -54,7 +54,7 @@ def scores():
 def test_the_daemon_takes_scores_every_way_and_keeps_them(tmp_path, reference, scores):
     with RedisServer(tmp_path) as redis, ApacheKafka(tmp_path) as kafka:
         feeds, body = {"redis": redis.feed(), "kafka": kafka.feed()}, {"scores": scores.tolist()}
-        model = {"reference": reference, "interval": "200ms"}
+        model = {"reference": reference, "interval": "200ms", "positive_class": "fraud"}
         models = {name: model | {"sources": [feed.source]} for name, feed in feeds.items()}
         with RunningDaemon(tmp_path, models | {"http": model}) as daemon:
             assert daemon.post("http", body)[1]["accepted"] == ROWS

@@ -44,7 +44,7 @@ CLASS_COLUMNS = (
     *("prevalence", "lower", "upper", "change", "change_lower", "change_upper"),
     *("audited", "audited_lower", "audited_upper", "predicted", "training_prior", "baseline"),
 )
-IN_DOUBT = "In doubt: the truth may lie outside the interval. Labels would tell."
+IN_DOUBT = "* In doubt: the truth may lie outside the interval. Labels would tell."
 NO_FIGURE = {"too_few_rows": "too few rows", "error": "no estimate"}
 LIVE_PERIODS, REPORT_PERIODS = 60, 200
 REPORT_LINES = 4000  # in the tables of classes, and again in those of segments
@@ -160,9 +160,11 @@ class PeriodsPanel:
                 found += [slow] if slow.is_clear(tried * len(known)) and not sudden else best[-1:]
         return sorted(found, key=lambda change: (bool(change.after.segment), -change.size))
 
-    def ranked(self, segment: str) -> list[str]:
+    def ranked(self, segment: str, order: Sequence[str] = ()) -> list[str]:
+        """The classes that changed clearly, and then the others in that `order`."""
         moved = [change.name for change in self.changes if change.after.segment == segment]
-        return list(dict.fromkeys([*moved, *self.names]))
+        held = set(self.names)
+        return list(dict.fromkeys([*moved, *(name for name in order if name in held), *self.names]))
 
     @cached_property
     def segments(self) -> list[str]:
@@ -219,7 +221,7 @@ class PeriodsPanel:
     def notes(self) -> list[str]:
         """Why some periods are in doubt, or have no estimate."""
         whole = self.by_segment[min(self.by_segment)]
-        notes = [f"* {IN_DOUBT}"] if self._doubted else []
+        notes = [IN_DOUBT] if self._doubted else []
         if (worst := max(self.reports, key=lambda each: each.rejected_share or 0)).many_rejected:
             place = f" in {worst.segment}" if worst.segment else ""
             lost = percent(worst.rejected_share or 0)
@@ -229,6 +231,11 @@ class PeriodsPanel:
             if last := next((each for each in faulty if getattr(each, cause)), None):
                 notes.append(sentence(f"{self._when(last)}, {getattr(last, cause)}"))
         return notes
+
+    def notes_on(self, names: Sequence[str]) -> list[str]:
+        """Where only these classes are shown."""
+        starred = not {name for _, _, name in self._doubted}.isdisjoint(names)
+        return [note for note in self.notes if starred or note != IN_DOUBT]
 
     def in_doubt(self, report: PeriodReport, name: str) -> bool:
         return (report.segment, report.start, name) in self._doubted

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from monitor.events import firing
 from monitor.figure import SMALLEST, Figure, as_seen_by, figure, leading
-from monitor.report import Report
+from monitor.report import PeriodReport, Report
 
 FEW_LABELS = 50
 USELESS_WIDTH = 0.5  # of an audit's interval, which then agrees with nearly anything
@@ -102,10 +102,10 @@ def interval(lower: float | None, upper: float | None) -> str:
 
 def listed(names: Sequence[str], most: int = 3) -> str:
     """
-    >>> [listed("abcde"[:count]) for count in (1, 3, 5)]
-    ['a', 'a, b and c', 'a, b, c and 2 more']
+    >>> [listed("abcde"[:count]) for count in (1, 4, 5)]
+    ['a', 'a, b, c and d', 'a, b, c and 2 more']
     """
-    *first, last = [*names[:most], f"{len(names) - most:,} more"] if names[most:] else names
+    *first, last = [*names[:most], f"{len(names) - most:,} more"] if names[most + 1 :] else names
     return f"{', '.join(first)} and {last}" if first else last
 
 
@@ -140,8 +140,9 @@ def verdict(report: Report, clock: Clock | None = None, top: Figure | None = Non
     parts = [f"{called(top.name)} {'was' if top.end else 'is'} {share}", normal(top)]
     if top.start:
         parts.append((clock or Clock(report.time)).span(top.start, top.end))
-    if top.firing and top.against == "usual" and report.unusual_segments:
-        parts.append(f"mostly in {listed(report.unusual_segments)}")
+    segments = as_seen_by(report, top.name).unusual_segments
+    if top.firing and top.against == "usual" and segments:
+        parts.append(f"mostly in {listed(segments)}")
     return f"{', '.join(parts)}.{_also_moved(report, top)}"
 
 
@@ -168,14 +169,17 @@ def trust(report: Report, name: str | None = None) -> str:
             return f"There is no newer estimate: {why_none(own)}."
         lost = percent(report.rejected_share or 0)
         return f"{lost} of the rows were rejected." if report.many_rejected else ""
-    if not (text := doubt(report, name)):
-        text = _backing(own, name)
-        if others := doubted(report):
-            text += f" In doubt: {listed(others)}."
-    if share := report.unreached_share:
-        where = "" if report.audit_labels else ", even in the reference"
-        text += f" {percent(share)} of the rows get no labels{where}. {LET_THROUGH}"
-    return text
+    lines = [doubt(report, name) or _backing(own, name), _unreached(own)]
+    if name not in (others := doubted(report)) and others:
+        lines.append(f"Other classes are in doubt: {listed(others)}.")
+    return " ".join(filter(None, lines))
+
+
+def _unreached(report: Report) -> str:
+    if not report.unreached_share:
+        return ""
+    where = "" if report.audit_labels else ", even in the reference"
+    return f"{percent(report.unreached_share)} of the rows get no labels{where}. {LET_THROUGH}"
 
 
 def _backing(report: Report, name: str) -> str:
@@ -184,7 +188,7 @@ def _backing(report: Report, name: str) -> str:
     if report.misfit is None:
         return f"{_few(report)} back this figure, and only labels can show drift."
     if report.basis == "label_shift":
-        return f"{_few(report)} back this figure, but nothing gives cause for doubt."
+        return f"{_few(report)} back this figure, but nothing speaks against it."
     return f"{_few(report)} back this figure."
 
 
@@ -215,9 +219,11 @@ def doubt(report: Report, name: str | None = None) -> str | None:
         by_labels = amount(report, own.audited or 0, own.audited_lower, own.audited_upper)
         believe = "" if report.unreached_share else " Trust the labels."
         return f"The labels disagree with the model, and say {subject}{by_labels}.{believe}"
-    if _backed(report, name):  # Labels come late, so a new misfit may be newer than they are.
+    if _backed(report, name):
+        # Labels come late, so a misfit may be newer than they are. A period's are its own.
+        settled = isinstance(report, PeriodReport) and report.basis == "labels"
         changed = "More than the mix has changed, so the truth may lie outside the interval."
-        return changed if report.misfit else None
+        return changed if report.misfit and not settled else None
     outside = f"{_few(report)} back this figure, so the truth may lie outside the interval."
     if report.misfit or report.basis == "scores":
         return f"More than the mix has changed. {outside}"
@@ -252,7 +258,12 @@ def on_labels(report: Report) -> list[str]:
     """What more labels would give, and how the judge does. Neither is urgent."""
     lines = []
     if report.labels_to_halve and not report.unreached_share:
-        lines.append(f"About {report.labels_to_halve:,} labels a day would halve this interval.")
+        wide = "the wide intervals" if report.multi_label else "this interval"
+        lines.append(f"About {report.labels_to_halve:,} labels a day would halve {wide}.")
+    if report.multi_label and not as_seen_by(report, leading(report).name).unreached_share:
+        worst = max(report.classes, key=lambda name: report.classes[name].unreached_share or 0)
+        if text := _unreached(as_seen_by(report, worst)):
+            lines.append(f"For {worst}, {text}")
     if report.judge_agreement is not None:
         lines.append(f"The judge agrees with {percent(report.judge_agreement)} of the true labels.")
     return [*lines, sentence(report.judge_reason)] if report.judge_reason else lines

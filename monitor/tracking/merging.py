@@ -19,7 +19,15 @@ AnyReport = TypeVar("AnyReport", bound=Report)
 MOST_NAMED = 5  # classes, in a reason
 _STATES = ("ok", "error", "too_few_rows", "stale")  # the first that any head has is the model's
 _BASES = ("label_shift", "scores", "labels")  # and the last of these
-_OWN = ("rows", "basis", "misfit", "unusual_since")  # what a class takes from its head's report
+_OWN = (
+    "rows",
+    "basis",
+    "misfit",
+    "unusual_since",
+    "audit_labels",
+    "unreached_share",
+    "unusual_segments",
+)  # what a class takes from its head's report
 
 
 def _mean(values: list[float]) -> float:

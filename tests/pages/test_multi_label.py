@@ -45,7 +45,7 @@ def test_one_classs_misfit_spoils_only_its_own_figure(scene, page, url):
     wave = guard(NORMAL | {"threat": 0.1}, firing=["threat"], shift_since=at(0), **fields)
     first, believe, todo = message(wave)
     assert first.startswith("threat is 10.0%")
-    assert believe.endswith("nothing gives cause for doubt. In doubt: spam.")
+    assert believe.endswith("speaks against it. Other classes are in doubt: spam.")
     assert todo.endswith("#prevalenceshift")
     first, believe, todo = message(wave, alert="misfit")
     assert (first[:7], believe[:17], todo[-6:]) == ("spam is", "More than the mix", "misfit")
@@ -59,6 +59,16 @@ def test_one_classs_misfit_spoils_only_its_own_figure(scene, page, url):
     assert specs == [0, 1]
 
 
+def test_one_classs_labels_and_segments_are_not_told_of_another():
+    own = {"spam": {"audit_labels": 400, "unreached_share": 0.1, "unusual_segments": ("de",)}}
+    own["threat"] = {"usual": 0.02, "unusual": True, "unusual_segments": ("en",)}
+    whole = {"audit_labels": 400, "unreached_share": 0.1, "unusual_segments": ("de", "en")}
+    first, believe, _, rest, *_ = describe(guard(BOTH, own=own, unusual=True, **whole))
+    assert first.endswith("mostly in en.")
+    assert believe == "No labels back this figure, but nothing speaks against it."
+    assert rest.startswith("For spam, 10.0% of the rows get no labels. If you block")
+
+
 def test_a_class_without_rows_has_no_figure_and_is_not_green():
     made = guard(own={"threat": LACKING})
     assert badges(made) == ["watching"]
@@ -69,7 +79,10 @@ def test_a_class_without_rows_has_no_figure_and_is_not_green():
 
 def test_a_new_wave_is_told_and_listed_beside_an_old_one():
     old = guard(BOTH, firing=["spam"], shift_since=at(1), tick=1)
-    own = {"spam": {"recent_start": at(1)}}
+    own = {
+        "spam": {"recent_start": at(1), "shift_since": at(1)},
+        "threat": {"shift_since": at(900)},
+    }
     new = guard(BOTH, firing=BOTH, shift_since=at(900), tick=900, own=own)
     history, incidents, titles = Recording(), Incidents(), []
     for before, after in [((), [old]), ([old], [new])]:

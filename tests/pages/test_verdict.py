@@ -66,7 +66,7 @@ def test_one_class_one_figure_what_is_normal_and_one_start(made, sentence):
 @pytest.mark.parametrize(
     ("fields", "badge", "line"),
     [
-        ({"basis": "label_shift"}, "ok", "No labels back this figure, but nothing gives cause"),
+        ({"basis": "label_shift"}, "ok", "No labels back this figure, but nothing speaks against"),
         ({"basis": "scores"}, "in_doubt", f"More than the mix has changed. No {OUTSIDE}"),
         ({"basis": "labels", "audit_labels": 12}, "in_doubt", f"Few {OUTSIDE}"),
         ({"basis": "labels", "audit_labels": 412, "share": AUDIT}, "ok", "412 labels back this"),
