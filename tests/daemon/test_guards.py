@@ -11,7 +11,7 @@ from tests.support import RunningDaemon, run_command
 
 @pytest.mark.slow
 def test_rows_labels_and_a_new_baseline(tmp_path):
-    (followed := tmp_path / "judge.log").write_text("fail\n" * 480 + '{"verdict": "pass"}\n' * 520)
+    followed = tmp_path / "judge.log"
     common = {"interval": "100ms", "labels": {"sampling": "random"}}
     source = {"type": "file", "path": followed}
     models = {
@@ -24,6 +24,7 @@ def test_rows_labels_and_a_new_baseline(tmp_path):
     }
     live = table(2000, 1)
     with RunningDaemon(tmp_path, models) as daemon:
+        followed.write_text("fail\n" * 480 + '{"verdict": "pass"}\n' * 520)
         with Reporter(daemon.url, "guard") as reporter:
             reporter.record(live.iloc[:, :3], id=[f"r{row}" for row in range(2000)])
             assert reporter.flush()
