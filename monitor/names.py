@@ -38,7 +38,7 @@ def squeezed(name: str) -> str:
     >>> {squeezed(name) for name in ("self-harm", "self_harm", "SelfHarm")}
     {'selfharm'}
     """
-    return re.sub(r"[\W_]", "", loose(name))
+    return re.sub(r"[\s_./-]", "", loose(name))
 
 
 def yes_or_no(name: str) -> tuple[str, str]:

@@ -149,6 +149,12 @@ def check_reference(reference: Reference, single: str | None = None) -> list[str
     if table := reference.verdicts:
         if len(table.words) == 1 and not table.surest:
             doubts.append(f"every verdict is {table.words[0]!r}, so they tell no class apart.")
+        # Here the labels alone name the classes, so a slip makes one more.
+        if len(classes) > 2 and 0 < (fewest := counts.min()) < _FEWEST_OF_A_CLASS:
+            doubts.append(
+                f"{classes[counts.argmin()]!r} is the label of only {fewest} of {len(labels):,} "
+                "rows, which widens every interval. Mend it if it is misspelt."
+            )
     else:
         if len(classes) == 2 and len(labels) >= _FEWEST_ROWS:
             doubts += _check_confidence(reference, single)

@@ -26,7 +26,6 @@ KNOTS = 6  # of the curve of confidence
 # Standard deviations, in log-odds, of the priors on each piece of that curve, and on a verdict's
 # own level and slope.
 PIECE_SIZE, LEVEL_SIZE, SLOPE_SIZE = 2.0, 1.0, 1.0
-NO_VERDICT = "not_a_number", "the verdict is missing"
 _FRACTION = re.compile(r"-?\d*[.,]\d+")
 _LLAMA_GUARD = re.compile(r"safe|unsafe\s+(s\d+(?:\s*,\s*s\d+)*)")
 _TILTS, _TILT_CELLS = np.linspace(0, 1, 21), 200_000
@@ -104,21 +103,6 @@ class Verdicts:
         scores[entries < 0] = np.nan
         return scores
 
-    def fault(self, word: str, confidence: float) -> tuple[str, str]:
-        """The reason for which a row is rejected, and its cause in words."""
-        if not word:
-            return NO_VERDICT
-        if word not in self.words:
-            return "unknown_class", (
-                f"the reference never shows the verdict {show(word)}, only {show(self.words)}. "
-                "Add labelled rows that have it"
-            )
-        if np.isnan(confidence):
-            return "not_a_number", f"{show(word)} has no confidence, unlike in the reference"
-        if (word, True) not in self.entries:
-            return "unknown_class", f"{show(word)} has a confidence, unlike in the reference"
-        return "not_a_number", f"a confidence of {confidence:g} is not from 0 to {self.surest:g}"
-
     def _entries_of(self, words: Texts, confidences: Floats) -> Integers:
         rated = ~np.isnan(confidences) & bool(self.surest)
         keys = zip(words.tolist(), rated.tolist(), strict=True)
@@ -139,6 +123,24 @@ class Verdicts:
         posteriors[own] = odds * (1 - posteriors[own])
         posteriors /= np.sort(posteriors).sum(axis=1, keepdims=True)
         return posteriors
+
+
+def fault(table: Verdicts | None, word: str, confidence: float) -> tuple[str, str]:
+    """The reason for which a row is rejected, and its cause in words."""
+    if not word:
+        return "not_a_number", "the verdict is missing"
+    if table is None or np.isinf(confidence):
+        return "not_a_number", "the confidence is not a number"
+    if word not in table.words:
+        return "unknown_class", (
+            f"the reference never shows the verdict {show(word)}, only {show(table.words)}. "
+            "Add labelled rows that have it"
+        )
+    if np.isnan(confidence):
+        return "not_a_number", f"{show(word)} has no confidence, unlike in the reference"
+    if (word, True) not in table.entries:
+        return "unknown_class", f"{show(word)} has a confidence, unlike in the reference"
+    return "not_a_number", f"a confidence of {confidence:g} is not from 0 to {table.surest:g}"
 
 
 def _fit(

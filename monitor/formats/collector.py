@@ -21,7 +21,7 @@ from monitor.formats.ordering import NESTED, SentScores, Singles, ordered
 from monitor.formats.schema import LABEL_FIELDS, MISSING, VERDICT_FIELDS, Schema
 from monitor.names import loose
 from monitor.quantify.scores import diagnose, diagnose_multi_label, unusable, unusable_multi_label
-from monitor.verdicts import NO_VERDICT
+from monitor.verdicts import fault
 
 _FEW_ROWS = 50  # Up to here, a call to numpy costs more than it saves.
 # The work of a document, a refusal or a label, beside that of one score.
@@ -119,7 +119,10 @@ class Collector:
                 self._labels.append(Label(origin, key, name, by_judge))
             except RefusedError as refusal:
                 self.work += _REFUSAL_WORK
-                self._refused_labels.append(Rejection(origin, refusal.reason, refusal.detail))
+                place = f"id {show(key)}: " if self._schema.multi_label else ""
+                self._refused_labels.append(
+                    Rejection(origin, refusal.reason, place + refusal.detail)
+                )
 
     def refuse(self, origin: int, refusal: RefusedError, place: str = "") -> None:
         self.work += _REFUSAL_WORK
@@ -335,8 +338,8 @@ def _checked(
         batch.verdicts, batch.confidences = said
     if refused and schema.joins_labels:
         batch.refused_labels = tuple(
-            Rejection(int(origins[row]), fault.reason, place(row) + fault.detail)
-            for row, fault in refused.items()
+            Rejection(int(origins[row]), each.reason, place(row) + each.detail)
+            for row, each in refused.items()
         )
     if sound and not faults:
         return batch
@@ -385,7 +388,8 @@ def _look_up(
                 found = table.scores(words[rows, at], confidences[rows, at])
             else:  # Any sound row will do, until the table is learnt.
                 width = 2 if schema.multi_label else len(schema.classes)
-                found = np.where(words[rows, at, None] == "", np.nan, np.full(width, 1 / width))
+                unread = (words[rows, at] == "") | np.isinf(confidences[rows, at])
+                found = np.where(unread[:, None], np.nan, np.full(width, 1 / width))
             if schema.multi_label:
                 scores[rows, at] = found[:, 1]
             else:
@@ -393,7 +397,7 @@ def _look_up(
             name = f"{show(schema.classes[at])}: " if schema.multi_label else ""
             for row in rows[np.isnan(found[:, 0])].tolist():
                 word, confidence = words[row, at], confidences[row, at]
-                reason, detail = table.fault(word, confidence) if table and word else NO_VERDICT
+                reason, detail = fault(table, word, confidence)
                 faults[row] = RefusedError(reason, name + detail)
     return faults
 

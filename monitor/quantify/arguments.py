@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from monitor.arrays import Floats, Integers, Mask, Texts
 from monitor.errors import ScoreError
 from monitor.quantify.scores import all_usable, diagnose, unusable
-from monitor.verdicts import Verdicts, as_word
+from monitor.verdicts import Verdicts, as_word, fault
 
 _TRUTHS = {"1": 1, "true": 1, "0": 0, "false": 0, "": np.nan}
 
@@ -65,7 +65,7 @@ def as_verdicts(values: Any) -> tuple[Texts, Floats]:
 def looked_up(table: Verdicts, words: Texts, confidences: Floats) -> Floats:
     if (faulty := np.isnan((scores := table.scores(words, confidences))[:, 0])).any():
         row = int(faulty.argmax())
-        raise ScoreError(f"row {row}: {table.fault(words[row], confidences[row])[1]}")
+        raise ScoreError(f"row {row}: {fault(table, words[row], confidences[row])[1]}")
     return scores
 
 

@@ -16,6 +16,7 @@ from monitor.formats.message import Message
 from monitor.formats.schema import Schema
 from monitor.formats.tables.reference import read_reference
 from monitor.formats.tables.scores import read_scores
+from monitor.formats.tables.sheet import read_sheet
 
 NAN = math.nan
 CLASSES = ("toxic", "self-harm", "spam")
@@ -180,3 +181,19 @@ def test_labels_that_say_nothing_or_are_misspelt():
     assert [each.reason for each in batch.refused_labels] == ["unknown_class"] * 2
     batch = read({"scores": [0.5] * 3, "label": ["toxc", "spam"]})
     assert (batch.truths.tolist(), len(batch.refused_labels)) == ([[NO_TRUTH] * 3], 1)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+def test_columns_match_however_their_words_are_divided(tmp_path, suffix):
+    row = {"p_SelfHarm": 0.25, "p_severe_toxic": 0.5, "Label Self Harm": 1, "label_scam": 1}
+    (batch,) = read_scores(saved(pd.DataFrame([row]), tmp_path / f"live{suffix}"), SCHEMA)
+    same(batch.scores, [[NAN, 0.25, NAN]])
+    assert batch.truths.tolist() == [[NO_TRUTH, YES, NO_TRUTH]]
+
+
+def test_a_filled_sheet():
+    sheet = b"id;Label Toxic;label_self_harm;label_spam\na;1;;no\nb;;;\nc;2;;\nd;;unsure;0\n"
+    batch = decode([Message(sheet, documents=lambda: read_sheet(sheet, SCHEMA))], SCHEMA)
+    found = {each.id: each.name for each in batch.labels}
+    assert found == {"a": (YES, NO_TRUTH, NO), "d": (NO_TRUTH, UNSURE, NO)}
+    assert batch.refused_labels[0].detail.startswith("id 'c': '2' does not say")

@@ -167,3 +167,11 @@ def test_a_multi_label_model_may_have_verdicts_for_some_classes(load):
 def test_a_redis_entry(load, entry):
     batch = decode([Message(entry_body(entry))], load().schema)
     assert (batch.verdicts.tolist(), batch.segments.tolist()) == ([["fail"]], ["eu"])
+
+
+def test_slips_in_a_reference_are_named(load, caplog):
+    frame = JUDGED.assign(confidence=["#DIV/0!", *["0.9"] * 999])
+    frame.loc[5, "label"] = "bda"
+    load(frame)
+    assert "line 2: the confidence is not a number" in caplog.text
+    assert "'bda' is the label of only 1 of 999 rows" in caplog.text

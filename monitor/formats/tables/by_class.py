@@ -14,6 +14,7 @@ from monitor.config.inputs import InputConfig
 from monitor.errors import ScoreError, show
 from monitor.formats.answers import TRUTHS, verdicts_by_name
 from monitor.formats.bodies.layouts import as_verdict_body, find_rows
+from monitor.formats.bodies.tensors import SCORE_NAMES
 from monitor.formats.cells import numbers_or_blanks
 from monitor.formats.message import lookup
 from monitor.formats.ordering import NamedRow, SentScores, pair_keys
@@ -30,6 +31,7 @@ from monitor.formats.tables.files import first_table
 from monitor.formats.tables.jsonlines import JsonTable
 from monitor.formats.tables.table import MOST, Sample, find_column
 from monitor.formats.tables.words import Pattern, mentions_score, patterns, truth_rank, words
+from monitor.names import squeezed
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,14 @@ def class_scores(sample: Sample, classes: Collection[str], settings: InputConfig
         *filter(None, (getattr(settings, field) for field in (*FIELDS, *VERDICT_FIELDS))),
     ]
     sets = {}
-    for pattern, alike in patterns([n for n in sample.names if n not in others], ours).items():
-        if pattern.before[:-1] not in others and (pattern.is_bare or pattern.mentions_score):
+    for pattern, alike in patterns(
+        [n for n in sample.names if n not in others], ours, squeezed
+    ).items():
+        if pattern.before[:-1] not in others and (
+            pattern.is_bare
+            or pattern.means_score
+            or (pattern.before[:-1] in SCORE_NAMES and not pattern.after)
+        ):
             columns = {
                 column: ours[name]
                 for name, column in alike.items()
@@ -188,7 +196,7 @@ def first_classes(source: Any, schema: Schema) -> list[str]:
         columns = class_scores(sample, schema.classes, schema.input)
         holds = sample.has_fractions if schema.input.logits else sample.holds_probabilities
         names = [name for name in sample.names if name not in (*FIELDS, *VERDICT_FIELDS)]
-        alike = patterns(columns.scores, columns.classes)
+        alike = patterns(columns.scores, columns.classes, squeezed)
         own = Pattern("p_" if any(name.startswith("p_") for name in names) else "", "")
         pattern = max(alike, key=lambda each: len(alike[each]), default=own)
         scored = (pattern.class_in(name) for name in names if holds(name) or sample.nested(name))

@@ -122,7 +122,8 @@ def label_classes(all_labels: Iterable[Any], config: ModelConfig) -> tuple[str, 
     """Where no scores give the classes an order: numbers by size, then words."""
     labels = find_spellings(all_labels, config)
     if len(labels) < 2:
-        raise ScoreError(f"the labels are {show([*labels.values()])}. Add rows of every class")
+        found = f"every label is {show(*labels.values())}" if labels else "no row has a label"
+        raise ScoreError(f"{found}. Add labelled rows of every class")
     order = sorted(labels, key=lambda key: (0, int(key), "") if key.isdecimal() else (1, 0, key))
     return checked([labels[key] for key in order])
 

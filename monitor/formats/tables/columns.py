@@ -39,7 +39,7 @@ from monitor.formats.tables.words import (
     patterns,
     truth_rank,
 )
-from monitor.names import loose
+from monitor.names import loose, squeezed
 from monitor.quantify.scores import sum_tolerance, unusable
 from monitor.reference import NEAR_HALF
 
@@ -138,10 +138,11 @@ def find_columns(sample: Sample, schema: Schema) -> Columns:
 def find_fields(sample: Sample, schema: Schema, scores: list[str]) -> dict[str, str]:
     others = [name for name in sample.names if name not in scores]
     fields: dict[str, str] = {}
-    for key in schema.all_fields:
+    for key in schema.fields:
         for name in schema.keys_of(key):
             if key not in fields and (column := find_column(others, name)):
                 fields[key] = column
+    fields |= find_class_fields(others, schema)
     if "verdict" in fields and fields["verdict"] == fields.get("label"):
         del fields["verdict" if schema.reference else "label"]
         if schema.reference and (column := find_column(others, "verdict")):
@@ -155,6 +156,19 @@ def find_fields(sample: Sample, schema: Schema, scores: list[str]) -> dict[str, 
         }:
             fields["label"] = truths[0]
     return fields
+
+
+def find_class_fields(names: list[str], schema: Schema) -> dict[str, str]:
+    """The column of each key such as label_<class>."""
+    spelled = (
+        {squeezed(name): name for name in names if name not in schema.class_fields}
+        if schema.multi_label
+        else {}
+    )
+    found = {
+        key: key if key in names else spelled.get(squeezed(key)) for key in schema.class_fields
+    }
+    return {key: column for key, column in found.items() if column and find_column(names, column)}
 
 
 def named_scores(

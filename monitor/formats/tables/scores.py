@@ -22,6 +22,7 @@ from monitor.formats.schema import LABEL_FIELDS, VERDICT_FIELDS, Schema
 from monitor.formats.tables.by_class import any_columns
 from monitor.formats.tables.columns import (
     Columns,
+    find_class_fields,
     find_fields,
     flag,
     is_confidence,
@@ -219,7 +220,8 @@ def _is_table(table: JsonTable, schema: Schema) -> bool:
     if not (schema.multi_label or schema.reads_verdicts):
         return False
     bodies = not table.records or any(is_body(record, schema) for record in table.records)
-    return schema.reference or not bodies
+    respelt = find_class_fields(table.names, schema).items()
+    return schema.reference or not bodies or any(key != name for key, name in respelt)
 
 
 def _has_row_a_line(table: JsonTable, sample: Sample, schema: Schema) -> bool:

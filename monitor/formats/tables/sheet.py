@@ -9,7 +9,8 @@ from typing import Any, cast
 from monitor import limits
 from monitor.errors import RefusedError, RefusedLabelsError, ScoreError, show
 from monitor.formats.message import inflated
-from monitor.formats.schema import LABEL_FIELDS, Schema
+from monitor.formats.schema import LABEL_FIELDS, VERDICT_FIELDS, Schema
+from monitor.formats.tables.columns import find_class_fields
 from monitor.formats.tables.files import unread_format
 from monitor.formats.tables.table import Chunk, find_column
 
@@ -62,11 +63,10 @@ def _columns(names: list[str], schema: Schema) -> tuple[str, dict[str, str]]:
     """That of the ids, and that of each kind of label."""
     columns = {
         field: found
-        for field in ("id", *LABEL_FIELDS, *schema.class_fields)
-        if schema.field_of(field) in ("id", *LABEL_FIELDS)
+        for field in ("id", *LABEL_FIELDS)
         for key in (*reversed(schema.keys_of(field)), field)
         if (found := find_column(names, key))
-    }
+    } | find_class_fields(names, schema.without(*VERDICT_FIELDS))
     if "id" not in columns or len(columns) < 2:
         missing = "label" + "_<class>" * schema.multi_label if "id" in columns else "id"
         raise ScoreError(f"no column {missing!r} among {show(names)}. Keep the header as it was")

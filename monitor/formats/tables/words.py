@@ -1,7 +1,7 @@
 """What the words in a column's name say about it."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from monitor.names import loose
@@ -96,18 +96,20 @@ def _class_key(name: str) -> str:
     return _SEPARATORS.sub("_", loose(name))
 
 
-def patterns(names: Sequence[str], classes: Collection[str]) -> dict[Pattern, dict[str, str]]:
+def patterns(
+    names: Sequence[str], classes: Collection[str], key: Callable[[str], str] = _class_key
+) -> dict[Pattern, dict[str, str]]:
     """Each pattern that some column follows, with its column for each class that has one.
 
     >>> patterns(["id", ".pred_ok", ".pred_not.ok"], ["ok", "not ok"])[Pattern(".pred_", "")]
     {'ok': '.pred_ok', 'not ok': '.pred_not.ok'}
     """
-    by_key = {_class_key(name): name for name in classes}
+    by_key = {key(name): name for name in classes}
     found: dict[Pattern, dict[str, str]] = {}
     for column in names:
         for start, stop in _places(column):
             middle = column[start:stop]
-            name = middle if middle in classes else by_key.get(_class_key(middle))
+            name = middle if middle in classes else by_key.get(key(middle))
             if name is not None:
                 pattern = Pattern(column[:start].lower(), column[stop:].lower())
                 if name not in found.setdefault(pattern, {}) or name == middle:
