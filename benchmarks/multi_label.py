@@ -7,8 +7,7 @@ import numpy as np
 
 from benchmarks import load
 from benchmarks.printing import print_table
-from tests.support import RunningDaemon, write_table
-from tests.trials.guards import GUARDS
+from tests.support import RunningDaemon, dataset, write_table
 from tests.trials.multi_label import emotions, holds, pair, shifted_in_turn
 
 ONE_SCORE = {"positive_class": "yes", "input": {"positive_only": True}}
@@ -34,7 +33,8 @@ def accuracy(references):
 def setups(folder):
     """For one model and for eight: their settings, and the scores that each is sent."""
     classes, scores, labels, size = emotions()
-    one = {"m": ({"reference": GUARDS / "goemotions" / "reference.csv.gz"}, scores[size:])}
+    reference = dataset("../guards/goemotions") / "reference.csv.gz"
+    one = {"m": ({"reference": reference}, scores[size:])}
     eight = {}
     for at, name in enumerate(classes):
         held_out = pair(scores[:size, at]).round(5), labels[:size, at]

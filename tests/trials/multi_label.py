@@ -1,19 +1,22 @@
 """A real multi-label model, beside a model of two classes for each of its classes."""
 
 import numpy as np
+import pandas as pd
 
 from monitor.config.model import ModelConfig
 from monitor.model import fit_model
 from monitor.reference import Reference
 from tests.driver import Driver, model_for
-from tests.trials.guards import joined
+from tests.support import dataset
 
 WINDOW, FACTORS = 2000, (1 / 3, 3)
 
 
 def emotions():
     """The classes, every row's scores and labels, and how many rows the reference has."""
-    table, rows = joined("goemotions")
+    folder = dataset("../guards/goemotions")
+    parts = [pd.read_csv(folder / f"{part}.csv.gz") for part in ("reference", "pool")]
+    table, rows = pd.concat(parts), len(parts[0])
     classes = tuple(name[2:] for name in table if name.startswith("p_"))
     scores, labels = (table[[f"{at}_{c}" for c in classes]].to_numpy() for at in ("p", "label"))
     return classes, scores, labels, rows
