@@ -19,7 +19,7 @@ from monitor.export.periods import NO_FIGURE, PeriodsPanel, direction
 from monitor.export.timeline import Timeline
 from monitor.export.verdict import Clock, RowClock, percent, points
 from monitor.export.versions import compare
-from monitor.figure import as_seen_by, figure, is_mirrored
+from monitor.figure import as_seen_by, figure, is_mirrored, leading
 from monitor.report import MANY_REJECTED
 from monitor.status import DaemonStatus, ModelStatus
 
@@ -159,6 +159,7 @@ def _templates() -> jinja2.Environment:
         figure=figure,
         as_seen_by=as_seen_by,
         is_mirrored=is_mirrored,
+        leading=leading,
         compare=compare,
         REPORT_SEGMENTS=REPORT_SEGMENTS,
         badges_of=badges.badges,

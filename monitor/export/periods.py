@@ -188,7 +188,8 @@ class PeriodsPanel:
             return [f"No estimate: {why_none(report)}."]
         share = f"{amount(report, own.prevalence, own.lower, own.upper)} {self._when(report)}"
         if change is None:
-            calm = f"No {self.period.unit} differs clearly from the one before. "
+            full = "full " if self.by_segment[""][-1].partial else ""
+            calm = f"No {full}{self.period.unit} differs clearly from the one before. "
             several = (
                 sum(each.state == "ok" and not each.partial for each in self.by_segment[""]) > 1
             )
@@ -264,9 +265,8 @@ class PeriodsPanel:
         rows = [
             [
                 *(f"{report.start:%Y-%m-%d}{' (part)' * report.partial}", segment, name),
-                f"{as_seen_by(report, name).rows:,}",
-                f"{report.audit_labels:,}" if report.audit_labels else "",
-                NO_FIGURE[as_seen_by(report, name).state]
+                *(f"{own.rows:,}", f"{own.audit_labels:,}" if own.audit_labels else ""),
+                NO_FIGURE[own.state]
                 if share.prevalence is None
                 else percent(share.prevalence) + "*" * self.in_doubt(report, name),
                 *(interval(share.lower, share.upper), points(share.change)),
@@ -279,6 +279,7 @@ class PeriodsPanel:
             for name in self.ranked(segment)
             for report in self.by_segment[segment]
             if (share := report.classes.get(name))
+            for own in [as_seen_by(report, name)]
         ]
         lines = table((*header, "change, points", "95% interval", ""), rows)
         return [
