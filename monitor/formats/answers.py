@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from monitor import limits
+from monitor.arrays import Floats, Integers, Texts
 from monitor.batch import NO, NO_TRUTH, UNSURE, UNSURE_WORD, YES
 from monitor.errors import RefusedError, show
 from monitor.formats import cells
 from monitor.formats.ordering import NESTED, read_printed
 from monitor.formats.schema import MISSING, Schema
 from monitor.names import loose
-from monitor.verdicts import as_word, llama_guard_codes
+from monitor.verdicts import as_word, fault, llama_guard_codes
 
 AZURE_KEY = "categoriesAnalysis"
 TRUTHS = (
@@ -157,3 +158,32 @@ ANSWERS = {
     "verdict": Answers(_verdict_cells, _word, "", object),
     "confidence": Answers(_confidence_cells, None, np.nan, float),
 }
+
+
+def look_up(
+    scores: Floats, words: Texts, confidences: Floats, versions: Integers | None, schema: Schema
+) -> cells.Faults:
+    """Fills in the scores that verdicts stand for, by each row's own version's tables."""
+    faults, places = {}, np.zeros(len(scores), int) if versions is None else versions
+    for place, version in enumerate((schema, *schema.later)):
+        for at in version.by_verdict:
+            rows = np.flatnonzero(places == place)
+            if schema.multi_label:
+                scores[rows, at] = np.nan
+                rows = rows[words[rows, at] != ""]
+            if table := version.tables[at] if version.tables else None:
+                found = table.scores(words[rows, at], confidences[rows, at])
+            else:  # Any sound row will do, until the table is learnt.
+                width = 2 if schema.multi_label else len(schema.classes)
+                unread = (words[rows, at] == "") | np.isinf(confidences[rows, at])
+                found = np.where(unread[:, None], np.nan, np.full(width, 1 / width))
+            if schema.multi_label:
+                scores[rows, at] = found[:, 1]
+            else:
+                scores[rows] = found
+            name = f"{show(schema.classes[at])}: " if schema.multi_label else ""
+            for row in rows[np.isnan(found[:, 0])].tolist():
+                word, confidence = words[row, at], confidences[row, at]
+                reason, detail = fault(table, word, confidence)
+                faults[row] = RefusedError(reason, name + detail)
+    return faults

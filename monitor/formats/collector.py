@@ -12,16 +12,15 @@ import msgspec
 import numpy as np
 
 from monitor import limits
-from monitor.arrays import Floats, Integers, Mask, Texts
+from monitor.arrays import Floats, Integers, Mask
 from monitor.batch import NOT_LOST, UNSURE_WORD, Batch, Label, Lost, Rejection
 from monitor.errors import RefusedError, RefusedLabelsError, show
 from monitor.formats import cells
-from monitor.formats.answers import ANSWERS, read_label
+from monitor.formats.answers import ANSWERS, look_up, read_label
 from monitor.formats.ordering import NESTED, SentScores, Singles, ordered
 from monitor.formats.schema import LABEL_FIELDS, MISSING, VERDICT_FIELDS, Schema
 from monitor.names import loose
 from monitor.quantify.scores import diagnose, diagnose_multi_label, unusable, unusable_multi_label
-from monitor.verdicts import fault
 
 _FEW_ROWS = 50  # Up to here, a call to numpy costs more than it saves.
 # The work of a document, a refusal or a label, beside that of one score.
@@ -319,10 +318,8 @@ def _checked(
             values.get("verdict", np.full(shape, "", object)),
             values.get("confidence", np.full(shape, np.nan)),
         )
-        faults = _look_up(scores, *said, versions, schema) | faults
+        faults = look_up(scores, *said, versions, schema) | faults
     faulty = unusable_multi_label(scores) if schema.multi_label else unusable(scores)
-    if said:
-        faulty[list(faults)] = False  # Such a row has no scores to find fault with.
     for at, version in enumerate((schema, *schema.later)):
         if version.hard:
             own = at == (0 if versions is None else versions)
@@ -336,6 +333,7 @@ def _checked(
     batch.judged, batch.versions = values.get("judge_label"), versions if schema.later else None
     if said:
         batch.verdicts, batch.confidences = said
+        faulty[list(faults)] = False  # Such a row has no scores to find fault with.
     if refused and schema.joins_labels:
         batch.refused_labels = tuple(
             Rejection(int(origins[row]), each.reason, place(row) + each.detail)
@@ -371,35 +369,6 @@ def _answers(
             values[given, at], faults = own[given], found | faults
     values[list(faults)] = kind.blank
     return values, faults
-
-
-def _look_up(
-    scores: Floats, words: Texts, confidences: Floats, versions: Integers | None, schema: Schema
-) -> cells.Faults:
-    """Fills in the scores that verdicts stand for, by each row's own version's tables."""
-    faults, places = {}, np.zeros(len(scores), int) if versions is None else versions
-    for place, version in enumerate((schema, *schema.later)):
-        for at in version.by_verdict:
-            rows = np.flatnonzero(places == place)
-            if schema.multi_label:
-                scores[rows, at] = np.nan
-                rows = rows[words[rows, at] != ""]
-            if table := version.tables[at] if version.tables else None:
-                found = table.scores(words[rows, at], confidences[rows, at])
-            else:  # Any sound row will do, until the table is learnt.
-                width = 2 if schema.multi_label else len(schema.classes)
-                unread = (words[rows, at] == "") | np.isinf(confidences[rows, at])
-                found = np.where(unread[:, None], np.nan, np.full(width, 1 / width))
-            if schema.multi_label:
-                scores[rows, at] = found[:, 1]
-            else:
-                scores[rows] = found
-            name = f"{show(schema.classes[at])}: " if schema.multi_label else ""
-            for row in rows[np.isnan(found[:, 0])].tolist():
-                word, confidence = words[row, at], confidences[row, at]
-                reason, detail = fault(table, word, confidence)
-                faults[row] = RefusedError(reason, name + detail)
-    return faults
 
 
 def with_other_class(given: Floats, position: int, schema: Schema) -> Floats:

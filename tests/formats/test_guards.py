@@ -1,6 +1,7 @@
 """Guard models' own answers: posted unchanged, logged to a file, or given to a Reporter."""
 
 import json
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 from monitor.client.payloads import label_pairs, lines, score_payload
 from monitor.config.inputs import InputConfig
 from monitor.config.model import ModelConfig
+from monitor.formats.bodies.decode import decode
+from monitor.formats.message import Message
 from monitor.formats.schema import Schema
 from monitor.formats.tables.by_class import left_aside
 from monitor.formats.tables.scores import read_scores
@@ -149,3 +152,62 @@ def test_a_reporter_sends_tables_of_verdicts_and_of_labels(tmp_path):
         (8, {"a": 0, "b": False}),
     ]
     assert label_pairs("x", {"a"}) == [("x", ["a"])]
+
+
+KEYS = [
+    *("scores", "score", "verdict", "confidence", "label", "labels", "judge_label", "id", "a", "b"),
+    *("p_a", "verdict_a", "label_b", "confidence_a", "results", "category_scores", "column"),
+    *("categoriesAnalysis", "category", "severity", "predictions", "classes", "sample_weight"),
+]
+VALUES = [
+    None,
+    True,
+    0,
+    1,
+    0.5,
+    -1.5,
+    1e308,
+    10**30,
+    "",
+    "a",
+    "b",
+    "safe",
+    "unsafe\nS1",
+    "[1]",
+    "\ud800",
+]
+
+
+def jumble(rng, depth=3):
+    if not depth or (kind := rng.random()) < 0.3:
+        return rng.choice(VALUES)
+    if kind < 0.55:
+        return [jumble(rng, depth - 1) for _ in range(rng.randrange(4))]
+    return {key: jumble(rng, depth - 1) for key in rng.sample(KEYS, rng.randrange(4))}
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        ("p_a", "label_a"),
+        ("p_a", "p_b", "label_a", "label_b"),
+        ("verdict_a", "confidence_a", "p_b", "label_a", "label_b"),
+        ("verdict_a", "verdict_b", "label_a", "label_b"),
+        ("verdict", "confidence", "label"),
+    ],
+)
+def test_a_jumbled_body_spoils_no_other_and_gives_only_sound_rows(tmp_path, columns):
+    def cell(name, yes):
+        return 0.25 + yes / 2 if name.startswith(("p_", "confidence")) else yes
+
+    rows = [{name: cell(name, yes) for name in columns} for yes in (0, 1)]
+    schema, rng = schema_of(tmp_path, rows), random.Random(0)
+    good = Message(json.dumps(rows[1]).encode())
+    for _ in range(200):
+        bodies = [{key: jumble(rng) for key in rng.sample(KEYS, 2)} for _ in range(5)]
+        bodies += [rows[0] | {rng.choice(KEYS): jumble(rng)} for _ in range(4)] + [jumble(rng)]
+        batch = decode([*(Message(json.dumps(each).encode()) for each in bodies), good], schema)
+        same(batch.scores[batch.origins == 10], decode([good], schema).scores)
+        known = ~np.isnan(batch.scores)
+        assert known.any(axis=1).all()
+        assert ((batch.scores[known] >= 0) & (batch.scores[known] <= 1)).all()

@@ -197,3 +197,12 @@ def test_a_filled_sheet():
     found = {each.id: each.name for each in batch.labels}
     assert found == {"a": (YES, NO_TRUTH, NO), "d": (NO_TRUTH, UNSURE, NO)}
     assert batch.refused_labels[0].detail.startswith("id 'c': '2' does not say")
+
+
+def test_a_class_that_begins_late_is_read(tmp_path):
+    late = pd.DataFrame({"toxic": np.full(200_000, 0.25), "spam": NAN, "self-harm": 0})
+    late.iloc[-1] = 0.5
+    saved(late[["toxic"]][:1], tmp_path / "part-0.csv")
+    saved(late, tmp_path / "part-1.csv")
+    scores = np.concatenate([batch.scores for batch in read_scores(tmp_path, SCHEMA)])
+    same(scores[[0, 1, -1]], [[0.25, NAN, NAN], [0.25, 0, NAN], [0.5, 0.5, 0.5]])

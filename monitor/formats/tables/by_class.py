@@ -30,7 +30,7 @@ from monitor.formats.tables.columns import (
 from monitor.formats.tables.files import first_table
 from monitor.formats.tables.jsonlines import JsonTable
 from monitor.formats.tables.table import MOST, Sample, find_column
-from monitor.formats.tables.words import Pattern, mentions_score, patterns, truth_rank, words
+from monitor.formats.tables.words import Pattern, mentions_score, patterns, truth_rank
 from monitor.names import squeezed
 
 
@@ -98,50 +98,42 @@ def class_scores(sample: Sample, classes: Collection[str], settings: InputConfig
         return ClassColumns(sample.names, [*classes]) if whole else ClassColumns([])
     if (given := configured_column(sample, classes, settings)) and given.nested:
         return given
-    named = {find_column(sample.names, key): name for name, key in settings.names.items()}
-    given_columns = {name: column for column, name in named.items() if column and name in classes}
-    ours = {name: name for name in classes} | {settings.names.get(n, n): n for n in classes}
-    others = [
-        *(*FIELDS, *VERDICT_FIELDS),
-        *filter(None, (getattr(settings, field) for field in (*FIELDS, *VERDICT_FIELDS))),
-    ]
-    sets = {}
-    for pattern, alike in patterns(
-        [n for n in sample.names if n not in others], ours, squeezed
-    ).items():
-        if pattern.before[:-1] not in others and (
-            pattern.is_bare
-            or pattern.means_score
-            or (pattern.before[:-1] in SCORE_NAMES and not pattern.after)
-        ):
-            columns = {
-                column: ours[name]
-                for name, column in alike.items()
-                if pattern.is_own or _holds_scores(sample, column, settings)
-            }
-            fractions = any(map(sample.has_fractions, columns))
-            sets[pattern] = (fractions, pattern.is_own, len(columns)), columns
-    best = max((rank for rank, columns in sets.values() if columns), default=None)
-    tied = [columns for rank, columns in sets.values() if rank == best]
-    if not (tied or given_columns):
+    named = {
+        name: column
+        for name, key in settings.names.items()
+        if name in classes and (column := find_column(sample.names, key))
+    }
+    sets = _score_sets(sample, classes, settings)
+    if not (sets or named):
         nested = [name for name in sample.names if mentions_score(name) and sample.nested(name)]
         return one_column(sample, nested[0], classes) if len(nested) == 1 else ClassColumns([])
-    if len(tied) > 1 and len(given_columns) < len(tied[0]):
+    if len(sets) > 1 and sets[0].keys() - named.keys():
         raise ScoreError(
-            f"the scores may be in {show([*tied[0]])} or in {show([*tied[1]])}. Name them with "
-            "--class-columns (input.names in a config)"
+            f"the scores may be in {show([*sets[0].values()])} or in {show([*sets[1].values()])}. "
+            "Name them with --class-columns (input.names in a config)"
         )
-    by_class = {name: column for each in tied[:1] for column, name in each.items()} | given_columns
-    for column in by_class.values():
+    found = next(iter(sets), {}) | named
+    for column in found.values():
         find_column(sample.names, column)  # Refuses a name that two columns share.
-    return ClassColumns([*by_class.values()], [*by_class])
+    return ClassColumns([*found.values()], [*found])
 
 
-def _holds_scores(sample: Sample, column: str, settings: InputConfig) -> bool:
-    """A class's bare name may as well head its labels or its grades."""
-    if settings.logits or (len(words(column)) > 1 and mentions_score(column)):
-        return sample.is_numeric(column)
-    return not len(sample) or sample.holds_probabilities(column)
+def _score_sets(
+    sample: Sample, classes: Collection[str], settings: InputConfig
+) -> list[dict[str, str]]:
+    """Each class's column, under the likeliest way of naming them and any that is as likely."""
+    ours = {name: name for name in classes} | {settings.names.get(n, n): n for n in classes}
+    fields = {getattr(settings, field) or field for field in (*FIELDS, *VERDICT_FIELDS)}
+    names, ranked = [name for name in sample.names if name not in fields], []
+    for pattern, columns in patterns(names, ours, squeezed).items():
+        start, fractions = pattern.before[:-1], any(map(sample.has_fractions, columns.values()))
+        worded = pattern.means_score or (start in SCORE_NAMES and not pattern.after)
+        # A class's bare name may as well head its labels or its grades.
+        if (worded and start not in fields) or (pattern.is_bare and fractions):
+            found = {ours[name]: column for name, column in columns.items()}
+            ranked.append(((fractions, pattern.is_own, len(found)), found))
+    best = max((rank for rank, _ in ranked), default=None)
+    return [found for rank, found in ranked if rank == best]
 
 
 def labelled_classes(sample: Sample, settings: InputConfig) -> list[str]:
@@ -149,12 +141,17 @@ def labelled_classes(sample: Sample, settings: InputConfig) -> list[str]:
     start = settings.label or "label"
     if find_column(sample.names, start) and settings.verdict != start:
         return []
+    found = {
+        column: name
+        for column in sample.names
+        for mark in "_ "
+        if (name := Pattern(start.lower() + mark, "").class_in(column))
+    }
     return [
-        name[len(start) + 1 :]
-        for name in sample.names
-        if find_column([name[: len(start) + 1] + "x"], f"{start}_x") and name[len(start) + 1 :]
-        if truth_rank(name[len(start) + 1 :]) < 2 and name[len(start) + 1 :] not in FIELDS
-        if sum(label in TRUTHS for label in sample.labels(name)) >= MOST * len(sample)
+        name
+        for column, name in found.items()
+        if truth_rank(name) < 2 and name not in FIELDS  # as label_true and label_id are no class's
+        if sum(label in TRUTHS for label in sample.labels(column)) >= MOST * len(sample)
     ]
 
 
@@ -189,9 +186,10 @@ def first_classes(source: Any, schema: Schema) -> list[str]:
         if isinstance(table, JsonTable) and (keys := _keyed_classes(table.first, schema)):
             return keys
         for name in filter(sample.nested, sample.names):
-            wanted = name in ("verdict", schema.input.verdict) or mentions_score(name)
             key = "verdict" if name in ("verdict", schema.input.verdict) else "scores"
-            if wanted and (keys := _keyed_classes({key: sample.nested(name)[0]}, schema)):
+            if (key == "verdict" or mentions_score(name)) and (
+                keys := _keyed_classes({key: sample.nested(name)[0]}, schema)
+            ):
                 return keys
         columns = class_scores(sample, schema.classes, schema.input)
         holds = sample.has_fractions if schema.input.logits else sample.holds_probabilities

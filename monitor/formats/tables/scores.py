@@ -96,7 +96,12 @@ class TableReader:
         self, table: Table, sample: Sample, partition: dict[str, str], part: int
     ) -> Iterator[Batch]:
         schema, columns = replace(self._schema, table=True), self.columns
-        if columns is None or not {*columns.needed, *columns.fields.values()} <= {*table.names}:
+        # A later part of a multi-label model's folder may have a class more.
+        if (
+            columns is None
+            or schema.multi_label
+            or not {*columns.needed, *columns.fields.values()} <= {*table.names}
+        ):
             columns = self._find(sample, schema, partition)
         schema, mark = columns.fit(schema), None
         if weights := columns.fields.get("sample_weight"):
