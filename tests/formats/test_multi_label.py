@@ -200,7 +200,7 @@ def test_a_filled_sheet():
 
 
 def test_a_class_that_begins_late_is_read(tmp_path):
-    late = pd.DataFrame({"toxic": np.full(200_000, 0.25), "spam": NAN, "self-harm": 0})
+    late = pd.DataFrame({"toxic": np.full(200_000, 0.25), "spam": NAN, "self-harm": 0.0})
     late.iloc[-1] = 0.5
     saved(late[["toxic"]][:1], tmp_path / "part-0.csv")
     saved(late, tmp_path / "part-1.csv")
