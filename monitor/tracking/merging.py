@@ -19,6 +19,7 @@ AnyReport = TypeVar("AnyReport", bound=Report)
 MOST_NAMED = 5  # classes, in a reason
 _STATES = ("ok", "error", "too_few_rows", "stale")  # the first that any head has is the model's
 _BASES = ("label_shift", "scores", "labels")  # and the last of these
+# What a class takes from its head's report.
 _OWN = (
     "rows",
     "basis",
@@ -27,7 +28,7 @@ _OWN = (
     "audit_labels",
     "unreached_share",
     "unusual_segments",
-)  # what a class takes from its head's report
+)
 
 
 def _mean(values: list[float]) -> float:

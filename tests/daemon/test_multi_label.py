@@ -2,6 +2,7 @@
 
 import json
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from monitor.live.model import LiveModel
 from monitor.loading import load_model
 from monitor.tracking.change import Seen
 from tests.daemon.daemons import next_report, reloaded, send
-from tests.support import RunningDaemon
+from tests.support import RunningDaemon, eventually
 from tests.tracking.test_multi_label import CLASSES, HELD_OUT, draw
 
 SCORES, LABELS = draw(np.random.default_rng(2), 3000, [0.4, 0.3, 0.05])
@@ -78,6 +79,15 @@ def test_rows_labels_and_alerts_outlast_a_kill_and_a_change_of_classes(tmp_path)
         assert (list(after["classes"]), after["shift"]) == (["spam", "scam"], False)
         assert daemon.request("/?model=guard&update")[0] == 200
     assert "Traceback" not in daemon.log.read_text()
+
+
+@pytest.mark.slow
+def test_a_half_copied_reference_is_not_loaded(tmp_path):
+    reference = Path(holdout(tmp_path))
+    with RunningDaemon(tmp_path, {"guard": {"reference": reference}}) as daemon:
+        reference.write_text("".join(reference.read_text().splitlines(keepends=True)[:2000]))
+        eventually(lambda: "half copied" in daemon.log.read_text(), 20)
+        assert "reloaded" not in daemon.log.read_text()
 
 
 class Replica:

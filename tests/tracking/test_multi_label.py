@@ -142,6 +142,15 @@ def test_a_mix_may_give_some_classes_and_need_not_sum_to_one(rng):
         guard(alert={"baseline": {"toxik": 0.1}})
 
 
+def test_the_manual_has_the_caps():
+    model, text = guard(), (ROOT / "docs" / "limits.md").read_text("utf-8")
+    assert (model.most_segments, model.sample_rows) == (333, limits.sample_rows(6))
+    for heads in (8, limits.HEADS):
+        rows = (cap(2 * heads) for cap in (limits.sample_rows, limits.waiting_rows))
+        figures = " | ".join(f"{each:,}" for each in (limits.head_segments(heads), *rows))
+        assert f"| {heads}, multi-label | {figures} |" in text
+
+
 def test_too_many_classes_are_refused():
     shape = (50, limits.HEADS + 1)
     reference = Reference(tuple(map(str, range(shape[1]))), np.zeros(shape), np.zeros(shape, int))
@@ -207,7 +216,8 @@ def test_periods_are_those_of_each_class_alone(rng):
         theirs = periods_of(alone(at, **settings), [rows], day, START)[0]
         assert len(ours) == len(theirs) == 9
         for one, other in zip(ours, theirs, strict=True):
-            grounds = {"rows": other.rows, "basis": other.basis, "misfit": other.misfit}
+            fields = ("rows", "basis", "misfit", "audit_labels", "unusual_segments")
+            grounds = {field: getattr(other, field) for field in fields}
             assert asdict(one.classes[name]) == pytest.approx(
                 asdict(other.classes["yes"]) | grounds, abs=1e-4
             )
