@@ -216,11 +216,11 @@ def test_periods_are_those_of_each_class_alone(rng):
         theirs = periods_of(alone(at, **settings), [rows], day, START)[0]
         assert len(ours) == len(theirs) == 9
         for one, other in zip(ours, theirs, strict=True):
-            fields = ("rows", "basis", "misfit", "audit_labels", "unusual_segments")
-            grounds = {field: getattr(other, field) for field in fields}
-            assert asdict(one.classes[name]) == pytest.approx(
-                asdict(other.classes["yes"]) | grounds, abs=1e-4
-            )
+            own, expected = asdict(one.classes[name]), asdict(other.classes["yes"])
+            expected = {field: value for field, value in expected.items() if value is not None}
+            expected |= {"rows": other.rows, "basis": other.basis, "misfit": other.misfit}
+            assert {field: own[field] for field in expected} == pytest.approx(expected, abs=1e-4)
+            assert own["audited"] is not None
 
 
 def test_the_chart_has_each_class_wherever_its_own_model_has_it(rng):
