@@ -35,7 +35,6 @@ class Reference:
     entities: Texts | None = None  # "" for none
     weights: Floats | None = None  # above 0. A multi-label model's may be (n, k)
     judged: Integers | None = None  # a judge's labels, as `labels`, or NO_TRUTH
-    times: Floats | None = None  # if every row has one
     # What the scores were looked up in, where the model gives verdicts. A multi-label model has an
     # entry for each class, and any other just one.
     tables: tuple[Verdicts | None, ...] = ()
@@ -65,23 +64,21 @@ class Reference:
             entities=cut(self.entities),
             weights=cut(self.weights),
             judged=None if self.judged is None else cut(self.judged).astype(np.intp),
-            times=cut(self.times),
             tables=self.tables[k : k + 1],
         )
         return own.tidied()
 
     def tidied(self) -> "Reference":
         """Without the columns that say nothing."""
-        weights, judged, times = self.weights, self.judged, self.times
+        weights, judged = self.weights, self.judged
         return replace(
             self,
             weights=weights if weights is not None and (weights != weights[:1]).any() else None,
             judged=judged if judged is not None and (judged >= 0).any() else None,
-            times=times if times is not None and np.isfinite(times).all() else None,
         )
 
     def take(self, rows: Integers) -> "Reference":
-        names = ("scores", "labels", "segments", "entities", "weights", "judged", "times")
+        names = ("scores", "labels", "segments", "entities", "weights", "judged")
         columns = {name: getattr(self, name) for name in names}
         return replace(self, **{n: each[rows] for n, each in columns.items() if each is not None})
 

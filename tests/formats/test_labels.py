@@ -54,28 +54,26 @@ def test_a_judges_label_stands_beside_the_true_one_and_spoils_no_row():
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
-def test_a_reference_with_a_judge_times_and_an_unsure_row(tmp_path, suffix):
+def test_a_reference_with_a_judge_and_an_unsure_row(tmp_path, suffix):
     columns = {
         "score": [0.1, 0.7, 0.5, 0.2],
         "label": ["ok", "fraud", "Unsure", "ok"],
         "judge_label": ["fraud", None, "ok", "I cannot say"],
-        "timestamp": [SIX, SIX + 1, None, SIX + 3],
     }
     path = write_file(tmp_path / f"a{suffix}", columns)
     reference = read_reference(ModelConfig(reference=path, positive_class="fraud"))
     assert reference.classes == ("ok", "fraud")
     assert (reference.labels.tolist(), reference.judged.tolist()) == ([0, 1, 0], [1, -1, -1])
-    assert reference.times.tolist() == [SIX, SIX + 1, SIX + 3]
     assert not reference.skipped
 
 
 @pytest.mark.parametrize(
     "stamps", [["", SIX], ["never", SIX], [-5, SIX], [45000, 45001], ["1/2/2027"] * 2, [1e30, SIX]]
 )
-def test_bad_times_leave_a_reference_without_any(tmp_path, stamps):
+def test_bad_times_do_not_spoil_a_reference(tmp_path, stamps):
     columns = {"score": [0.1, 0.7], "label": [0, 1], "timestamp": stamps}
     reference = read_reference(ModelConfig(reference=write_file(tmp_path / "a.csv", columns)))
-    assert (reference.labels.tolist(), reference.times, reference.skipped) == ([0, 1], None, ())
+    assert (reference.labels.tolist(), reference.skipped) == ([0, 1], ())
 
 
 def test_a_reference_may_score_the_class_unsure(tmp_path):

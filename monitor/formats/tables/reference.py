@@ -66,11 +66,7 @@ def read_reference(config: ModelConfig, frame: Any = None) -> Reference:
 def read_labelled(source: Any, config: ModelConfig, *, quiet: bool = True) -> Reading:
     schema, doubts = _schema(source, config)
     schema = _with_scale(source, schema)
-    try:
-        batches = list((reader := TableReader(source, schema, quiet=quiet)).batches())
-    except ScoreError:  # If the times were at fault, the reference does without them.
-        reader = TableReader(source, schema.without("timestamp"), quiet=quiet)
-        batches = list(reader.batches())
+    batches = list((reader := TableReader(source, schema, quiet=quiet)).batches())
     skipped = tuple(rejection for batch in batches for rejection in batch.rejections)
     _check(name_of(source), sum(map(len, batches)), skipped)
     batches = [batch for batch in batches if len(batch)]
@@ -107,7 +103,6 @@ def _all_rows(batches: list[Batch], schema: Schema) -> Reference:
         entities=_joined(batches, "entities"),
         weights=np.concatenate(weights),
         judged=np.concatenate([coded(batch.judged, batch) for batch in batches]),
-        times=np.concatenate([batch.times for batch in batches]),
     )
 
 
@@ -205,7 +200,7 @@ def _schema(source: Any, config: ModelConfig) -> tuple[Schema, list[str]]:
         if not (sample := Sample(table)).names:
             raise ScoreError("no line holds a JSON object. Write one for each row")
         schema, doubts = _multi_label(sample, config) or (_single_label(sample, source, config), [])
-    return replace(schema.without("id"), reference=True, table=True, needs_times=False), doubts
+    return replace(schema.without("timestamp", "id"), reference=True, table=True), doubts
 
 
 def _single_label(sample: Sample, source: Any, config: ModelConfig) -> Schema:
@@ -244,9 +239,7 @@ def _with_scale(source: Any, schema: Schema) -> Schema:
     if schema.input.logits:
         plain = replace(schema, input=msgspec.structs.replace(schema.input, logits=False))
         with suppress(ScoreError):
-            first = next(
-                TableReader(source, plain.without("timestamp"), quiet=True).batches(), None
-            )
+            first = next(TableReader(source, plain, quiet=True).batches(), None)
             if first and _few(sum(rejection.rows for rejection in first.rejections), len(first)):
                 return plain
     return schema
