@@ -77,7 +77,7 @@ def _reference(model: Model) -> Iterator[str]:
         for sentence in _fit(part, brief=bool(model.heads)):
             said.setdefault(sentence, []).append(part.classes[1])
     for sentence, names in said.items():
-        yield from _say(f"For {', '.join(names)}: {sentence}" if model.heads else sentence)
+        yield from _say(f"{sentence[:-1]} ({', '.join(names)})." if model.heads else sentence)
     if parts := [e for e in model.parts if "" in e.baselines and e.quantifier.reference]:
         yield from _outlook(model, parts)
 
@@ -143,7 +143,7 @@ def _outlook(model: Model, parts: list[Model]) -> Iterator[str]:
                     [
                         *(name, f"{counts[k]:,}", percent(mix[k])),
                         interval(best.shares.lower[k], best.shares.upper[k]),
-                        _shifts(best.fall[k], best.rise[k]),
+                        _shifts(best.fall[k], best.rise[k]) if best.shares.width[k] < 1 else "none",
                         _about(best.rows_for_doubling[k]),
                     ]
                 )

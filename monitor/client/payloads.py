@@ -36,6 +36,8 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Mapping):
         return dict(value)
+    if hasattr(value, "model_dump"):  # as from OpenAI's client
+        return value.model_dump(by_alias=True)
     if hasattr(value, "__array__"):
         return np.asarray(value)
     raise TypeError(f"a {type(value).__name__} cannot be sent. Pass numbers, lists or arrays")
@@ -177,8 +179,8 @@ def _held_bytes(column: Any) -> int:
 def _unwrap(scores: Any, fields: dict[str, Any]) -> Any:
     if hasattr(scores, "detach"):  # torch; numpy has no bfloat16
         return scores.detach().cpu().float().numpy()
-    if hasattr(scores, "model_dump"):  # OpenAI's client
-        return scores.model_dump(by_alias=True)
+    if hasattr(scores, "model_dump"):
+        return _plain(scores)
     if hasattr(scores, "columns"):  # a data frame of one column
         names = list(scores.columns)
         if names and isinstance(names[0], str):
