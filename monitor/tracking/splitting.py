@@ -7,6 +7,9 @@ from typing import TypeVar
 import numpy as np
 from msgspec.structs import replace
 
+from monitor.arrays import Integers
+from monitor.config.values import DAY
+from monitor.labels.join import LabelJoin, look_up
 from monitor.reference import with_complement
 from monitor.rows import NO_TRUTH, Columns, Labels, Rows
 from monitor.tracking.change import Change
@@ -47,6 +50,31 @@ def _labels_of_class(labels: Labels, at: int) -> Labels:
     """A label leaves the classes that it omits as they were. With none, it is taken back."""
     told = labels.truths != NO_TRUTH
     return labels.replace(truths=labels.truths[:, at])[told[:, at] | ~told.any(axis=1)]
+
+
+def unmatched(labels: Labels, joins: Sequence[LabelJoin]) -> Integers:
+    """The keys of those that no head has a row for."""
+    labels = labels[np.unique(labels.keys, return_index=True)[1]]
+    for join in joins:
+        # One that waits here has no row here, which saves a search.
+        if (asked := ~np.isin(labels.keys, join.labels.keys)).any():
+            asked[asked] = look_up(labels[asked], join.pages, ())[0]
+            labels = labels[~asked]
+    return labels.keys
+
+
+def tidy_waiting(joins: Sequence[LabelJoin], now: float) -> int:
+    """Gives how many labels wait for any row at all.
+
+    Where only some classes of its row have come, a label waits a day for the rest. Any longer, it
+    would outlast the row, and be reported as a mistaken id.
+    """
+    if not (joins_with_labels := [join for join in joins if len(join.labels)]):
+        return 0
+    keys = unmatched(Labels.join([join.labels for join in joins_with_labels]), joins)
+    for join in joins_with_labels:
+        join.labels = join.labels[(join.labels.times > now - DAY) | np.isin(join.labels.keys, keys)]
+    return len(keys)
 
 
 def _as_one(changes: list[Change]) -> Change:

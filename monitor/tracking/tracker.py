@@ -23,11 +23,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from monitor.arrays import Floats, Integers
+from monitor.arrays import Floats
 from monitor.batch import UNSURE_WORD, Batch
-from monitor.config.values import DAY
 from monitor.labels.entering import counting
-from monitor.labels.join import look_up
 from monitor.ledger.calendar import Period
 from monitor.ledger.stretches import Stretches
 from monitor.model import Model
@@ -51,7 +49,7 @@ from monitor.tracking.merging import (
 from monitor.tracking.periods import periods
 from monitor.tracking.reading import scored
 from monitor.tracking.reporting import Figures, report, with_alerts, work_out
-from monitor.tracking.splitting import split
+from monitor.tracking.splitting import split, tidy_waiting, unmatched
 from monitor.tracking.stream import Stream
 from monitor.tracking.usual_shares import ClassUsual, summary
 
@@ -356,30 +354,16 @@ class Tracker:
                 gave_up.append(labels)
             if stream.is_over(now):
                 del self._streams[key], state.streams[key]
+        joins = [stream.join for stream in self.running]
         if gave_up:
             labels = Labels.join(gave_up)
             new = labels[labels.times > state.unmatched_until]
-            state.unmatched_labels += len(self._unmatched(new))
+            state.unmatched_labels += len(unmatched(new, joins) if self.model.heads else new)
             state.unmatched_until = max(state.unmatched_until, float(labels.times[-1]))
-        joins = [stream.join for stream in self.running]
         if not self.model.heads:
             self._waiting_labels = len(joins[0].labels)
         elif news or gave_up:
-            waiting = self._unmatched(Labels.join([join.labels for join in joins]))
-            self._waiting_labels = len(waiting)
-            # The others' rows lack a class. They wait a day for it, and are never called unmatched.
-            for join in (each for each in joins if len(each.labels)):
-                labels = join.labels
-                join.labels = labels[(labels.times > now - DAY) | np.isin(labels.keys, waiting)]
-
-    def _unmatched(self, labels: Labels) -> Integers:
-        """Of labels that lack a row in some stream, the keys of those that no head has one for."""
-        if not self.model.heads:
-            return labels.keys
-        labels = labels[np.unique(labels.keys, return_index=True)[1]]
-        for stream in self.running:
-            labels = labels[~look_up(labels, stream.join.pages, ())[0]] if labels else labels
-        return labels.keys
+            self._waiting_labels = tidy_waiting(joins, now)
 
     def _held(self, *, news: bool) -> Held:
         joins, windows = [s.join for s in self.running], [s.window for s in self.running]

@@ -364,6 +364,25 @@ def test_history_teaches_each_class_what_is_usual_and_brings_its_labels(rng):
     assert audited == pytest.approx(labels[6000:].mean(axis=0), abs=0.005)
 
 
+@pytest.mark.parametrize("sampling", ["random", "queue"])
+def test_history_brings_a_judges_labels_as_live_rows_do(rng, sampling):
+    batch, labels = days_of(rng, 3, 3000)
+    labels[:, 1] |= rng.random(len(labels)) < 0.3  # which the scores do not show
+    luck = rng.random((len(labels), 1))
+    batch.truths, batch.judged = (np.where(luck < share, labels, NO_TRUTH) for share in (0.02, 0.5))
+    live = Driver(guard(labels={"sampling": "random"}))
+    live.tracker.add(batch, START, "http")
+    live.tick()
+    past = Driver(
+        guard(labels={"sampling": sampling, "judge_per_day": 500 * (sampling == "queue")})
+    )
+    give_history(past.tracker, [batch], START)
+    theirs, ours = (each.tracker.periods(Period(1, "day"), "")[-1] for each in (live, past))
+    assert ours.judge_labels == theirs.judge_labels == np.count_nonzero(luck[6000:] < 0.5)
+    spam = ours.classes["spam"]
+    assert labels[6000:, 1].mean() - 0.08 < spam.lower < labels[6000:, 1].mean() < spam.upper
+
+
 @pytest.mark.parametrize("door", ["history", "live"])
 def test_each_row_is_read_against_its_own_version(rng, door):
     """The second version gives far higher scores to the same rows."""
