@@ -17,6 +17,7 @@ from monitor.formats.schema import Schema
 from monitor.formats.tables.reference import read_reference
 from monitor.formats.tables.scores import read_scores
 from monitor.formats.tables.sheet import read_sheet
+from monitor.sources.entries import entry_body
 
 NAN = math.nan
 CLASSES = ("toxic", "self-harm", "spam")
@@ -206,3 +207,25 @@ def test_a_class_that_begins_late_is_read(tmp_path):
     saved(late, tmp_path / "part-1.csv")
     scores = np.concatenate([batch.scores for batch in read_scores(tmp_path, SCHEMA)])
     same(scores[[0, 1, -1]], [[0.25, NAN, NAN], [0.25, 0, NAN], [0.5, 0.5, 0.5]])
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {b"p_toxic": b"0.25", b"label": b'["toxic", "spam"]'},
+        {
+            b"scores": b'{"toxic": 0.25}',
+            b"label_toxic": b"1",
+            b"label_self-harm": b"0",
+            b"label_spam": b"true",
+        },
+        {
+            b"json": b'{"results": [{"category_scores": {"toxic": 0.25}}]}',
+            b"label": b'["spam", "toxic"]',
+        },
+    ],
+)
+def test_a_redis_entry(entry):
+    batch = read(entry_body(entry))
+    same(batch.scores, [[0.25, NAN, NAN]])
+    assert batch.truths.tolist() == [[YES, NO, YES]]

@@ -70,7 +70,7 @@ def assert_sound(batch, messages):
         assert column is None or len([cell.encode() for cell in column]) == len(batch)
     for label in batch.labels:
         assert label.id.encode()
-        assert label.name.encode()
+        assert label.name is None or label.name.encode()  # None takes a label back.
     for rejection in batch.rejections:
         assert rejection.reason in REASONS
         assert rejection.rows >= 0

@@ -146,7 +146,8 @@ def label_is_truth(document: dict[str, Any], schema: Schema) -> bool:
     """Beside a server's own keys, `label` is the class that the model predicts."""
     if schema.table or "label" in schema.paths or schema.class_keys(document):
         return True
-    if not schema.reads_scores or (schema.multi_label and type(document["label"]) in _ROW_TYPES):
+    listed = type(document["label"]) in _ROW_TYPES or is_printed(document["label"])
+    if not schema.reads_scores or (schema.multi_label and listed):
         return True
     if schema.input.scores and (found := lookup(document, schema.input.scores)) is not None:
         return not is_number(found) or schema.input.scores not in _CONFIDENCE_KEYS
