@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from tests.daemon.daemons import next_report
 from tests.support import RunningDaemon, draw, eventually, write_table
 
 
@@ -52,4 +53,5 @@ def test_labels_outside_the_sample_are_answered_as_dropped(tmp_path):
     with RunningDaemon(tmp_path, {"m": model}) as daemon:
         for batch in range(13):  # just past the cap
             daemon.post("m", {"scores": [[0.5, 0.5]] * 100_000, "id": str(batch)})
-        eventually(lambda: daemon.post("m", labels, "labels")[1] == expected)
+        next_report(daemon, "m")  # A tick takes the sample.
+        assert daemon.post("m", labels, "labels")[1] == expected
