@@ -104,7 +104,8 @@ def test_commands_and_configs_parse_and_links_lead_somewhere(path):
         assert parser().parse_args(shlex.split(re.split("[|>]", line)[0], comments=True)).command
     for settings in map(yaml.safe_load, blocks(text, "yaml")):
         for model in settings.get("models", {}).values():
-            assert build_config({"models": {"m": {"reference": "r.csv", **model}}}, ROOT, path.name)
+            whole = model if "versions" in model else {"reference": "r.csv", **model}
+            assert build_config({"models": {"m": whole}}, ROOT, path.name)
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         linked = (path.parent / target).resolve() if target else path
         assert linked.exists(), target
