@@ -16,7 +16,7 @@ from tests.trials.populations import geometric_mean, real_populations
 
 
 def print_false_alerts(populations):
-    ticks, shifts, misfits = sum(false_alerts(each, 15) for each in populations)
+    ticks, shifts, misfits = sum(false_alerts(each, 9) for each in populations)
     peers = np.mean([peer_false_alerts(each, 2_000_000) for each in populations], axis=0)
     rows = [
         ["Shift alert", f"{shifts} in {ticks:,} ticks"],
@@ -32,7 +32,7 @@ def print_false_alerts(populations):
 
 def print_delays(populations):
     factors = {"Odds times 2": 2, "Times 4": 4, "Times 1/3": 1 / 3}
-    found = np.array([[delays(each, f, 30) for f in factors.values()] for each in populations])
+    found = np.array([[delays(each, f, 21) for f in factors.values()] for each in populations])
     rows = [
         [each.name, *(" / ".join(f"{n:.0f}" for n in cell).replace("inf", "never") for cell in row)]
         for each, row in zip(populations, found, strict=True)

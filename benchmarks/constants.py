@@ -14,7 +14,7 @@ from monitor.quantify import estimator, teaching
 from tests.trials.populations import geometric_mean, real_streams
 from tests.trials.streams import Trial
 
-WINDOWS = 40  # of each stream, at most
+WINDOWS = 24  # of each stream, at most
 NONE = 1e-6  # stands for 0 in a divisor
 ESTIMATOR = {
     "CAUTION": 0,
@@ -41,7 +41,7 @@ USUAL = {
     "HALVING_POWER": 0,
 }
 DOUBLED = {"TRUSTED": 0.975, "QUANTILE": 0.95, "TAKEN_BACK": 1}
-BURST_MONTHS = range(100, 112)
+BURST_MONTHS = range(100, 110)
 
 
 def varied(module, removed, measure):

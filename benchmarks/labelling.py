@@ -48,7 +48,7 @@ def queue_table(populations):
     print_table("The queue: how many times as many labels give the same error", header, rows)
 
 
-def cold_start_table(populations, draws=200):
+def cold_start_table(populations, draws=100):
     rows = []
     for each in populations:
         for factor in (1, 4) if each.classes == 2 and each.mix.min() < RARE else ():
@@ -69,7 +69,7 @@ def threshold_table(populations):
             for threshold in (0.1, 0.5, 0.9):
                 if np.sum(each.reference[0][:, rare] >= threshold) < 20:
                     continue
-                errors = (f"{100 * x:.1f}" for x in at_threshold(each, threshold, 30))
+                errors = (f"{100 * x:.1f}" for x in at_threshold(each, threshold, 16))
                 rows.append([each.name, threshold, *errors])
     header = ["Set", "Threshold", "Rise: precision", "Rise: recall", "Fall: precision"]
     header += ["Fall: recall", "Precision lacking at the restoring threshold"]

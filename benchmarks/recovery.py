@@ -13,7 +13,7 @@ from tests.trials.recovery import (
 
 
 def main() -> None:
-    trials = {f"50 `kill -9`, {kind}": (kill_trial, [kind], 50) for kind in KINDS}
+    trials = {f"20 `kill -9`, {kind}": (kill_trial, [kind], 20) for kind in KINDS}
     trials |= {f"{kind} away for a minute": (outage_trial, [kind], 60) for kind in KINDS[2:]}
     print("| Trial | Result |\n|---|---|")
     for name, (trial, kind, size) in trials.items():

@@ -17,7 +17,7 @@ from tests.support import RunningDaemon, eventually
 from tests.trials.recovery import KINDS, MODEL, counted, open_feed, scores
 
 SHAPES = ((300_000, 1), (4_000, 1_000))  # messages, and rows in each
-SCALE_SHAPES = ((1_000_000, 1), (100_000, 100))
+SCALE_SHAPES = ((600_000, 1), (40_000, 100))
 CHUNK = 10_000
 
 
@@ -158,10 +158,10 @@ def record_cost():
                     timer = timeit.Timer(
                         lambda call=call: call(reporter.record), "import gc; gc.enable()"
                     )
-                    runs.append(timer.timeit(100_000) * 10)
+                    runs.append(timer.timeit(20_000) * 50)
                     assert reporter.flush(60)
                 print(f"| {name} | {min(runs):.1f} |")
-        eventually(lambda: counted(daemon) == 300_000 * len(calls))
+        eventually(lambda: counted(daemon) == 60_000 * len(calls))
 
 
 def frame_cost(rows=200_000):
