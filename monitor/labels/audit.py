@@ -14,8 +14,8 @@ from monitor.ledger.stretches import FEWEST_LABELS, Stretches
 from monitor.quantify.estimator import Estimates
 from monitor.quantify.interval import Z95, Shares, around, normalised
 from monitor.quantify.performance import Performance, ratio_of
+from monitor.quantify.reach import beyond_labels
 from monitor.quantify.sums import LabelSums
-from monitor.quantify.teaching import beyond_labels
 from monitor.span import Span
 
 

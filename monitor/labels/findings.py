@@ -18,7 +18,7 @@ from monitor.quantify.sums import JudgeSums, two_sample_deviance
 CHANGE_Z = 4.2
 # Measured on real streams by the benchmark `labelling`: earlier windows' labels make a window's own
 # worth so many times as much.
-MEMORY = 2.5
+MEMORY = 2.0
 # An interval is wide if it spans over a point, and this part of a share's binomial variance: about
 # a quarter of a small share to each side.
 NARROW, WIDE = 0.01, 0.5

@@ -9,16 +9,15 @@ from monitor.arrays import Floats, Integers, Mask
 from monitor.ledger.buckets import Buckets, running
 from monitor.quantify.estimator import Estimates, combine, estimate, spoilt
 from monitor.quantify.profile import Profile
-from monitor.quantify.sums import JudgeSums, LabelSums, Sums, deviance
+from monitor.quantify.reach import unreached
+from monitor.quantify.sums import JudgeSums, LabelSums, Sums
 from monitor.quantify.teaching import Labelling
 
 # The earlier labels that teach a stretch are taken together up to so many of its lengths back. A
 # resource cap: finer steps cost more, and change little.
 EARLIER = np.array([0, 1, 2, 4, 8, 20, 200])
 FEWEST_LABELS = 50  # for an audit, and before lopsided labels for those to be a matter of time
-# Derived: a random sample passes the first in under one of 10,000 ledgers, and leaves a cell as
-# empty as the second in under one of 10,000 cells.
-LOPSIDED_Z, UNREACHED_Z = 5.0, 3.7
+LOPSIDED_Z = 5.0  # derived: a random sample passes it in under one of 10,000 ledgers
 
 
 class Stretches:
@@ -138,7 +137,7 @@ class Stretches:
         # Labels on another reference's rows say nothing of this one's errors.
         alike = [code for code in self._codes if self.profiles[code].reference == profile.reference]
         starts, ends, alike = edges[:, :-1], edges[:, 1:], alike or [-1]
-        unreached = self.unreached(profile.code, np.minimum(edges[:, 0], complete), complete)
+        beyond = self.unreached(profile.code, np.minimum(edges[:, 0], complete), complete)
         stored = self.profiles.get(profile.code, profile)
         if judged is not None:
             both = [self.judged(starts, ends, *alike).values, judged.values[:, None]]
@@ -146,7 +145,7 @@ class Stretches:
         return Labelling(
             own,
             awaited[:, None],
-            unreached,
+            beyond,
             stored,
             self.sums(starts, ends, *alike),
             self.labels(starts, ends, *alike),
@@ -159,33 +158,11 @@ class Stretches:
         return self.labels_before.searchsorted(self.labels_before[ends])
 
     def unreached(self, code: int, firsts: Integers, ends: Integers) -> Floats:
-        """By cell, the share of the rows for which no label speaks, as when they were blocked.
-
-        Where labels are chosen by score, those are the cells that get none. Otherwise they are the
-        part that a cell plainly lacks.
-        """
+        """By cell, the share of the rows for which no label speaks, as when they were blocked."""
         firsts = np.maximum(firsts, self.labels_before.searchsorted(0, "right") - 1)
         ends = np.maximum(self.after_labels(ends), firsts := np.minimum(firsts, len(self.buckets)))
         sums, labels = self.sums(firsts, ends, code), self.labels(firsts, ends, code)
-        expected = sums.mean(sums.calls_by_cell) * labels.effective
-        total = labels.weight_by_cell.sum(axis=-1, keepdims=True)
-        seen = labels.weight_by_cell / (total + 1e-300) * labels.effective
-        lacking = (deviance(seen, expected) + 2 * (expected - seen) > UNREACHED_Z**2) & (
-            seen < expected
-        )
-        # Cells that are each too small to tell may together be far emptier than chance leaves them.
-        empty, chance = seen == 0, np.exp(-expected)
-        excess = (expected * (empty - chance)).sum(axis=-1, keepdims=True)
-        variance = (expected**2 * chance * (1 - chance)).sum(axis=-1, keepdims=True)
-        lacking |= empty & (excess > UNREACHED_Z * np.sqrt(variance + 1))
-        if self.sampling == "by_score":
-            return np.where(lacking & (seen == 0), 1.0, 0.0)
-        # The cells that do get labels have more than their share of them.
-        fair = (seen * ~lacking).sum(-1, keepdims=True) / (
-            (expected * ~lacking).sum(-1, keepdims=True) + 1e-9
-        )
-        shares: Floats = lacking * (1 - seen / (expected * fair + 1e-9)).clip(0, 1)
-        return shares
+        return unreached(sums, labels, by_score=self.sampling == "by_score")
 
     @cached_property
     def leads(self) -> tuple[Floats, Floats]:

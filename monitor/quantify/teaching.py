@@ -16,6 +16,7 @@ from monitor.arrays import Floats, Mask
 from monitor.quantify.interval import Z95, Shares, around, normalised
 from monitor.quantify.judge import UNSEEN, Judge
 from monitor.quantify.profile import Profile
+from monitor.quantify.reach import beyond_labels
 from monitor.quantify.sums import JudgeSums, LabelSums, Sums
 
 # All are tuned on real streams: see the benchmark `constants`.
@@ -33,6 +34,7 @@ TAKEN_BACK = 0.7
 # The same two sizes for a judge's bias, in standard deviations of one label about its fit, and the
 # chance of the first. The reference's pairs count as so many runs older than any others.
 BIAS_SIZES, STEADY, REFERENCE_AGE = (0.06, 0.5), 0.8, 20.0
+STALE = 8.0  # runs after the newest label, by which half of the scores' own interval is back
 FEW_LABELS = 20.0  # as many as this count as much as what the scores alone suggest
 
 
@@ -144,18 +146,27 @@ def teach(sums: Sums, scores: Scores, labelling: Labelling) -> Taught:
     error, error_variance, shifted = _posterior(measured)
 
     mix = normalised(np.maximum(mean_scores[:, -1] + guesses[:, -1] + error, 0) + 1e-12)
-    taught = _interval(scores.shares, mix, error_variance, scores.rows, count, shifted)
+    # The scores' own interval gives way as labels come, so that one label changes little. It
+    # returns as the newest grows old, since drift may since have changed its pace.
+    if judge:
+        seen = seen | ((judge.view_noises < UNSEEN) & (judge.worth[:, None] > 0))
+    age = np.where(seen, ages[..., None], UNSEEN).min(axis=1)
+    kept = np.maximum(FEW_LABELS / (count + FEW_LABELS), age / (age + STALE)) ** 2
+    taught = _interval(scores.shares, mix, error_variance, scores.rows, kept, shifted)
     some = (count > 0).any(axis=1, keepdims=True)
     taught = Shares(*map(np.where, [some] * 3, taught, scores.shares))
 
     # Labels speak only for the scores that they reach. Rows beyond may be of any class, since a
     # fault there looks just like a wave. So may the rows like those that nobody could tell.
     mix, beyond = taught.prevalence, np.zeros_like(sums.weight)
-    down, up = LabelSums(labels.values.sum(axis=1), sums.classes).left_open()
+    down, up = (pooled := LabelSums(labels.values.sum(axis=1), sums.classes)).left_open()
     if labelling.unreached.any():
         untaught = scores.shares.prevalence
         beyond, guess = beyond_labels(scores.profile, sums, labelling.unreached, untaught)
-        mix, down, up = mix + beyond * (untaught - mix), down + guess, up + beyond - guess
+        mix = mix + beyond * (untaught - mix)
+        # The estimate may have given a class more or less of them than the reference would.
+        given = np.maximum(mix - (1 - beyond) * pooled.mean(pooled.truths), 0)
+        down, up = down + np.maximum(guess, given), up + beyond - np.minimum(guess, given)
     shares = around(
         mix, taught.prevalence - taught.lower + down, taught.upper - taught.prevalence + up
     )
@@ -249,15 +260,13 @@ def _posterior(seen: _Seen) -> tuple[Floats, Floats, Floats]:
 
 
 def _interval(
-    untaught: Shares, mix: Floats, variance: Floats, rows: Floats, labels: Floats, shifted: Floats
+    untaught: Shares, mix: Floats, variance: Floats, rows: Floats, kept: Floats, shifted: Floats
 ) -> Shares:
     """`shifted` is each class's chance of label shift, given the labels."""
     binomial = mix * (1 - mix)
     taught = Z95**2 * (variance + binomial / rows) + (Z95**2 / rows) ** 2
     # As in Wilson's interval, the end that is nearer to one half has that end's larger variance.
     tilt = np.sqrt(taught) * (1 - 2 * mix) / (binomial + 1e-12)
-    # The scores' own interval gives way as labels come, so that one label changes little.
-    kept = (FEW_LABELS / (labels + FEW_LABELS)) ** 2
     # Labels that bear out label shift may narrow it, but do not widen it.
     borne_out = np.clip(2 * shifted - 1, 0, 1)
 
@@ -268,13 +277,3 @@ def _interval(
         return half
 
     return around(mix, half_width(untaught.lower, 1 - tilt), half_width(untaught.upper, 1 + tilt))
-
-
-def beyond_labels(
-    profile: Profile, sums: Sums, unreached: Floats, mix: Floats
-) -> tuple[Floats, Floats]:
-    """The share of the rows that no label reaches, and each class's part of it under `mix`."""
-    by_cell = sums.mean(sums.calls_by_cell) * unreached
-    likelihoods = profile.cell_counts / (profile.cell_counts.sum(axis=0) + 1e-9) + 1e-9
-    guess = (by_cell / (mix @ likelihoods.T + 1e-300)) @ likelihoods * mix
-    return by_cell.sum(axis=-1, keepdims=True), guess
