@@ -197,6 +197,7 @@ class Scene:
         terms, found = self._terms.copy(), at_baseline(self._lead, baseline)
         mean, dispersion, doubt = (each[self._watched, None] for each in found)
         expected = expit(logit(mean) + self._rhythm(usual)) if usual else mean
+        doubt = self._by_reference(baseline, mean, doubt)
         if usual:
             doubt = doubt + usual.doubts[:, self._places] ** 2
         terms[EXPECTED], terms[DOUBT] = terms[WEIGHT] * expected, terms[WEIGHT] * np.sqrt(doubt)
@@ -208,6 +209,18 @@ class Scene:
         events = np.square(so_far[SCORES]) / (so_far[PRODUCTS] + 1e-300) * (1 - mean)
         both = 10 * dispersion + events * evidence.dispersion_of(so_far, own_mean)
         return terms, terms, np.maximum(both / (10 + events), 1e-4)
+
+    def _by_reference(self, baseline: Baseline, mean: Floats, doubt: Floats) -> Floats:
+        """For each bucket: the lead's `doubt`, or its own reference's if that is larger."""
+        references, lead = self._past.buckets.references, self._lead
+        for code in self._past.codes:
+            if (own := self._past.profiles[code]).reference != lead.reference:
+                level, _, variance = at_baseline(own, baseline)
+                # By way of the share, which means the same to both.
+                slope = (level * (1 - level) * lead.response[1] / own.response[1])[self._watched]
+                theirs = variance[self._watched, None] * (slope[:, None] / mean / (1 - mean)) ** 2
+                doubt = np.maximum(doubt, theirs * (references == code))
+        return doubt
 
     def _whole_cycles(self, cycle: float) -> tuple[Integers, Mask]:
         """Stretches of 1, 2, 4, 8 and 16 cycles, and which have rows through all of their time."""

@@ -50,12 +50,12 @@ class Stretches:
     def _total(
         self, values: Floats, firsts: Integers, ends: Integers, codes: tuple[int, ...]
     ) -> Floats:
-        if codes and not {*codes} >= self._codes:
+        if codes and not {*codes} >= self.codes:
             values = values * np.isin(self.buckets.references, codes)[:, None]
         return running(values, firsts, ends, self.buckets.sums.weight_squares[:, 0])
 
     @cached_property
-    def _codes(self) -> set[int]:
+    def codes(self) -> set[int]:
         return set(np.unique(self.buckets.references).tolist())
 
     def by_profile(self, firsts: Integers, ends: Integers) -> Iterator[tuple[Profile, Sums]]:
@@ -135,7 +135,7 @@ class Stretches:
             middles = (before_rows[edges[:, 1:]] + before_rows[edges[:, :-1]]) / 2
             ages = (before_rows[before, None] - middles) / np.maximum(rows[:, None], 1) + 1 / 2
         # Labels on another reference's rows say nothing of this one's errors.
-        alike = [code for code in self._codes if self.profiles[code].reference == profile.reference]
+        alike = [code for code in self.codes if self.profiles[code].reference == profile.reference]
         starts, ends, alike = edges[:, :-1], edges[:, 1:], alike or [-1]
         beyond = self.unreached(profile.code, np.minimum(edges[:, 0], complete), complete)
         stored = self.profiles.get(profile.code, profile)
