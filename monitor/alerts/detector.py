@@ -29,7 +29,7 @@ from monitor.ledger.evidence import Seen, expit, logit
 from monitor.ledger.usual import SHORTEST_ROWS
 
 FEWEST_ROWS = 10  # effective, in a stretch. With fewer, one heavy row or entity could decide
-# A move that is on stays so down to this part of its threshold, and this power of the tolerance.
+# To stay on, a move needs only this part of its threshold, and the tolerance raised to this power.
 STAYING = 0.6
 # It is over when a newer part falls this many standard errors short of it, and has come back to
 # within this part of its size.
@@ -39,7 +39,8 @@ DRAGGED = 1 / 2
 # Derived: a sliding stretch crosses a high level by chance about as often as this many independent
 # tests would in the time that it covers, and the stretches together count as so many.
 TESTS_A_TURN, STRETCHES = 3, 20
-# No stretch is tested as if more rarely than this, or the usual's own error could pass the test.
+# Long stretches count as tested at least this often. With fewer tests their threshold would be so
+# low that the usual's own error could pass it.
 LONGEST_TURN = 6 * HOUR
 
 
@@ -47,7 +48,7 @@ class Move(msgspec.Struct, frozen=True, array_like=True):
     way: int  # 1 for a rise, and -1 for a fall
     began: float
     found: float  # the end of the bucket that showed it
-    # The same, for when it last grew.
+    # As `began` and `found`, for its latest growth.
     grew_from: float
     grew: float
     size: float = 0  # the log of the factor by which its mean score had then changed
@@ -61,7 +62,7 @@ class Moves(msgspec.Struct, frozen=True, omit_defaults=True):
     """Classes go by name, so that this outlasts a change in their order."""
 
     on: dict[str, Move] = {}
-    over: dict[str, float] = {}  # earlier rows belong to a move that has ended
+    over: dict[str, float] = {}  # rows before this time belong to a move that has ended
 
     def moved(self, step: Step) -> "Moves":
         return Moves(
@@ -70,7 +71,8 @@ class Moves(msgspec.Struct, frozen=True, omit_defaults=True):
         )
 
 
-# Given first and end buckets, and for each a class, a way and whether the move is on: which hold.
+# A second opinion on some stretches. It takes their first and end buckets, classes and ways, and
+# whether each move is already on. It gives those that it agrees with.
 Confirm = Callable[[Integers, Integers, Integers, Integers, Mask], Mask]
 
 
@@ -82,18 +84,18 @@ class Question(NamedTuple):
     terms: Floats  # of all buckets, with the expected scores
     calm_terms: Floats  # without bursts
     dispersion: Floats  # by new bucket, or for all
-    shares: Callable[[Floats], tuple[Floats, Floats]]  # mean scores' votes, and a vote's slope
+    shares: Callable[[Floats], tuple[Floats, Floats]]  # of mean scores, and their slope
     rate: Floats  # for each new bucket: the false moves a second that may begin
     spread: Callable[[Floats], Floats] | None = None  # see `Usual.spread`
     usable: Mask | bool = True  # the stretches that may be judged
     earliest: float = -math.inf  # rows before this are no evidence
-    # Where the expectation is no usual, the stream's spread is no reason for a move to end.
+    # True for a baseline. The stream's spread then holds back a new move, but ends none.
     fixed: bool = False
     confirm: Confirm | None = None
 
 
 def ladder(terms: Floats, ends: Integers, longest: float) -> Integers:
-    """(ends, stretches): the first bucket of each stretch."""
+    """(ends, stretches): the first bucket of the newest 20, 28, 40... effective rows."""
     counted = evidence.cumulative(evidence.effective_rows(terms))
     longest = max(min(longest, 1.5 * counted[ends[-1]]), SHORTEST_ROWS)
     rows = SHORTEST_ROWS * 2 ** (np.arange(2 * math.log2(longest / SHORTEST_ROWS) // 1 + 1) / 2)
@@ -109,7 +111,7 @@ def threshold(seconds: Floats, rate: Floats | float, classes: int, interval: flo
 
 
 def normal_quantile(chance: Floats) -> Floats:
-    """For an upper tail of at most a thousandth, where this form is within 0.04."""
+    """The z of an upper tail, to within 0.04. A chance above a thousandth counts as that."""
     tail = -np.log(np.minimum(chance, 1e-3))
     z: Floats = np.sqrt(2 * tail - np.log(4 * np.pi * tail))
     return z
@@ -124,7 +126,7 @@ def beyond_tolerance(
 
 
 class _Turns(NamedTuple):
-    """By class and bucket: the stretch by which a move does so, or -1."""
+    """By class and bucket: the stretch that shows each change in a move, or -1 for none."""
 
     begins: Integers
     grows: Integers
@@ -174,7 +176,7 @@ class Detector:
     def _settled(self, moves: Moves, at: int) -> Moves:
         """One turn may lead to another, as when the rows that end a rise begin a fall."""
         earlier, now = moves.on, float(self._times[self._asked.ends[at] - 1])
-        paused: set[str] = set()  # If one of these begins again at once, it has gone on.
+        paused: set[str] = set()  # just ended. One that begins again at once keeps its dates
         for _ in range(4):
             on, over = dict(moves.on), dict(moves.over)
             turns = np.array(self._turns(moves, slice(at, at + 1)))[..., 0]
@@ -247,7 +249,8 @@ class Detector:
         firsts, ends = self._asked.firsts[new], self._asked.ends[new]
         began = min(int(self._times.searchsorted(move.grew_from, "right")), len(self._times) - 1)
         dispersion, spread = self._dispersion[k, new], self._spread[k, new]
-        # A burst may not make a move grow, nor may the discount for one end it.
+        # Growth is judged without bursts. The end is judged with them, or their discount would
+        # pass for a return.
         before = evidence.cumulative(self._asked.terms[:, [k]])
         newer = Seen.of(before[..., ends, None] - before[..., firsts], dispersion)
         older = Seen.of(before[..., np.maximum(firsts, began)] - before[..., [[began]]], dispersion)

@@ -9,7 +9,7 @@ from monitor.clock import Step
 
 
 class Incident(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One alert. Its times are as they were told, and no step of the clock moves them."""
+    """One alert. People have been told its `since` times, so no step of the clock moves those."""
 
     since: float | None = None
     class_since: dict[str, float] = {}
@@ -34,7 +34,7 @@ class Incident(msgspec.Struct, frozen=True, omit_defaults=True):
         return msgspec.structs.replace(changed, since=since, class_since=class_since)
 
     def ends_of(self, earlier: "Incident", now: float) -> dict[str, tuple[float, float]]:
-        """If this is that one's end: when each of its moves began, and when it was over."""
+        """If the alert has cleared since `earlier`: when each of its moves began and ended."""
         over, moves = self.by_labels.over | self.by_scores.over, {} if self.since else earlier.moves
         return {
             name: (move.began, over[name] if over.get(name, move.began) > move.began else now)
@@ -42,7 +42,7 @@ class Incident(msgspec.Struct, frozen=True, omit_defaults=True):
         }
 
     def ended(self, now: float, classes: tuple[str, ...]) -> "Incident":
-        """With no earlier row able to begin it again."""
+        """Cleared, so that no row before `now` can fire it again."""
         over = Moves(over=dict.fromkeys(classes, now))
         return Incident(by_scores=over, by_labels=over)
 

@@ -19,8 +19,9 @@ from monitor.quantify.misfit import explain, misfit
 MISFIT_BUDGET = 0.2  # its share of the false-alarm budget
 CLEARING = 0.7  # of the strength at which it fires
 AUDIT_Z = 4.5  # standard errors by which labels contradict the scores, as docs/method.md says
-# As that page says too, a misfit that the interval allows for is no news after so many windows,
-# until its odds double. One that has ended is news again some twenty windows later.
+# As that page says too, a misfit that the interval allows for stops alerting after so many windows,
+# until its odds double. While it is absent, each window takes this much off the time that it has
+# lasted, so that it alerts again if it returns after some twenty.
 NEWS_WINDOWS, FORGETTING = 5.0, 0.1
 
 
@@ -28,7 +29,7 @@ class Cause(msgspec.Struct, frozen=True, omit_defaults=True):
     """One kind of misfit, and how used the stream is to it."""
 
     reason: str | None = None  # while it is present
-    news: bool = False
+    news: bool = False  # whether it alerts
     windows: float = 0  # that it has lasted
     odds: float = 0  # of the share of the rows that it had once it had filled a window
     absent: float = 0  # windows since it was last present

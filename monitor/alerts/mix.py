@@ -37,8 +37,8 @@ OUTAGE = 1 / 12  # of a cycle. One that lacks more than that may have lost its p
 
 
 class Turn(NamedTuple):
-    at: int  # the bucket
-    view: str
+    at: int  # the bucket, among those that are judged
+    view: str  # the field of `Incident` that changes: by_scores or by_labels
     moves: Moves
 
 
@@ -55,7 +55,10 @@ class Scene:
         epochs: Integers,
         share: Floats,
     ) -> None:
-        """Scores are in the units of `lead`. For each of `ends`, it has a `share` of the budget."""
+        """All versions' scores are put on the scale of the `lead` profile.
+
+        `share` is the segment's part of the false-alarm budget, at each of `ends`.
+        """
         self._model, self._past, self._ends = model, past, ends
         self._lead, self._usual, self._watched = lead, usual, evidence.watched(lead)
         self._rate = share / model.config.alert.false_alarm_every
@@ -87,7 +90,7 @@ class Scene:
         if config.alert.cycle and self._model.in_time_order:
             firsts, whole = self._whole_cycles(config.alert.cycle)
             usable = usable & whole
-        # The rows just before those that were found to be out of order are no evidence either.
+        # The rows just before those found to have swapped classes may have them too.
         misordered = np.r_[0, np.cumsum(past.buckets.sums.misordered[:, 0] > 0)]
         asked = Question(
             ends,
@@ -106,7 +109,7 @@ class Scene:
             yield from self._follow("by_labels", incident.by_labels, asked)
 
     def _ladder(self, terms: Floats, ends: Integers, longest: float) -> Integers:
-        """A heap of rows is one stretch."""
+        """Rows in no order of time, as in `estimate`, are one stretch."""
         in_order = self._model.in_time_order
         return ladder(terms, ends, longest) if in_order else np.zeros((len(ends), 1), int)
 

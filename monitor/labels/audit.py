@@ -26,7 +26,7 @@ class Audits(NamedTuple):
     labels: LabelSums
     label_variance: Floats  # of the shares, from labelling only some of the rows
     beyond: Floats  # the share of the rows that no label reaches
-    missed: Floats  # the share of those that is taken for each class
+    missed: Floats  # the weight of those rows, by decided class
 
     def performance(self, at: int) -> Performance:
         """What rests on rows that no label reaches is NaN."""

@@ -71,7 +71,7 @@ def with_labels(
 def chance_factors(
     past: Stretches, code: int, ends: Integers, config: LabelsConfig
 ) -> Floats | None:
-    """By cell, how much more each label stands for than most, by the buckets before `ends`.
+    """By cell: its share of the rows over its share of the labels, in the horizon before `ends`.
 
     The chance of a label may follow the score, and so may the part of a queue that is answered.
     """

@@ -67,7 +67,7 @@ class Page:
 
 
 def look_up(labels: Labels, pages: Sequence[Page], arrived: Sequence[Rows]) -> tuple[Mask, Mask]:
-    """Which labels have a row, and which have one that was drawn for their giver.
+    """Which labels have a row, and which have one that was drawn for that reviewer or judge.
 
     The rows that have just `arrived` are in no page yet.
     """
@@ -127,13 +127,13 @@ class LabelJoin:
         if read_before and len(new):
             held = self.between(new.times[0], math.inf, labelled=False)
             known = np.isin(reread := _fingerprints(new), prints := _fingerprints(held))
-            # Those that came as a sample from another replica now have their neighbours back.
+            # A row from another replica's sample stood for several, which are now read again too.
             if len(whole := prints[np.isin(prints, reread) & (held.copies > self.stride)]):
                 self.edit(lambda rows: _unsampled(rows, whole, self.stride))
             new = new[~known]
         if len(new):
             changed.append(new[new.labelled()])
-            # Small pages are joined as they come to be of a size, so each row is copied few times.
+            # Only pages of a similar size are joined, so that each row is copied few times.
             while self.pages and len(self.pages[-1].rows) < min(2 * len(new), PAGE_ROWS / 2):
                 new = Rows.join([self.pages.pop().rows, new])
             untouched = len(self.pages)
@@ -225,7 +225,7 @@ def _unsampled(rows: Rows, prints: Integers, stride: int) -> Rows:
 
 
 def _latest(labels: Labels) -> Labels:
-    """Of several for one id from one giver, the last counts."""
+    """Of several for one id, the last true label counts, and the judge's last."""
     from_end = np.unique(_names(labels)[::-1], return_index=True)[1]
     return labels if len(from_end) == len(labels) else labels[np.sort(len(labels) - 1 - from_end)]
 

@@ -147,7 +147,7 @@ class Queue:
     ) -> tuple[Rows, Drawn]:
         """`rows` are the candidates `among`. Those that are drawn come back with their chances.
 
-        One throw decides for both lists, so that the shorter lies within the longer.
+        One random number decides for the reviewers and the judge, so that their rows overlap.
         """
         config, doubt = model.labels, candidates.doubts[among]
         for missed, bins in zip(self._missed, candidates.bins[among].T, strict=False):
@@ -188,9 +188,10 @@ class Queue:
                 self.listings[by_judge].answer(own.keys, own.truths)
 
     def learn(self, model: Model, versions: list[int], answered: list[Rows]) -> None:
-        """Take each part's first version, and its drawn rows that have a true label.
+        """Learn where the scores are more wrong than they say, so as to draw more rows there.
 
-        Some of those labels came before their rows.
+        It takes each part's first version, and its drawn rows that have a true label. Those whose
+        label came before the row leave the list here.
         """
         parts = list(zip(model.parts, versions, answered, strict=True))
         made_from = [(part.quantifier, rows.truths.tobytes()) for part, _, rows in parts]

@@ -21,12 +21,12 @@ UNSEEN = 1e6  # the variance of what has no rows
 
 
 class Judge(NamedTuple):
-    """By run of rows and class. The last four have an entry for each time before the classes."""
+    """By run of rows and class. The last four are by run, time and class, as in `of`."""
 
     response: Floats
     response_variance: Floats
     scatter: Floats  # the variance of one label about the fit
-    worth: Floats  # about as many true labels
+    worth: Floats  # the number of true labels that would say as much
     views: Floats  # the bias, plus `response` times the mean of y - s
     view_noises: Floats
     biases: Floats  # with the reference's after the other times
@@ -34,7 +34,10 @@ class Judge(NamedTuple):
 
     @classmethod
     def of(cls, sums: JudgeSums, rows: Sums, reference: Floats | None, variance: Floats) -> Self:
-        """`sums` and `rows` are by run and time. `variance` is that of y - s."""
+        """`sums` and `rows` are by run and time: each earlier run, and then the run itself.
+
+        `reference` is the sums of the reference's pairs. `variance` is that of y - s.
+        """
         kept = np.zeros_like(sums.values[:, :1]) + (0 if reference is None else reference)
         pairs = JudgeSums(np.concatenate([sums.values, kept], axis=1), sums.classes)
         means, counts = pairs.pair_means(), pairs.effective_pairs

@@ -1,4 +1,7 @@
-"""Which scores the labels do not reach, such as those of payments that were blocked."""
+"""Which scores the labels do not reach, such as those of payments that were blocked.
+
+A cell holds the rows of one decided class, in one band of confidence.
+"""
 
 import math
 
@@ -9,8 +12,8 @@ from monitor.quantify.profile import Profile
 from monitor.quantify.sums import LabelSums, Sums, deviance
 
 UNREACHED_Z = 3.7  # derived: a random sample leaves under one cell in 10,000 so empty
-# Blocking takes a class's highest scores, so those need less proof. Chance leaves some class's that
-# thin about so often, and only while labels are few.
+# Blocking takes a class's highest scores, so a lack of labels there needs less proof. This is about
+# the chance of finding one falsely in some class, which happens only while labels are few.
 TOP_CHANCE = 0.1
 
 
@@ -63,7 +66,10 @@ def _thin_tops(seen: Floats, expected: Floats, classes: int) -> Mask:
 
 
 def _with_edges(lacking: Mask, expected: Floats, classes: int) -> Mask:
-    """With the next less confident cell. Past that of one of two classes lies the other's."""
+    """Adds the next less confident cell to each hole.
+
+    With two classes, their least confident cells are neighbours.
+    """
     holes = (lacking & (expected > 0)).reshape(*lacking.shape[:-1], classes, -1)
     edges = holes.copy()
     edges[..., :-1] |= holes[..., 1:]

@@ -2,7 +2,7 @@
 
 The labels of a run of rows, this one or an earlier one, measure how far its estimate was off, with
 known noise. Those errors are taken to be a Gaussian process over the runs, for each class. Three
-versions of it are weighed by how well they explain the labels: one for label shift, and two for
+forms of it are weighed by how well they explain the labels: one for label shift, and two for
 mild and strong drift. A labelled row is known, so the noise is that of the unlabelled rest alone.
 
 A judge's labels join the same process, beside a second one for its bias: see `judge`.
@@ -76,20 +76,20 @@ class Scores(NamedTuple):
 
 class Taught(NamedTuple):
     shares: Shares
-    by_labels: Mask  # they left label shift
-    unreached: Floats  # the share of the rows for which none speaks
+    by_labels: Mask  # the labels make label shift less likely than drift, for some class
+    unreached: Floats  # the share of the rows for which no label speaks
     variance: Floats  # of one label about its score
 
 
 class _Seen(NamedTuple):
-    """What labels measured, and how under each version of the process that would vary."""
+    """What labels measured, and how under each form of the process that would vary."""
 
     values: Floats  # (runs, k, measures)
-    covariances: Floats  # (versions, runs, k, measures, measures)
+    covariances: Floats  # (forms, runs, k, measures, measures)
     cross: Floats  # of each measure with the run's own error
     variances: Floats  # of that error
-    chances: Floats  # of each version, beforehand
-    shifted: Mask  # the versions that are label shift
+    chances: Floats  # of each form, beforehand
+    shifted: Mask  # the forms that are label shift
 
 
 def teach(sums: Sums, scores: Scores, labelling: Labelling) -> Taught:
@@ -157,7 +157,7 @@ def teach(sums: Sums, scores: Scores, labelling: Labelling) -> Taught:
     taught = Shares(*map(np.where, [some] * 3, taught, scores.shares))
 
     # Labels speak only for the scores that they reach. Rows beyond may be of any class, since a
-    # fault there looks just like a wave. So may the rows like those that nobody could tell.
+    # fault there looks just like a wave. So may those that `unsure` labels stand for.
     mix, beyond = taught.prevalence, np.zeros_like(sums.weight)
     down, up = (pooled := LabelSums(labels.values.sum(axis=1), sums.classes)).left_open()
     if labelling.unreached.any():
@@ -190,7 +190,7 @@ def _drift(ages: Floats, lengths: Floats) -> Floats:
 def _with_judge(
     seen: _Seen, processes: Floats, judge: Judge, guesses: Floats, ages: Floats, lengths: Floats
 ) -> _Seen:
-    """The judge's views and its biases are further measures. Each version comes with each size of
+    """The judge's views and its biases are further measures. Each form comes with each size of
     the bias's drift."""
     times, response = ages.shape[1], judge.response[..., None, None]
     ages = np.c_[ages, ages.max(axis=1) + REFERENCE_AGE]
@@ -228,7 +228,7 @@ def _with_judge(
 def _covariances(
     scores: Scores, ages: Floats, lengths: Floats, variance: Floats, moves: tuple[Floats, ...]
 ) -> Floats:
-    """(versions, runs, k, times, times): of the estimates' errors. Label shift comes first."""
+    """(forms, runs, k, times, times): of the estimates' errors. Label shift comes first."""
 
     def by_class(values: Floats) -> Floats:
         return values[..., None, None]
@@ -253,7 +253,7 @@ def _posterior(seen: _Seen) -> tuple[Floats, Floats, Floats]:
     fit = -((solved[..., 0] * values).sum(axis=-1) + np.linalg.slogdet(covariances)[1]) / 2
     chances = seen.chances * np.exp(fit - fit.max(axis=0))
     chances /= chances.sum(axis=0)
-    # Weighing the versions by their density comes near the median, whose absolute error is least.
+    # Weighing the forms by their density comes near the median, whose absolute error is least.
     error = np.average(means, axis=0, weights=chances / np.sqrt(variances))
     variance = (chances * (variances + (means - error) ** 2)).sum(axis=0)
     return error, variance, chances[seen.shifted].sum(axis=0)
