@@ -3,6 +3,7 @@
 A constant that cannot be 0, or doubled, takes the nearest value that makes sense.
 """
 
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -11,6 +12,7 @@ from benchmarks import paging
 from benchmarks.printing import print_table
 from monitor.ledger import evidence, usual
 from monitor.quantify import estimator, teaching
+from tests.trials import judging
 from tests.trials.populations import geometric_mean, real_streams
 from tests.trials.streams import Trial
 
@@ -40,7 +42,7 @@ USUAL = {
     "LONG_POWER": 0,
     "HALVING_POWER": 0,
 }
-DOUBLED = {"TRUSTED": 0.975, "QUANTILE": 0.95, "TAKEN_BACK": 1}
+DOUBLED = {"TRUSTED": 0.975, "QUANTILE": 0.95, "TAKEN_BACK": 1, "STEADY": 0.9}
 BURST_MONTHS = range(100, 110)
 
 
@@ -55,16 +57,23 @@ def varied(module, removed, measure):
                 yield f"{name} {value}, not {own}", measure()
 
 
-def estimates(trials, labelled):
-    """For each kind of trial, each stream's result."""
-    return [
-        [t.misses(t.tracked(chosen=t.chosen(0) if labelled else None)) for t in group]
-        for group in trials.values()
-    ]
+def unlabelled(trial):
+    return trial.tracked()
 
 
-def print_estimates(title, module, removed, trials, labelled=False):
-    found = dict(varied(module, removed, lambda: estimates(trials, labelled)))
+def labelled(trial, late=0):
+    return trial.tracked(chosen=trial.chosen(0), late=late)
+
+
+def judged(trial):
+    return judging.shares(judging.reports(trial, 0, judge="bias changes halfway"))
+
+
+def print_estimates(title, module, removed, method, **trials):
+    def measure():
+        return [[trial.misses(method(trial)) for trial in group] for group in trials.values()]
+
+    found = dict(varied(module, removed, measure))
     rows = []
     for name, groups in found.items():
         rows.append([name])
@@ -109,7 +118,9 @@ def main():
         each.scores, each.labels = each.scores[:end], each.labels[:end]
     real, pure = list(map(Trial.real, streams)), [Trial.pure(each, rng) for each in streams[::2]]
     waves = [trial for each in streams if (trial := Trial.wave(each, rng)).judged[0]]
-    print_estimates("No labels", estimator, ESTIMATOR, {"real": real, "wave": waves, "pure": pure})
-    print_estimates("2% labelled", teaching, TEACHING, {"real": real, "pure": pure}, True)
+    print_estimates("No labels", estimator, ESTIMATOR, unlabelled, real=real, wave=waves, pure=pure)
+    print_estimates("2% labelled", teaching, TEACHING, labelled, real=real, pure=pure)
+    print_estimates("Late labels", teaching, {"STALE": 1e6}, partial(labelled, late=3), real=real)
+    print_estimates("A judge", teaching, {"BIAS_SIZES": (0, 0), "STEADY": 0.5}, judged, real=real)
     print_paging()
     print_bursts()

@@ -3,6 +3,7 @@
 import numpy as np
 
 from benchmarks.printing import print_table
+from tests.trials.judging import halving
 from tests.trials.labelling import (
     LOGS,
     RARE,
@@ -11,7 +12,7 @@ from tests.trials.labelling import (
     queued,
     weighted,
 )
-from tests.trials.populations import geometric_mean, real_populations
+from tests.trials.populations import geometric_mean, real_populations, real_streams
 
 
 def weights_table(populations):
@@ -80,3 +81,8 @@ def main():
     populations = real_populations()
     for table in (weights_table, queue_table, cold_start_table, threshold_table):
         table(populations)
+    widths = np.nanquantile(list(map(halving, real_streams())), [0.5, 0, 1])
+    text = (
+        "\nThe labels that `labels_to_halve` asks for leave {:.2f} of the width ({:.2f} to {:.2f})."
+    )
+    print(text.format(*widths))
