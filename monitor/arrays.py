@@ -28,7 +28,7 @@ def take_rows(array: NDArray[Any], rows: Selection) -> NDArray[Any]:
     """As `array[rows]`, but quicker. An array that is constant, or stored by column, stays so."""
     if isinstance(rows, slice):
         return array[rows]
-    if is_constant(array):
+    if array.strides == (0,) and array.size:
         return constant(array.item(0), array.dtype, len(rows))
     if array.ndim == 2 and array.size and array.strides[0] < array.strides[1]:
         return np.array([column[rows] for column in array.T]).T
@@ -41,10 +41,14 @@ def join_rows(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
     Beside a table, a column stands for each of its columns.
     """
     first = parts[0]
-    if is_constant(first) and all(
-        part is first or (is_constant(part) and part.item(0) == first.item(0)) for part in parts
-    ):
-        return constant(first.item(0), first.dtype, sum(map(len, parts)))
+    if first.strides == (0,) and (rows := len(first)):
+        value = first.item(0)
+        for part in parts[1:]:
+            if part.strides != (0,) or not len(part) or part.item(0) != value:
+                break
+            rows += len(part)
+        else:
+            return constant(value, first.dtype, rows)
     if len({part.ndim for part in parts}) > 1:
         width = next(part.shape[1] for part in parts if part.ndim == 2)
         parts = [part if part.ndim == 2 else part[:, None].repeat(width, 1) for part in parts]
@@ -58,3 +62,11 @@ def firsts_of(*keys: NDArray[Any]) -> Integers:
     for key in keys:
         changes[1:] |= key[1:] != key[:-1]
     return changes.nonzero()[0]
+
+
+def sizes_of(firsts: Integers, count: int) -> Integers:
+    """Of runs that begin at `firsts`, among so many entries."""
+    sizes = np.empty_like(firsts)
+    sizes[:-1], sizes[-1:] = firsts[1:], count
+    sizes -= firsts
+    return sizes

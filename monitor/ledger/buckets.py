@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.arrays import Floats, Integers, Mask, firsts_of
+from monitor.arrays import Floats, Integers, Mask, firsts_of, sizes_of
 from monitor.config.values import DAY, HOUR
 from monitor.ledger.calendar import local
 from monitor.quantify.sums import JudgeSums, LabelSums, Sums, Terms
@@ -157,7 +157,7 @@ class Buckets(Columns, frozen=True, eq=False):
         firsts = firsts_of(self.days, self.zones, self.from_file, *keys)
         if len(firsts) == len(self):
             return self
-        sizes = np.diff(firsts, append=len(self))
+        sizes = sizes_of(firsts, len(self))
         groups = np.arange(len(firsts)).repeat(sizes)
         starts = np.minimum.reduceat(self.starts, firsts)
         ends = np.maximum.reduceat(self.times, firsts)

@@ -13,11 +13,11 @@ import msgspec
 import numpy as np
 
 from monitor import limits
-from monitor.arrays import Floats, Integers, firsts_of
+from monitor.arrays import Floats, Integers, firsts_of, sizes_of
 from monitor.clock import Step
 from monitor.config.model import MONTH
 from monitor.config.values import DAY
-from monitor.ledger.buckets import SLOT, Buckets, cells_by_age, cut
+from monitor.ledger.buckets import ENOUGH_ROWS, SLOT, Buckets, cells_by_age, cut
 from monitor.ledger.calendar import local
 from monitor.quantify.estimator import DriftMemory, strain
 from monitor.quantify.misfit import values_of
@@ -109,8 +109,9 @@ class Ledger:
         self.hidden, self._file_span = stored.hidden, stored.file_span
         self._open, self._learning = list(stored.open_rows), dict(stored.learning)
         self._lost = stored.lost  # rejected rows that are newer than any bucket
-        self._recent: dict[int, Rows] = {}
-        self._next_end = -math.inf  # no open bucket ends before this
+        self._recent: dict[int, list[Rows]] = {}  # by version: the newest, for inspections
+        self._open_rows = sum(map(Rows.count, self._open))
+        self._next_end = -math.inf if self._open else math.inf  # no open bucket ends before this
 
     def stored(self) -> StoredLedger:
         return StoredLedger(
@@ -134,7 +135,12 @@ class Ledger:
     def add(self, rows: Rows) -> None:
         """They are in order of time."""
         self._open.append(rows)
-        self._next_end = -math.inf
+        self._open_rows += rows.count()
+        # Until there are enough of them, the first bucket lasts as long as its slot.
+        slot_end = (float(rows.times[0]) // SLOT + 1) * SLOT
+        self._next_end = (
+            min(self._next_end, slot_end) if self._open_rows < ENOUGH_ROWS else -math.inf
+        )
 
     def recall(self, rows: Rows) -> None:
         """Rows that it has already summed, such as the window's after a restart."""
@@ -150,7 +156,7 @@ class Ledger:
             extra = rows[twice]
             sums = self.summed(extra, *cut(extra.times, extra.copies, interval), learn=False)
             self.hidden, rows = self.hidden.plus(sums), rows[~twice]
-        self._open, self._next_end = [], math.inf
+        self._open, self._open_rows, self._next_end = [], 0, math.inf
         if not len(rows):
             return None
         firsts, ends = cut(rows.times, rows.copies, interval)
@@ -159,6 +165,7 @@ class Ledger:
         if (closed := int(ends.searchsorted(now, "right"))) < len(ends):
             # Indexed, and so copied, or a few open rows would keep a large batch in memory.
             self._open = [rows[np.arange(firsts[closed], len(rows))]]
+            self._open_rows = self._open[0].count()
             rows, self._next_end = rows[: firsts[closed]], float(ends[closed])
         return (self.summed(rows, firsts[:closed], ends[:closed]), rows) if closed else None
 
@@ -167,7 +174,7 @@ class Ledger:
 
         None holds more than a day or, with `by_age`, more than `coarsen` would with that `widest`.
         """
-        rows, self._open = Rows.join(self._open), []
+        rows, self._open, self._open_rows = Rows.join(self._open), [], 0
         firsts, ends = cut(rows.times, rows.copies, interval)
         starts, ends[-1] = rows.times[firsts], rows.times[-1] + 1e-3
         keys = [days := local(starts, self.zone) // DAY]
@@ -288,7 +295,7 @@ class Ledger:
 
     def summed(self, rows: Rows, firsts: Integers, ends: Floats, *, learn: bool = True) -> Buckets:
         """Of buckets that begin at the rows `firsts`."""
-        parts, places = [], np.arange(len(firsts)).repeat(np.diff(firsts, append=len(rows)))
+        parts, places = [], np.arange(len(firsts)).repeat(sizes_of(firsts, len(rows)))
         for version, members in rows.by_version():
             own_firsts = firsts_of(places[members])
             at = places[members][own_firsts]
@@ -312,10 +319,10 @@ class Ledger:
         due = list(_inspections(known, counted, ends))
 
         # Each bucket is summed by the latest findings, which may be from its own rows.
-        recent = self._recent.get(version, rows[:0])
-        earlier, findings, changes = len(recent), [known.findings], [0]
+        findings, changes = [known.findings], [0]
         if reader.quantifier and (looks := due if known.rows else sorted({0, *due})):
-            recent = Rows.join([recent.replace(times=np.full(earlier, -np.inf)), rows])
+            recent = Rows.join([*self._recent.get(version, ()), rows])
+            earlier = len(recent) - len(rows)
             for at in looks:
                 first = min(edges[at], edges[at + 1] - limits.recent_rows(self.classes)) + earlier
                 newest = recent[max(first, 0) : edges[at + 1] + earlier]
@@ -345,11 +352,11 @@ class Ledger:
         return references, sums, drift
 
     def _remember(self, version: int, rows: Rows) -> None:
-        most = limits.recent_rows(self.classes)
-        rows = Rows.of(
-            np.zeros(len(rows[-most:])), rows.scores[-most:].copy(), **_weighing(rows[-most:])
-        )
-        self._recent[version] = Rows.join([self._recent.get(version, rows[:0]), rows])[-most:]
+        most, kept = limits.recent_rows(self.classes), self._recent.setdefault(version, [])
+        rows = rows[-most:] if len(rows) > most else rows
+        kept.append(Rows.of(np.full(len(rows), -np.inf), rows.scores.copy(), **_weighing(rows)))
+        if len(kept) > 8 or len(rows) > most / 8:
+            kept[:] = [Rows.join(kept)[-most:]]
 
     def _inspect(
         self, quantifier: Quantifier, rows: Rows, last: Findings, count: float
@@ -430,7 +437,7 @@ def _sum_as_found(
     stuck, off_prior, heaviest, unit = np.array(
         [(each.stuck, each.off_prior, each.heaviest, each.unit) for each in findings]
     )[which].T
-    sizes = np.diff(firsts, append=len(rows))
+    sizes = sizes_of(firsts, len(rows))
     weights = rows.weighting()
     entities = rows.named_entities()
     # As evidence, neither one heavy row nor one entity may decide.

@@ -27,6 +27,7 @@ class Stretches:
         """Without `sampling`, labels are left aside."""
         self.buckets, self.profiles, self.classes = buckets, profiles, buckets.marks.shape[1]
         self.sampling = sampling if buckets.has_labels or buckets.has_judge else None
+        self._estimates: dict[object, Estimates] = {}
 
     @cached_property
     def rows_before(self) -> Floats:
@@ -90,6 +91,13 @@ class Stretches:
             found = estimate(profile, sums, drift, labelling)
             parts.append((profile, sums.weight * counted, found))
         return combine(parts)
+
+    def estimate_one(self, first: int, end: int, complete: int | None) -> Estimates:
+        """It is kept, since each tick asks again until a bucket closes."""
+        if (key := (first, end, complete)) not in self._estimates:
+            due = None if complete is None else np.array([complete])
+            self._estimates[key] = self.estimate(np.array([first]), np.array([end]), due).take(0)
+        return self._estimates[key]
 
     def spoilt(self, parts: list[tuple[Profile, Sums]], firsts: Integers, ends: Integers) -> Mask:
         """(parts, stretches): see `estimator.spoilt`. A part that had its time alone never is."""

@@ -61,7 +61,8 @@ class Calibration(msgspec.Struct, frozen=True, eq=False):
         return _softmax(logits).T
 
     def curve(self, logs: Floats) -> Floats:
-        turns = np.diff(self.slopes, prepend=0).astype(np.float32)
+        turns = self.slopes.astype(np.float32)
+        turns[1:] = self.slopes[1:] - self.slopes[:-1]
         total: Floats = turns[0] * logs
         piece = np.empty_like(logs)
         for knot, turn in zip(self.knots[1:].tolist(), turns[1:], strict=True):

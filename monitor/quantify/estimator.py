@@ -19,7 +19,7 @@ from monitor.arrays import Floats, Mask
 from monitor.quantify.em import adjust, bounded_step
 from monitor.quantify.interval import Z95, Shares, Spread, around, normalised
 from monitor.quantify.misfit import FEWEST_ROWS, MISORDERED, PREDICTED_CLASSES, misfit
-from monitor.quantify.profile import Profile, Voting
+from monitor.quantify.profile import Profile, Voting, over_classes
 from monitor.quantify.reference import HALF_TRUST
 from monitor.quantify.sums import FEATURES, Sums
 from monitor.quantify.teaching import Labelling, Scores, teach
@@ -39,6 +39,7 @@ MANY_RUNS_Z, LONE_RUN_Z = 0.8, 2.3
 HOLE = 5.0  # derived: with the two that are usual, a gap of so many rows is left once in 1,000
 WIDENED = 1.25  # an interval this many times as wide as under label shift no longer rests on that
 _ROOT_VARIANCE = 1 - math.pi / 4  # of the root of half a chi-square with two degrees of freedom
+_IDENTITY = np.eye(FEATURES)
 _CELLS_AT_ONCE = 2_000_000  # a cap on the size of the arrays of one step
 
 
@@ -132,7 +133,7 @@ def estimate(
     kept = np.minimum(shares.width / (untaught.width + 1e-18), 1) ** 2
     sampled = noise - of_reference + shifted.prevalence * (1 - shifted.prevalence) / found.rows
     shared = (
-        kept**2 * np.clip(shifted.variance - sampled, 0, untaught.variance) * profile.has_reference
+        kept**2 * (shifted.variance - sampled).clip(0, untaught.variance) * profile.has_reference
     )
     return Estimates(
         *shares,
@@ -293,20 +294,19 @@ def _sharpened(voting: Voting, sums: Sums, rows: Floats) -> tuple[Floats, Floats
     give nearly the estimate that EMQ's anchor does.
     """
     votes, tested = sums.mean(sums.votes), voting.tested
-    variances = np.broadcast_to(voting.variances, (*votes.shape, sums.classes))
+    variances = voting.variances + np.zeros((*votes.shape, 1))
     if not len(tested):
         return votes, variances
     weights = normalised(noise_weights(voting.class_rows, votes.clip(0, 1), rows))
-    covariance = np.tensordot(weights, voting.covariances, (-1, -1))
+    covariance = over_classes(weights, voting.covariances)
     # The ridge keeps a residual that hardly varies in the reference from being trusted.
-    ridged = covariance[..., 1:, 1:] * (1 + 0.01 * np.eye(FEATURES)) + 1e-5 * np.eye(FEATURES)
+    ridged = covariance[..., 1:, 1:] * (1 + 0.01 * _IDENTITY) + 1e-5 * _IDENTITY
     factors = -np.linalg.solve(ridged, covariance[..., 1:, :1])[..., 0]
     votes[..., tested] += (factors * _residuals(sums)).sum(axis=-1)
     factors = np.concatenate([np.ones_like(factors[..., :1]), factors], axis=-1)
     products = (factors[..., None] * factors[..., None, :]).reshape(
         *factors.shape[:-1], 1, (1 + FEATURES) ** 2
     )
-    variances = variances.copy()
     by_class = products @ voting.covariances.reshape(len(tested), -1, sums.classes)
     variances[..., tested, :] = np.maximum(by_class[..., 0, :], 0)
     return votes, variances
@@ -378,19 +378,20 @@ def strain(profile: Profile, sums: Sums, rows: Floats) -> Strain:
     voting, class_rows = profile.voting, np.maximum(profile.voting.class_rows, 1)
     mix = normalised(np.maximum(sums.mean(sums.votes), 0) + 1 / rows)
     of_reference, of_rows = (
-        np.tensordot(weights, voting.covariances[:, 2:, 2:], (-1, -1))
+        over_classes(weights, voting.covariances[:, 2:, 2:])
         for weights in (mix**2 / class_rows, mix / rows)
     )
     # A reference may lack the odd rows that live traffic holds. Allow for one that is 0.1 off.
     odd = 0.1**2 * (rows**-2 + np.square(mix / class_rows).sum(axis=-1, keepdims=True))
     both = of_reference + of_rows
     a, b, d = both[..., 0, 0] + odd, both[..., 0, 1], both[..., 1, 1] + odd
-    x, y = np.moveaxis(_residuals(sums)[..., 1:], -1, 0)
+    x, y = (residuals := _residuals(sums))[..., 1], residuals[..., 2]
+    determinant = 2 * x.shape[-1] * np.maximum(a * d - b * b, odd**2)
 
     def weighed(xx: Floats, xy: Floats, yy: Floats) -> Floats:
         """By the inverse of that covariance, for each degree of freedom."""
-        each = (d * xx - 2 * b * xy + a * yy) / np.maximum(a * d - b * b, odd**2) / 2
-        mean: Floats = np.maximum(each.mean(axis=-1, keepdims=True), 0)
+        each = (d * xx - 2 * b * xy + a * yy) / determinant
+        mean: Floats = np.maximum(each.sum(axis=-1, keepdims=True), 0)
         return mean
 
     part = weighed(of_reference[..., 0, 0], of_reference[..., 0, 1], of_reference[..., 1, 1])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.arrays import Floats, Integers, Mask
+from monitor.arrays import Floats, Integers, Mask, firsts_of
 from monitor.quantify.profile import Profile
 from monitor.quantify.scores import STEPS, confidence_at, highest, spread_sample
 from monitor.quantify.sums import Sums, bands, deviance, two_sample_deviance
@@ -124,6 +124,8 @@ def is_misordered(
     The order tried is the one that ranks them as the reference's. A wave of one class ranks them
     otherwise too, but fits as it is. `sums_in` sums the rows with their columns in some order.
     """
+    if np.abs(means - reference_means).sum() / 2 < REORDERED_NEARER:
+        return False
     order = means.argsort()[reference_means.argsort().argsort()]
     apart, reordered = (np.abs(each - reference_means).sum() / 2 for each in (means, means[order]))
     if apart - reordered < REORDERED_NEARER:
@@ -192,24 +194,26 @@ class StuckTest:
         counts = np.ones(len(order)) if evidence is None else evidence
         self._values, self._before = values[order], np.r_[0, counts[order].cumsum()]
         self._class_rows = np.bincount(labels, counts, scores.shape[1]).astype(float)
+        expected = self._class_rows / self._class_rows.sum()
+        self._smallest = float(_smallest_stuck(expected, expected))
 
     def find(self, scores: Floats, weights: Floats | None, mix: Callable[[], Floats]) -> float:
         """That score's entry in `values_of`, or NaN. `mix` gives these rows' estimate."""
         values = values_of(spread_sample(scores, STUCK_ROWS))
-        weights = np.ones(len(values)) if weights is None else spread_sample(weights, STUCK_ROWS)
         ordered, expected = np.sort(values), self._class_rows / self._class_rows.sum()
-        later = ordered[FEWEST_ROWS - 1 :]
-        if not len(common := np.unique(later[later == ordered[: len(later)]])):
+        fewest = int(self._smallest * len(values)) if weights is None else 0
+        later = ordered[max(fewest, FEWEST_ROWS - 1) :]
+        if not len(common := later[later == ordered[: len(later)]]):
             return math.nan
+        common = common[firsts_of(common)]
+        weights = np.ones(len(values)) if weights is None else spread_sample(weights, STUCK_ROWS)
         places = np.minimum(common.searchsorted(values), len(common) - 1)
         shares = np.bincount(places, weights * (common[places] == values)) / weights.sum(
             dtype=float
         )
         # Scores this close are one value, written to different precisions.
         had = np.diff(self._before[self._values.searchsorted(common[:, None] + [-5e-7, 5e-7])])
-        notable = shares > np.maximum(
-            had[:, 0] / self._before[-1], _smallest_stuck(expected, expected)
-        )
+        notable = shares > np.maximum(had[:, 0] / self._before[-1], self._smallest)
         if not notable.any():
             return math.nan
         common, shares, had = common[notable], shares[notable, None], had[notable]

@@ -222,6 +222,12 @@ def residuals(feature_sums: Floats, votes: Floats, voting: Voting) -> Floats:
     The last two are taken net of the first, so that they show only what no change of the class's
     own share could do.
     """
-    left = feature_sums - np.tensordot(votes, voting.feature_means, (-1, -1))
+    left = feature_sums - over_classes(votes, voting.feature_means)
     left[..., 1:, :] -= voting.slopes * left[..., :1, :]
     return left
+
+
+def over_classes(weights: Floats, table: Floats) -> Floats:
+    """As `np.tensordot` over the last axis of each, which takes five times as long for one run."""
+    flat: Floats = weights @ table.reshape(-1, table.shape[-1]).T
+    return flat.reshape(*weights.shape[:-1], *table.shape[:-1])

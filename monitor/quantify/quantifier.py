@@ -55,14 +55,22 @@ from monitor.quantify.scores import (
     spread_sample,
     steps_of,
 )
-from monitor.quantify.summing import Scored, ideal_sums, sum_judged, sum_rows
+from monitor.quantify.summing import (
+    Inspected,
+    Scored,
+    ideal_sums,
+    sum_judged,
+    sum_rows,
+    sum_windows,
+)
 from monitor.quantify.sums import Sums, bands
 from monitor.reference import Reference, check_order
 from monitor.report import Basis
 from monitor.verdicts import Verdicts, as_word
 
-# Resource caps: the rows that describe the classes unless a window is large, and the anchors kept.
-SAMPLE_ROWS, ANCHORS_KEPT = 16_000, 16
+# Resource caps: the rows that describe the classes unless a window is large, and the anchors kept,
+# times their classes.
+SAMPLE_ROWS, ANCHORS_KEPT = 16_000, 5000
 ORDER_ROWS = 1000  # a cap on the rows that are tried in another order
 # Anchors lie this factor apart in each class's odds. The residuals make up for what lies between.
 ANCHOR_STEP = 4.0
@@ -276,21 +284,20 @@ class Quantifier:
         likelihood = Likelihood(rows.calibrated, self.score_prior, rows.weights)
         return maximise(likelihood, self.training_prior if start is None else start)
 
-    def anchored(self, rows: Scored, start: Floats | None = None) -> Anchored:
-        fit, count = self.emq(rows, start), len(rows.scores)
+    def inspected(self, rows: Scored, start: Floats | None = None) -> Inspected:
+        """EMQ on a window, the profile that is anchored there, and what sums cannot show."""
+        fit = self.emq(rows, start)
         if self.reference is None:
-            profile = self.profile_of(rows, fit.prevalence)
-            sums = sum_rows(profile, rows, np.zeros(1, int))
-            # At EMQ's own result, calibrated scores need no correction.
-            sums.votes = sums.weight * fit.prevalence
-            sums.off_prior = sums.weight * self.is_off_prior(rows, fit.prevalence)
-            return Anchored(fit, profile, sums)
+            off_prior = self.is_off_prior(rows, fit.prevalence)
+            return Inspected(rows, fit, self.profile_of(rows, fit.prevalence), off_prior=off_prior)
         stuck = self.find_stuck(rows.scores, rows.weights, lambda: fit.prevalence)
         rows = rows if math.isnan(stuck) else rows._replace(stuck=values_of(rows.scores) == stuck)
-        profile = self.profile_at(fit.prevalence, count)
-        sums = sum_rows(profile, rows, np.zeros(1, int))
-        sums.misordered = sums.weight * self.is_misordered(rows.scores, rows.weights)
-        return Anchored(fit, profile, sums)
+        profile = self.profile_at(fit.prevalence, len(rows.scores))
+        return Inspected(rows, fit, profile, self.is_misordered(rows.scores, rows.weights))
+
+    def anchored(self, rows: Scored, start: Floats | None = None) -> Anchored:
+        window = self.inspected(rows, start)
+        return Anchored(window.fit, window.profile, sum_windows([window]))
 
     def find_stuck(
         self, scores: Floats, weights: Floats | None, mix: Callable[[], Floats]
@@ -316,7 +323,8 @@ class Quantifier:
         def sums_in(order: Integers) -> Sums:
             return sum_rows(self.profile, self.scored(scores[:, order], weights), np.zeros(1, int))
 
-        return is_misordered(self.profile, np.average(scores, 0, weights), self._means, sums_in)
+        shares = np.ones(len(scores), np.float32) if weights is None else weights
+        return is_misordered(self.profile, shares @ scores / shares.sum(), self._means, sums_in)
 
     @cached_property
     def _means(self) -> Floats:
@@ -372,8 +380,8 @@ class Quantifier:
             ledgers, own = (_widths(each, mix, rows) for each in (profile, found))
             found = found if (ledgers > 1.1 * own).any() or mix.min() * rows < 1 else profile
         self._anchors[key] = found
-        for oldest in list(self._anchors)[:-ANCHORS_KEPT]:
-            self._anchors.pop(oldest, None)
+        if len(self._anchors) * len(mix) * max(len(mix) // 30, 1) > ANCHORS_KEPT:
+            self._anchors.pop(next(iter(self._anchors.copy())), None)
         return found
 
     def profile_of(self, rows: Scored, mix: Floats) -> Profile:

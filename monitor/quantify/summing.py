@@ -1,12 +1,13 @@
 """From rows, and from labelled rows, to their sums."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from monitor.arrays import Floats, Integers, Mask, firsts_of
-from monitor.quantify.em import adjust
+from monitor.arrays import Floats, Integers, Mask, firsts_of, sizes_of
+from monitor.quantify.em import Fit, adjust
 from monitor.quantify.profile import Profile, features, residuals
 from monitor.quantify.scores import BLOCK_CELLS, STEPS, are_certain
 from monitor.quantify.sums import FEATURES, HALF, JudgeSums, LabelSums, Sums, bands
@@ -29,6 +30,43 @@ class Scored(NamedTuple):
 
     def take(self, rows: slice) -> "Scored":
         return Scored(*(None if column is None else column[rows] for column in self))  # type: ignore[arg-type]
+
+    @classmethod
+    def join(cls, parts: Sequence["Scored"]) -> "Scored":
+        columns = {}
+        for name, cuts in zip(cls._fields, zip(*parts, strict=True), strict=True):
+            if (given := next((cut for cut in cuts if cut is not None), None)) is not None:
+                plain = name in ("copies", "weights", "capped", "novelty")
+                columns[name] = np.concatenate(
+                    [
+                        np.full(len(part.scores), plain, given.dtype) if cut is None else cut
+                        for part, cut in zip(parts, cuts, strict=True)
+                    ]
+                )
+        return cls(**columns)
+
+
+class Inspected(NamedTuple):
+    """A window that is ready to be summed."""
+
+    rows: Scored
+    fit: Fit
+    profile: Profile
+    misordered: bool = False
+    off_prior: bool = False
+
+
+def sum_windows(windows: Sequence[Inspected]) -> Sums:
+    """They share a profile."""
+    parts, profile = [each.rows for each in windows], windows[0].profile
+    firsts = np.cumsum([0, *(len(each.scores) for each in parts[:-1])])
+    sums = sum_rows(profile, parts[0] if len(parts) == 1 else Scored.join(parts), firsts)
+    sums.misordered = sums.weight * [[each.misordered] for each in windows]
+    if not profile.has_reference:
+        # At EMQ's own result, calibrated scores need no correction.
+        sums.votes = sums.weight * [each.fit.prevalence for each in windows]
+        sums.off_prior = sums.weight * [[each.off_prior] for each in windows]
+    return sums
 
 
 def sum_rows(profile: Profile, rows: Scored, firsts: Integers) -> Sums:
@@ -53,7 +91,7 @@ def _sum_piece(profile: Profile, rows: Scored, firsts: Integers) -> Sums:
     """With posteriors in place of votes, features in place of residuals, and no entities."""
     count, classes = rows.calibrated.shape
     sums, weights, voting = Sums.zeros(len(firsts), classes), rows.weights, profile.voting
-    lengths = np.diff(firsts, append=count)
+    lengths = sizes_of(firsts, count)
 
     def total(values: Floats | None, by: Floats | None) -> Floats:
         """Of (terms, n) values or of 1s, times a weight for each row."""

@@ -8,7 +8,8 @@ mild and strong drift. A labelled row is known, so the noise is that of the unla
 A judge's labels join the same process, beside a second one for its bias: see `judge`.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from monitor.quantify.interval import Z95, Shares, around, normalised
 from monitor.quantify.judge import UNSEEN, Judge
 from monitor.quantify.profile import Profile
 from monitor.quantify.reach import beyond_labels
-from monitor.quantify.sums import JudgeSums, LabelSums, Sums
+from monitor.quantify.sums import JudgeSums, LabelSums, Sums, Terms
 
 # All are tuned on real streams: see the benchmark `constants`.
 # The standard deviation of mild and of strong drift, in those of one label about its score.
@@ -55,6 +56,17 @@ class Labelling(NamedTuple):
         return Labelling._make(
             each if each is None or isinstance(each, Profile) else each[runs] for each in self
         )
+
+    @classmethod
+    def join(cls, parts: Sequence["Labelling"]) -> "Labelling":
+        """They share a profile, and all or none have a judge."""
+
+        def joined(cuts: Any) -> Any:
+            if isinstance(first := cuts[0], Terms):
+                return type(first)(np.concatenate([cut.values for cut in cuts]), first.classes)
+            return np.concatenate(cuts) if isinstance(first, np.ndarray) else first
+
+        return cls._make(map(joined, zip(*parts, strict=True)))
 
     @property
     def has_any(self) -> bool:

@@ -4,6 +4,8 @@ Nothing here changes what is learnt.
 """
 
 import math
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +18,9 @@ from monitor.quantify.estimator import Estimates, combine, estimate, spoilt
 from monitor.quantify.interval import normalised
 from monitor.quantify.performance import Performance, Restored, expected_performance, mix_giving
 from monitor.quantify.profile import Profile
-from monitor.quantify.quantifier import Anchored, Quantifier
-from monitor.quantify.scores import STEPS
-from monitor.quantify.summing import Scored
+from monitor.quantify.quantifier import Quantifier
+from monitor.quantify.scores import BLOCK_CELLS, STEPS
+from monitor.quantify.summing import Inspected, Scored, sum_windows
 from monitor.quantify.sums import JudgeSums, LabelSums, Sums
 from monitor.quantify.teaching import Labelling
 from monitor.rows import Rows
@@ -52,33 +54,80 @@ def scored(rows: Rows) -> Scored:
     )
 
 
-def read_window(
-    stream: Stream, segment: Segment, rows: Rows, past: Stretches, now: float
-) -> tuple[Reading, dict[int, Reading]]:
-    """The whole, and each version's part, of calibrated `rows`. EMQ starts from the last."""
-    classes, last = segment.model.classes, segment.state.emq
-    start = np.array([last[name] for name in classes]) if last else None
-    parts, readings = [], {}
+class Asked(NamedTuple):
+    """One segment's window, calibrated, and its ledger as of then."""
+
+    segment: Segment
+    rows: Rows
+    past: Stretches
+
+
+class _Part(NamedTuple):
+    """One version's rows of a window."""
+
+    code: int
+    rows: int
+    quantifier: Quantifier
+    window: Inspected
+    drift: Floats
+    labelling: Labelling | None
+
+
+def read_windows(
+    stream: Stream, asked: Sequence[Asked], now: float
+) -> list[tuple[Reading, dict[int, Reading]]]:
+    """For each, the whole and each version's part. Alike ones are summed and estimated together,
+    since a small window costs little but the calls."""
+    parts = [list(_parts(stream, each, now)) for each in asked]
+    groups: dict[object, list[_Part]] = {}
+    for part in chain.from_iterable(parts):
+        kind = part.labelling and (id(part.labelling.profile), part.labelling.judged is None)
+        alone = part.window.rows.scores.size > BLOCK_CELLS and id(part)
+        groups.setdefault((id(part.window.profile), kind, alone), []).append(part)
+    found: dict[int, tuple[Sums, Estimates, int]] = {}
+    for group in groups.values():
+        sums, labellings = sum_windows([p.window for p in group]), [p.labelling for p in group]
+        sums.rows = np.array([[part.rows] for part in group], float)
+        labelling = labellings[0] and Labelling.join([*filter(None, labellings)])
+        drift = np.concatenate([part.drift for part in group])
+        estimates = estimate(group[0].window.profile, sums, drift, labelling)
+        found |= {id(part): (sums, estimates, at) for at, part in enumerate(group)}
+
+    def read(own: list[_Part]) -> tuple[Reading, dict[int, Reading]]:
+        readings, summed = {}, []
+        for part in own:
+            sums, estimates, at = found[id(part)]
+            readings[part.code] = whole = _describe(part, sums[at], estimates.take(at))
+            if len(own) > 1:
+                summed.append(
+                    (part.window.profile, sums[at : at + 1], estimates.take(slice(at, at + 1)))
+                )
+        return _together([*readings.values()], summed) if summed else whole, readings
+
+    return list(map(read, parts))
+
+
+def _parts(stream: Stream, asked: Asked, now: float) -> Iterator[_Part]:
+    """EMQ starts from the last estimate."""
+    segment, rows, past = asked
+    last = segment.state.emq
+    start = np.array([last[name] for name in segment.model.classes]) if last else None
     for code, members in rows.by_version():
-        own = rows[members]
+        own = rows if isinstance(members, slice) else rows[members]
         version = segment.model.versions[segment.codes.index(code)]
         quantifier = version.quantifier_of(segment.name, stream.window.quantifiers[code])
-        anchored = quantifier.anchored(window := scored(own), start)
-        anchored.sums.rows = own.count()
-        labelling = _labelling(stream, segment, own, anchored, past, now)
+        window = quantifier.inspected(scored(own), start)
+        labelling = _labelling(stream, segment, own, window.profile, past, now)
         drift = segment.ledger.drift_at(float(own.times[0]), code)
-        found = estimate(anchored.profile, anchored.sums, drift, labelling)
-        parts.append((anchored.profile, anchored.sums, found))
-        readings[code] = whole = _describe(quantifier, window, anchored, found.take(0))
-    return whole if len(parts) == 1 else _together([*readings.values()], parts), readings
+        yield _Part(code, own.count(), quantifier, window, drift, labelling)
 
 
 def _labelling(
-    stream: Stream, segment: Segment, rows: Rows, anchored: Anchored, past: Stretches, now: float
+    stream: Stream, segment: Segment, rows: Rows, profile: Profile, past: Stretches, now: float
 ) -> Labelling | None:
     if not past.sampling:
         return None
-    config, buckets, profile = segment.model.labels, past.buckets, anchored.profile
+    config, buckets = segment.model.labels, past.buckets
     complete, start = past.complete(now, config.delay), float(rows.times[0])
     until = now - config.delay if config.delay else math.inf
     if complete < past.due(np.array([len(buckets)]), config.delay)[0]:  # Some are held back.
@@ -103,7 +152,7 @@ def _labelling(
     before = np.array(
         [first + (buckets.rows[first] > 2 * within and buckets.starts[first] < start)]
     )
-    sizes = anchored.sums.rows[:, 0]
+    sizes = np.array([rows.count()], float)
     return past.labelling(
         counted, own, judged, np.array([awaited]), sizes, before, before, np.array([complete])
     )
@@ -122,10 +171,9 @@ def _labelled_within(stream: Stream, segment: Segment, rows: Rows) -> Rows:
     return Rows.join([tied, own(stream.join.between(later, until, labelled=True))])
 
 
-def _describe(
-    quantifier: Quantifier, rows: Scored, anchored: Anchored, found: Estimates
-) -> Reading:
-    fit, prior, curve = anchored.fit, quantifier.score_prior, quantifier.precision_curve
+def _describe(part: _Part, sums: Sums, found: Estimates) -> Reading:
+    quantifier, rows, fit = part.quantifier, part.window.rows, part.window.fit
+    prior, curve = quantifier.score_prior, quantifier.precision_curve
     restored = curve.restored(quantifier.expected_mix, found.prevalence) if curve else None
     if restored and found.unreached:
         restored = restored._replace(threshold=None)
@@ -146,7 +194,7 @@ def _describe(
             rows.calibrated, prior, mix, shares, decided, rows.weights, known
         )
     emq = (fit.prevalence, fit.iterations, fit.converged)
-    return Reading(found, *emq, anchored.sums.calls[0], expected, restored)
+    return Reading(found, *emq, sums.calls, expected, restored)
 
 
 def _together(readings: list[Reading], summed: list[tuple[Profile, Sums, Estimates]]) -> Reading:

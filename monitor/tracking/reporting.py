@@ -1,9 +1,8 @@
 """One segment's report: its window's estimate, its audit, and how its alerts stand."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,7 +20,7 @@ from monitor.quantify.estimator import Estimates
 from monitor.quantify.interval import Shares
 from monitor.report import ClassReport, Report, State
 from monitor.rows import Rows
-from monitor.tracking.reading import Audited, Reading, read_audit, read_window
+from monitor.tracking.reading import Asked, Audited, Reading, read_audit, read_windows
 from monitor.tracking.segment import WEEK, Segment, SegmentState
 from monitor.tracking.stream import Stream
 from monitor.tracking.usual_shares import band
@@ -62,25 +61,36 @@ class Figures(NamedTuple):
 
 
 def work_out(
-    stream: Stream, segment: Segment, rows: Rows, now: float, *, turn: bool = False
-) -> Figures:
-    """At a `turn`, the ledger may already hold later buckets, which are left aside."""
-    model, state = segment.model, segment.state
-    if turn:
+    stream: Stream, windows: Sequence[tuple[Segment, Rows]], now: float, *, turn: bool = False
+) -> list[Figures]:
+    """At a `turn`, a ledger may already hold later buckets, which are left aside."""
+    asked = []
+    for segment, rows in windows:
         buckets = segment.ledger.buckets
-        past = segment.past(buckets[: int(buckets.times.searchsorted(now, "right"))])
-    else:
-        past = segment.past(stream.all_buckets(segment.name) if model.labels.sampling else None)
-    silence = now - (state.traffic.heard or now)
-    stale = model.in_time_order and silence > (
-        model.config.stale_seconds or state.traffic.usual_silence()
+        if turn:
+            buckets = buckets[: int(buckets.times.searchsorted(now, "right"))]
+        elif segment.model.labels.sampling:
+            buckets = stream.all_buckets(segment.name)
+        asked.append(Asked(segment, rows, segment.past(buckets)))
+    due = [
+        each
+        for each in asked
+        if now <= each.segment.stale_at and each.rows.count() >= each.segment.model.min_rows
+    ]
+    readings = dict(
+        zip((each.segment for each in due), read_windows(stream, due, now), strict=True)
     )
-    reading, parts = None, dict[int, Reading]()
-    if not stale and rows.count() >= model.min_rows:
-        reading, parts = read_window(stream, segment, rows, past, now)
+    return [_figures(stream, each, now, *readings.get(each.segment, (None, {}))) for each in asked]
+
+
+def _figures(
+    stream: Stream, asked: Asked, now: float, reading: Reading | None, parts: dict[int, Reading]
+) -> Figures:
+    (segment, rows, past), model = asked, asked.segment.model
 
     def figures(rows: Rows, reading: Reading | None, past: Stretches) -> Figures:
-        if stale:
+        if now > segment.stale_at:
+            silence = now - (segment.state.traffic.heard or now)
             sent = "verdicts" if model.quantifier.profile.of_verdicts else "scores"
             found = Figures("stale", f"no {sent} for {spell_duration(silence)}")
         elif (count := rows.count()) < model.min_rows or not reading:
@@ -115,10 +125,10 @@ def _of_labels(segment: Segment, found: Figures, past: Stretches, now: float) ->
         rows_a_day = None
         if segment.model.in_time_order:
             # A stream's first rows may have come at once, so they count as a whole day's.
-            week = buckets.between(now - WEEK, math.inf)
-            seconds = now - min(float(rows.times[0]), week.starts.min(initial=now))
-            days = max(seconds, HOUR if len(week) > 1 else DAY) / DAY
-            rows_a_day = max(float(week.rows.sum()), rows.count()) / days
+            first = int(buckets.times.searchsorted(now - WEEK))
+            seconds = now - min([float(rows.times[0]), *buckets.starts[first : first + 1]])
+            days = max(seconds, HOUR if len(buckets) > first + 1 else DAY) / DAY
+            rows_a_day = max(past.rows_before[-1] - past.rows_before[first], rows.count()) / days
         fields["labels_to_halve"] = labels_to_halve(
             found.reading.estimate, rows.count(), rows_a_day
         )
@@ -138,13 +148,12 @@ def with_alerts(
     window = model.span.firsts(buckets.times, past.rows_before, ends)
     complete = past.complete(now, model.labels.delay) if past.sampling else 0
 
-    @cache
     def between(start: float, end: float | None) -> Estimates:
         if found.reading and not model.in_time_order:  # No row of a heap is newer than another.
             return found.reading.estimate
         first, last = buckets.times.searchsorted([start, end or math.inf], "right")
         first = min(first, len(buckets) - 1)
-        return past.estimate(*np.array([[first], [max(last, first + 1)], [complete]])).take(0)
+        return past.estimate_one(int(first), int(max(last, first + 1)), complete)
 
     recent = {}
     for name, (start, end) in shown.items():
@@ -168,7 +177,11 @@ def with_alerts(
         sums.evidence.sum(dtype=float) ** 2 / (sums.evidence_weights.sum(dtype=float) + 1e-300)
     )
     count = max(max(count, model.min_rows) * min(worth / buckets.rows[first:].sum(), 1), 1)
-    latest = found.reading.estimate if found.reading else past.estimate(window, ends, None).take(0)
+    latest = (
+        found.reading.estimate
+        if found.reading
+        else past.estimate_one(int(window[0]), len(buckets), None)
+    )
     times = np.array([start]), np.array([now])
     shares = band(usual, segment.lead, *times, np.array([count]), latest)
     found = found._replace(usual=Shares(*(each[0] for each in shares)))
@@ -340,23 +353,21 @@ def _class_reports(
         columns |= zip(("audited", "audited_lower", "audited_upper"), shares, strict=True)
         columns |= {"precision": performance.precision, "recall": performance.recall}
         columns["audit_estimate"] = audited.by_scores.prevalence
-    reports, shifted = {}, state.shift.class_since
+    reports, shifted, unusual = {}, state.shift.class_since, state.unusual.class_since
     for name, values in zip(
         model.classes, np.array(list(columns.values()), float).T.tolist(), strict=True
     ):
-        fields = {
-            field: value for field, value in zip(columns, values, strict=True) if value == value
+        fields = shared | {
+            f: value for f, value in zip(columns, values, strict=True) if value == value
         }
         if recent := found.recent.get(name):
             fields |= zip(("recent", "recent_lower", "recent_upper"), recent, strict=False)
+            fields |= {"recent_start": timed(recent.start), "recent_end": timed(recent.end)}
         reports[name] = ClassReport(
             shift=name in shifted if has_shift else None,
-            shift_since=timed(shifted.get(name)),
-            unusual=name in state.unusual.class_since if state.has_usual else None,
-            unusual_since=timed(state.unusual.class_since.get(name)),
-            recent_start=timed(recent.start) if recent else None,
-            recent_end=timed(recent.end) if recent else None,
-            **shared,
+            shift_since=timed(shifted[name]) if name in shifted else None,
+            unusual=name in unusual if state.has_usual else None,
+            unusual_since=timed(unusual[name]) if name in unusual else None,
             **fields,
         )
     if threshold := model.quantifier.threshold:

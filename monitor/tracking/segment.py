@@ -59,7 +59,7 @@ class Traffic(msgspec.Struct, frozen=True, omit_defaults=True):
             return msgspec.structs.replace(self, first_score=first_score)
         first, pauses = min(self.first_arrival, float(arrivals[0])), self.pauses
         # Only a silence that we sat through says how long to wait.
-        earlier = np.maximum(np.r_[first, arrivals[:-1]], max(first, self.heard or first))
+        earlier = np.maximum(np.append(first, arrivals[:-1]), max(first, self.heard or first))
         gaps, last = arrivals - earlier, max(float(arrivals[-1]), self.heard or first)
         for row in ((gaps > SHORTEST_STALE / STALE_PAUSES) & (arrivals > last - WEEK)).nonzero()[0]:
             # An earlier, shorter pause can never again be the week's longest.
@@ -142,6 +142,8 @@ class Segment:
         self.baseline = model.baselines.get(name)
         self._changes: ChangeDetector | None = None
         self._usual: Usual | None = None
+        self._past: Stretches | None = None
+        self._lacking: tuple[object, str] = (None, "")
         self.just_ended: dict[str, tuple[float, float]] = {}  # at a turn: a move's start and end
         settings = (model.config.alert, model.labels, codes, model.quantifier.name)
         self._settings = f"{xxh3_64_intdigest(repr(settings).encode()):x}"
@@ -150,7 +152,19 @@ class Segment:
 
     def past(self, buckets: Buckets | None = None) -> Stretches:
         buckets = self.ledger.buckets if buckets is None else buckets
-        return Stretches(buckets, self.ledger.profiles, self.model.labels.sampling)
+        if self._past and self._past.buckets is buckets:
+            return self._past
+        past = Stretches(buckets, self.ledger.profiles, self.model.labels.sampling)
+        self._past = past if buckets is self.ledger.buckets else None
+        return past
+
+    @property
+    def stale_at(self) -> float:
+        """When its silence will have lasted too long."""
+        traffic = self.state.traffic
+        if not (self.model.in_time_order and traffic.heard):
+            return math.inf
+        return traffic.heard + (self.model.config.stale_seconds or traffic.usual_silence())
 
     @property
     def lead(self) -> Profile:
@@ -178,8 +192,12 @@ class Segment:
         `share` gives its part of the false-alarm budget at some times. A ledger that has been
         `amended`, as by late labels, has its newest bucket judged again unless a newer one closes.
         """
-        state, new = self.state, self.ledger.buckets[:0]
-        if closed := self.ledger.close(now, self.model.config.interval):
+        state, closed = self.state, self.ledger.close(now, self.model.config.interval)
+        if not (closed or amended or state.judged_by not in ("", self._settings)):
+            yield from self._after_silence(min(now, self.ledger.open_since))
+            return
+        new = self.ledger.buckets[:0]
+        if closed:
             new, rows = closed
             self._note_change_points(rows.between(state.judged_until - SLOT, math.inf), news=True)
         if late := int(new.times.searchsorted(state.judged_until, "right")):
@@ -289,11 +307,11 @@ class Segment:
         """Why there is no usual yet."""
         if self.state.has_usual or not self.model.in_time_order:
             return None
-        buckets = self.ledger.buckets
-        return (
-            usual.missing(buckets[buckets.days < self.state.day])
-            or "it is learnt at the next midnight"
-        )
+        earlier = (buckets := self.ledger.buckets).days < self.state.day
+        if (rows := (self.state.day, buckets.rows @ earlier)) != self._lacking[0]:
+            missing = usual.missing(buckets[earlier])
+            self._lacking = rows, missing or "it is learnt at the next midnight"
+        return self._lacking[1]
 
     def _fit(self) -> None:
         state, buckets = self.state, self.ledger.buckets

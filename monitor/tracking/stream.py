@@ -5,6 +5,7 @@ When the classes change, the old stream stays as it is, for its periods and in c
 
 import copy
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -60,7 +61,11 @@ class Stream:
         self.charted: dict[str, Charted] = {}
         # By segment, the times of rows whose labels the ledger has yet to take in.
         self._relabelled: dict[str, Floats] = {}
-        self.revision = 0  # grows whenever a report might change
+        # These grow whenever every segment's report might change, and whenever one's might.
+        self.revision, self._revisions = 0, Counter[str]()
+
+    def revision_of(self, name: str) -> object:
+        return self.revision, self._revisions[name], self.window.extent(self._codes[name])
 
     @property
     def codes(self) -> list[int]:
@@ -154,6 +159,7 @@ class Stream:
         if parts := [each.lost for each in changes if each.lost]:
             for name, members in self.by_name(lost := Rows.join(parts)):
                 self.ledger(name).lose(lost[members])
+                self._revisions[name] += 1
 
     def _take_rows(self, changes: Sequence[Change], now: float) -> None:
         rows, waiting, labels = (
@@ -164,7 +170,8 @@ class Stream:
             ]
             for name in ("rows", "waiting", "labels")
         )
-        seen, self.revision = changes[0].seen, self.revision + 1
+        seen = changes[0].seen
+        self.revision += seen != Seen.NEVER
         if waiting or labels:
             changed = self.join.add(
                 waiting,
@@ -177,6 +184,7 @@ class Stream:
                 self._relabelled[name] = np.append(
                     self._relabelled.get(name, ()), changed.times[members]
                 )
+                self._revisions[name] += 1
         if not rows:
             return
         self.window.add(new := Rows.join(rows))
@@ -188,8 +196,9 @@ class Stream:
         came = np.array([each.time or now for each in changes if each.rows])
         replayed = self.model and self.model.replayed
         for name, members in self.by_name(new):
-            self.ledger(name).add(own := new[members])
-            state = self.states.setdefault(name, SegmentState())
+            self.ledger(name).add(own := new[members] if name else new)
+            self._revisions[name] += 1
+            state = self.states.get(name) or self.states.setdefault(name, SegmentState())
             state.traffic = state.traffic.after(own.times, own.times if replayed else came)
 
     def recall(self) -> None:
@@ -230,7 +239,7 @@ class Stream:
                 if closed := ledger.close(math.inf, self.opened.interval):
                     self._enter(name, closed[0])
             return
-        born = np.sort([state.traffic.first_score for name, state in self.states.items() if name])
+        born = np.array(sorted(each.traffic.first_score for n, each in self.states.items() if n))
 
         def of_segment(times: Floats) -> Floats:
             """Half of the budget is the whole's, and the segments so far share the rest."""
@@ -246,8 +255,9 @@ class Stream:
                 continue
             amended = name in self._relabelled and self._relabel(name)
             for time in segment.advance(now, of_segment if name else of_whole, amended=amended):
+                self._revisions[name] += 1
                 yield name, time
-            self.revision += segment.ledger.buckets is not before
+            self._revisions[name] += segment.ledger.buckets is not before
 
     def sum_days(self, labels_until: float | None) -> None:
         """For a heap of rows, which has no order to follow. Its labels are summed at the end."""
@@ -264,6 +274,7 @@ class Stream:
             if labels_until is not None and self.labels.sampling:
                 ledger.buckets = self.with_labels(name, ledger.buckets, slice(None))
         self._relabelled.clear()
+        self.revision += 1
 
     @property
     def labels(self) -> LabelsConfig:
@@ -329,7 +340,7 @@ class Stream:
 
     def expire(self, now: float) -> Labels:
         """Gives the labels that gave up on their rows."""
-        self.revision += self.window.expire(now)
+        self.window.expire(now)
         return self.join.expire(now)
 
     def is_over(self, now: float) -> bool:

@@ -55,11 +55,11 @@ from monitor.tracking.usual_shares import ClassUsual, summary
 
 # A report on a window that has not changed is only dated anew, for at most so many seconds. The
 # usual band and the labels that are due follow the clock.
-LONGEST_REUSE = 60.0
+LONGEST_REUSE = 300.0
 
 
 class _Last(NamedTuple):
-    revision: int
+    revision: object
     until: float
     report: Report
 
@@ -111,7 +111,7 @@ class Tracker:
     ) -> list[Report]:
         """A report for the whole, then one for each segment; or only for those named."""
         self._settle(self.inbox.pending(now)[0], now, max(now, closing_until))
-        return [self._report(name, now) for name in segments or self.segments(now)]
+        return self._reports(segments or self.segments(now), now)
 
     def tick_on_time(self, now: float) -> list[Report]:
         """As of the last multiple of `interval`, so that all rows shown have been judged."""
@@ -120,7 +120,7 @@ class Tracker:
         if due < self.state.time or any(change.step for change in pending):
             return self.tick(now)
         self._settle([change for change in pending if change.time < due], due, due)
-        return [self._report(name, due) for name in self.segments(due)]
+        return self._reports(self.segments(due), due)
 
     def turns(self) -> list[Report]:
         """A report for each turn of an alert since the last call, in order of time."""
@@ -147,29 +147,32 @@ class Tracker:
             return parts[0]
         return with_latest_since(merge_reports(parts), self.state.since)
 
-    def _report(self, name: str, now: float) -> Report:
-        return self._merged([self._read(stream, name, now) for stream in self.running])
+    def _reports(self, names: Sequence[str], now: float) -> list[Report]:
+        parts = zip(*(self._read(stream, names, now) for stream in self.running), strict=True)
+        return [self._merged(list(each)) for each in parts]
 
-    def _read(self, stream: Stream, name: str, now: float) -> Report:
-        last = self._last.setdefault(name, {}).get(stream)
-        segment, state = stream.segment(name), stream.segment(name).state
-        if last and last.revision == stream.revision and now < last.until:
-            time, ok = datetime.fromtimestamp(now, UTC), last.report.state == "ok"
-            state.last_estimate = now if ok else state.last_estimate
-            estimated = time if ok else last.report.last_estimate
-            return msgspec.structs.replace(last.report, time=time, last_estimate=estimated)
-        rows = stream.window.rows_of(self._codes[name])
-        found = work_out(stream, segment, rows, now)
-        state.last_state = found.state
-        if found.reading:
-            state.emq = dict(zip(stream.classes, found.reading.emq.tolist(), strict=True))
-            state.last_estimate = now
-        made = report(segment, now, found)
-        stale = (state.traffic.heard or now) + (
-            self.model.config.stale_seconds or state.traffic.usual_silence()
-        )
-        self._last[name][stream] = _Last(stream.revision, min(now + LONGEST_REUSE, stale), made)
-        return made
+    def _read(self, stream: Stream, names: Sequence[str], now: float) -> list[Report]:
+        """Only the segments that have changed are worked out."""
+        reports, windows, time = {}, [], datetime.fromtimestamp(now, UTC)
+        for name in names:
+            last, segment = self._last.setdefault(name, {}).get(stream), stream.segment(name)
+            if not (last and last.revision == stream.revision_of(name) and now < last.until):
+                windows.append((segment, stream.window.rows_of(self._codes[name])))
+                continue
+            reports[name] = _dated(last.report, time)
+            if last.report.state == "ok":
+                segment.state.last_estimate = now
+        figures = work_out(stream, windows, now) if windows else ()
+        for (segment, _), found in zip(windows, figures, strict=True):
+            name, state, stale_at = segment.name, segment.state, segment.stale_at
+            state.last_state = found.state
+            if found.reading:
+                state.emq = dict(zip(stream.classes, found.reading.emq.tolist(), strict=True))
+                state.last_estimate = now
+            until = min(now + LONGEST_REUSE, stale_at if now <= stale_at else math.inf)
+            reports[name] = report(segment, now, found)
+            self._last[name][stream] = _Last(stream.revision_of(name), until, reports[name])
+        return [reports[name] for name in names]
 
     def save_memory(self) -> None:
         """The next tick then has to calibrate the whole window again."""
@@ -400,7 +403,7 @@ class Tracker:
         for stream in self._streams.values():
             for name, time in stream.advance(now, self._share):
                 segment, rows = stream.segment(name), stream.window.rows_at(self._codes[name], time)
-                found = work_out(stream, segment, rows, time, turn=True)
+                found = work_out(stream, [(segment, rows)], time, turn=True)[0]
                 turns.append((time, stream, report(segment, time, found)))
         for _, stream, turn in sorted(turns, key=lambda each: each[0]):
             known = self._last.setdefault(turn.segment, {})
@@ -460,6 +463,12 @@ class Tracker:
             self.state.unmatched_until = change.step.move_one(self.state.unmatched_until)
         if change.stream or change.ledger:
             self._reading[0].restore(change)
+
+
+def _dated(report: Report, time: datetime) -> Report:
+    estimated = time if report.state == "ok" else report.last_estimate
+    versions = {name: _dated(each, time) for name, each in report.versions.items()}
+    return msgspec.structs.replace(report, time=time, last_estimate=estimated, versions=versions)
 
 
 def _standing(stream: Stream, name: str, now: float, failure: str | None = None) -> Report:

@@ -43,10 +43,10 @@ def band(
     """(times, classes): what estimates like those `found` usually are, on so many rows."""
     level = usual.level.mean[:, None] if levels is None else levels
     # A long stretch is taken at so many moments, by their usual traffic.
-    moments = np.linspace(
-        np.maximum(starts, ends - 7 * DAY), ends, 2 + int(min((ends - starts).max() / HOUR, 54))
-    )
-    hours = week_hours(local(moments.T.ravel(), usual.zone)).reshape(len(ends), -1)
+    lengths = np.minimum(ends - starts, 7 * DAY)[:, None]
+    steps = 1 + int(min(lengths.max() / HOUR, 54))
+    moments = ends[:, None] - lengths / steps * np.arange(steps, -1, -1)
+    hours = week_hours(local(moments.ravel(), usual.zone)).reshape(len(ends), -1)
     weights = usual.traffic[hours] + 1e-9
     weights /= weights.sum(axis=1, keepdims=True)
     expected = (expit(level[..., None] + usual.offsets[:, hours]) * weights).sum(axis=-1)
@@ -55,7 +55,7 @@ def band(
     # On this scale a share's noise is the same everywhere, also near 0 and 1.
     angle = np.arcsin(np.sqrt(expected))
     reach = BAND_Z * np.sqrt(variance + doubt * expected * (1 - expected)) / 2
-    low, high = np.sin(np.clip([angle - reach, angle + reach], 0, np.pi / 2)) ** 2
+    low, high = np.sin(np.array([angle - reach, angle + reach]).clip(0, np.pi / 2)) ** 2
     share, slope = _as_shares(lead, expected, found)
     down, up = (expected - low).T, (high - expected).T
     if len(expected) == 1:

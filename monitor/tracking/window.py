@@ -39,6 +39,13 @@ class Window:
             self.rows = self.calibrated(self.rows)
         return self.rows[self._parts.get(code, slice(0))]
 
+    def extent(self, code: int) -> object:
+        """It changes when rows leave that window, or are read otherwise."""
+        own, times = self._parts.get(code, slice(0)), self.rows.times
+        size = len(times[own] if isinstance(own, slice) else own)
+        first = (own.start or 0) if isinstance(own, slice) else own[:1].sum()
+        return size, size and times.item(first), *self.quantifiers.values()
+
     def rows_at(self, code: int, time: float) -> Rows:
         """The same at some time since then."""
         rows = self.rows[: int(self.rows.times.searchsorted(time))]
@@ -60,7 +67,7 @@ class Window:
         running = []
         for version, members in rows.by_version():
             if version in self._exact:
-                running.append(rows[members])
+                running.append(rows if isinstance(members, slice) else rows[members])
                 self._match_rounding(version, running[-1])
             else:
                 self.aside = Rows.join([self.aside, rows[members]])
@@ -76,12 +83,12 @@ class Window:
         self.rows, self.aside, self._valid_until = rows.uncalibrated(), aside[:0], -math.inf
         self.add(aside)
 
-    def expire(self, now: float) -> bool:
-        """Let old rows go, thin the rest, and find each window. False if none changed."""
+    def expire(self, now: float) -> None:
+        """Let old rows go, thin the rest, and find each window."""
         if len(self.aside) and now >= self.hold.until:
             self.aside = self.aside[np.arange(0)]
         if now < self._valid_until:
-            return False
+            return
         parts = _windows(self.rows, self._span, now)
         rows, gone, self._parts = _keep(self.rows, parts)
         if (held := self.hold.keeps(now)) > -math.inf and len(left := self.rows[gone]):
@@ -100,7 +107,6 @@ class Window:
             ),
             default=math.inf,
         )
-        return True
 
     def calibrated(self, rows: Rows) -> Rows:
         scores, steps = np.empty(rows.scores.shape, np.float32, "F"), np.empty(len(rows), np.int32)
