@@ -38,10 +38,10 @@ BACK_Z, BACK_PART = 5.0, 1 / 3
 DRAGGED = 1 / 2
 # Derived: a sliding stretch crosses a high level by chance about as often as this many independent
 # tests would in the time that it covers, and the stretches together count as so many.
-TESTS_A_TURN, STRETCHES = 3, 20
+TESTS_A_SPAN, STRETCHES = 3, 20
 # Long stretches count as tested at least this often. With fewer tests their threshold would be so
 # low that the usual's own error could pass it.
-LONGEST_TURN = 6 * HOUR
+LONGEST_BETWEEN = 6 * HOUR
 
 
 class Move(msgspec.Struct, frozen=True, array_like=True):
@@ -106,7 +106,7 @@ def ladder(terms: Floats, ends: Integers, longest: float) -> Integers:
 
 def threshold(seconds: Floats, rate: Floats | float, classes: int, interval: float) -> Floats:
     """The z for stretches that cover so long, at which false moves begin at `rate` a second."""
-    between = np.minimum(seconds / TESTS_A_TURN, LONGEST_TURN) + 2 * interval
+    between = np.minimum(seconds / TESTS_A_SPAN, LONGEST_BETWEEN) + 2 * interval
     return normal_quantile(between * (rate / (2 * STRETCHES * classes)))
 
 

@@ -74,7 +74,9 @@ def follow(
     sums = past.sums(firsts, ends, code)
     enough = sums.rows[:, 0] >= model.min_rows
     scores, always = misfit(profile, sums, z), [True] * len(ends)
-    drifting = ((buckets.drift[ends - 1, 0] > 0) | (scores.stuck_strength >= 1)).tolist()
+    entries = np.flatnonzero(buckets.references == code)
+    newest = entries[np.maximum(entries.searchsorted(ends) - 1, 0)]
+    drifting = ((buckets.drift[newest, 0] > 0) | (scores.stuck_strength >= 1)).tolist()
 
     def describe(cause: str, at: int) -> str:
         return explain(profile, model.classes, scores.of_run(at))[cause]
@@ -97,8 +99,10 @@ def follow(
     }
     if not found:
         return
-    rows = buckets.rows[ends - 1] / np.maximum(past.rows_before[ends] - past.rows_before[firsts], 1)
-    windows = rows.tolist()
+    before, starts = past.rows_before, buckets.times.searchsorted(buckets.times[ends - 1])
+    windows = (
+        (before[ends] - before[starts]) / np.maximum(before[ends] - before[firsts], 1)
+    ).tolist()
     turns = {
         cause: dict(_follow(state.causes.get(cause, Cause()), each, enough, windows))
         for cause, each in found.items()

@@ -128,7 +128,14 @@ class Scene:
         newest = np.minimum(self._ends.searchsorted(ends), len(self._ends) - 1)
         found, k = self._past.estimate(firsts, ends, complete[newest]), self._watched[watched]
         tolerance = self._model.config.alert.tolerance ** np.where(on, STAYING, 1)
-        beyond = beyond_tolerance(found.prevalence[which, k], baseline.mix[k], tolerance, way)
+        shares = found.prevalence[which, k]
+        if baseline.counted_from < inf and found.unreached.any():
+            # A baseline that was counted from a reference with a hole lacks those rows too.
+            sums = self._past.sums(firsts, ends)
+            hole = (2 * sums.mean(sums.strange)[:, 0] > found.unreached) & (found.unreached > 0)
+            nearest = np.where(way > 0, found.lower[which, k], found.upper[which, k])
+            shares = np.where(hole[which], nearest, shares)
+        beyond = beyond_tolerance(shares, baseline.mix[k], tolerance, way)
         # Without a reference, an interval that allows any share puts the baseline in doubt too.
         confirmed: Mask = beyond & ((found.shares.width[which, k] < 1) | self._lead.has_reference)
         return confirmed
@@ -147,7 +154,9 @@ class Scene:
         usable = ~np.logical_or.accumulate(past.lopsided(firsts, ends[:, None]), axis=1)
         if cycle := self._model.config.alert.cycle:
             usable &= past.buckets.times[ends - 1, None] - past.buckets.starts[firsts] >= cycle
-        unreached = (past.unreached(self._lead.code, firsts[:, -1], ends) > 0).any(axis=1)
+        unreached = np.any(
+            [past.unreached(c, firsts[:, -1], ends) for c in past.codes], axis=(0, 2)
+        )
         usable &= (np.any(asked.usable, axis=1) & (complete > 0) & ~unreached)[:, None]
         rows = np.maximum(past.rows_before[ends, None] - past.rows_before[firsts], 1)[None]
 

@@ -17,7 +17,7 @@ from monitor.quantify.teaching import Labelling
 # resource cap: finer steps cost more, and change little.
 EARLIER = np.array([0, 1, 2, 4, 8, 20, 200])
 FEWEST_LABELS = 50  # for an audit, and before lopsided labels for those to be a matter of time
-LOPSIDED_Z = 5.0  # derived: a random sample passes it in under one of 10,000 ledgers
+HELD_BACK_Z = 5.0  # derived: a random sample passes it in under one of 10,000 ledgers
 
 
 class Stretches:
@@ -100,7 +100,7 @@ class Stretches:
         return self._estimates[key]
 
     def spoilt(self, parts: list[tuple[Profile, Sums]], firsts: Integers, ends: Integers) -> Mask:
-        """(parts, stretches): see `estimator.spoilt`. A part that had its time alone never is."""
+        """(parts, stretches): see `estimator.spoilt`. Only rows side by side are compared."""
         buckets = self.buckets
         if len(parts) == 1 or not self.beside.any():
             return np.zeros((len(parts), len(firsts)), bool)
@@ -170,7 +170,7 @@ class Stretches:
         firsts = np.maximum(firsts, self.labels_before.searchsorted(0, "right") - 1)
         ends = np.maximum(self.after_labels(ends), firsts := np.minimum(firsts, len(self.buckets)))
         sums, labels = self.sums(firsts, ends, code), self.labels(firsts, ends, code)
-        return unreached(sums, labels, by_score=self.sampling == "by_score")
+        return unreached(sums, labels, self.sampling)
 
     @cached_property
     def leads(self) -> tuple[Floats, Floats]:
@@ -209,7 +209,7 @@ class Stretches:
         z = np.abs(lead) / np.sqrt(variance + weight**2 / 4)
         newest, k = np.unravel_index(z.argmax(), z.shape)
         fair = end - 1 - int(newest)
-        if z[newest, k] < LOPSIDED_Z or (earlier := self.labels_before[fair]) < FEWEST_LABELS:
+        if z[newest, k] < HELD_BACK_Z or (earlier := self.labels_before[fair]) < FEWEST_LABELS:
             return end
         leaning = lead[newest, k] / (self.labels_before[end] - earlier)
         # If the earlier labels lean the same way, it is no matter of time.

@@ -219,7 +219,7 @@ def combine(parts: Sequence[tuple[Profile, Floats, Estimates]]) -> Estimates:
 # Steps 1 and 2.
 
 
-class _Scores(NamedTuple):
+class _Untaught(NamedTuple):
     shares: Shares
     shifted: Shares
     spread: Spread
@@ -248,7 +248,7 @@ def under_label_shift(profile: Profile, sums: Sums) -> Shifted:
     return Shifted(shares, spread, rows, tested_rows)
 
 
-def _from_scores(profile: Profile, sums: Sums, drift: Floats) -> _Scores:
+def _from_scores(profile: Profile, sums: Sums, drift: Floats) -> _Untaught:
     shifted, spread, rows, tested_rows = under_label_shift(profile, sums)
     mix, mean_score = shifted.prevalence, sums.mean(sums.scores)
 
@@ -266,11 +266,11 @@ def _from_scores(profile: Profile, sums: Sums, drift: Floats) -> _Scores:
                 excess * spread.about_realised(mix, tested_rows),
                 known * spread.about_realised(mix, np.maximum(known_rows, 1)),
             )
-            unsure = np.maximum(sums.mean(sums.scores - sums.score_squares), 1e-9)
+            unexplained = np.maximum(sums.mean(sums.scores - sums.score_squares), 1e-9)
             shares, believed = _hedged(
-                profile, shifted, mean_score, unsure, variance, doubt, believed
+                profile, shifted, mean_score, unexplained, variance, doubt, believed
             )
-    return _Scores(shares, shifted, spread, rows, believed, doubt)
+    return _Untaught(shares, shifted, spread, rows, believed, doubt)
 
 
 def noise_weights(class_rows: Floats, mix: Floats, rows: Floats | float) -> Floats:
@@ -334,7 +334,7 @@ def _hedged(
     profile: Profile,
     shifted: Shares,
     mean_score: Floats,
-    unsure: Floats,
+    unexplained: Floats,
     drift: Floats,
     doubt: Floats,
     believed: Floats,
@@ -342,19 +342,24 @@ def _hedged(
     """EMQ is right when only the mix changes, and multiplies any other drift. The mean score is
     right when the inputs move and the model stays calibrated.
 
-    unsure: the variance of a label, given its scores. drift: the variance that drift gives EMQ.
+    unexplained: the variance of a label, given its scores.
+    drift: the variance that drift gives EMQ.
     """
     step = shifted.prevalence - mean_score
     # A true change can be large only where there is room for it: a rare class can rise far, but
     # not fall far. A step of many units of log-odds is more often drift than a small one is.
     room = np.where(step > 0, 1 - profile.expected_mix, profile.expected_mix) + 1e-9
     # The better the model separates a class, the less drift can pass for a change in its share.
-    passing = drift * (1 - profile.strength) * np.hypot(1, step / unsure) / room**3
+    passing = drift * (1 - profile.strength) * np.hypot(1, step / unexplained) / room**3
     believed = believed / (1 + CAUTION * passing)
     mix = normalised(mean_score + step * believed)
 
     # The variance of a label that the scores leave unexplained, at the estimated share.
-    left = np.minimum(unsure / np.maximum(mean_score * (1 - mean_score), 1e-9), 1) * mix * (1 - mix)
+    left = (
+        np.minimum(unexplained / np.maximum(mean_score * (1 - mean_score), 1e-9), 1)
+        * mix
+        * (1 - mix)
+    )
     unseen = (UNSEEN_DRIFT * doubt) ** 2 * left
     both_ways = SEEN_DRIFT**2 * drift + unseen * left
     # Unseen drift mostly makes a rare class less rare.
@@ -439,7 +444,7 @@ class DriftMemory(NamedTuple):
 
 
 def _without(
-    profile: Profile, sums: Sums, found: _Scores, weight: Floats, scores: Floats
+    profile: Profile, sums: Sums, found: _Untaught, weight: Floats, scores: Floats
 ) -> Shares:
     """The shares of the other rows, given the weight of some and the sum of their scores."""
     voting, part = profile.voting, sums.mean(weight)
@@ -451,7 +456,7 @@ def _without(
     return Shares(*np.where((part > 0) & (others > 1e-6), rest, found.shares.prevalence))
 
 
-def _beyond_reference(profile: Profile, sums: Sums, found: _Scores) -> Floats:
+def _beyond_reference(profile: Profile, sums: Sums, found: _Untaught) -> Floats:
     """The share of the rows that lie past all of the reference's, where chance cannot explain it.
 
     A reference without the rows that were blocked has such a hole.

@@ -17,24 +17,24 @@ UNREACHED_Z = 3.7  # derived: a random sample leaves under one cell in 10,000 so
 TOP_CHANCE = 0.1
 
 
-def unreached(sums: Sums, labels: LabelSums, *, by_score: bool) -> Floats:
+def unreached(sums: Sums, labels: LabelSums, sampling: str | None) -> Floats:
     """By cell, the share of the rows for which no label speaks.
 
-    Where labels are chosen `by_score`, those are the cells that get none. Otherwise they are the
+    Where labels are chosen by score, those are the cells that get none. Otherwise they are the
     part that a cell lacks.
     """
     count = labels.effective * (1 + labels.unsure / (labels.weight + 1e-300))
     expected = sums.mean(sums.calls_by_cell) * count
     seen = labels.weight_by_cell / (labels.weight_by_cell.sum(-1, keepdims=True) + 1e-300) * count
     empty, chance = seen == 0, np.exp(-expected)
-    lacking = (_shortfall(seen, expected) > UNREACHED_Z**2) | _thin_tops(
-        seen, expected, sums.classes
-    )
+    lacking = _shortfall(seen, expected) > UNREACHED_Z**2
+    if sampling != "queue":  # which draws few of the surest rows on purpose
+        lacking |= _thin_tops(seen, expected, sums.classes)
     # Cells that are each too small to tell may together be far emptier than chance leaves them.
     excess = (expected * (empty - chance)).sum(axis=-1, keepdims=True)
     variance = (expected**2 * chance * (1 - chance)).sum(axis=-1, keepdims=True)
     lacking |= empty & (excess > UNREACHED_Z * np.sqrt(variance + 1))
-    if by_score:
+    if sampling == "by_score":
         return np.where(lacking & empty, 1.0, 0.0)
     # The cells that do get labels have more than their share of them.
     fair = (seen * ~lacking).sum(-1, keepdims=True) / (

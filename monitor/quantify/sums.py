@@ -143,8 +143,8 @@ class Sums(Terms):
         # A gain over Kish's number is not believed where few entities hold the rows, or where the
         # heavy rows may only have missed the class: by the rule of three, if under 3 are expected.
         grouped = 1 - self.weight_squares / (self.entity_weights + _TINY)
-        unsure = np.maximum(3 / (3 + kish * mean * (1 - mean)), grouped)
-        rows: Floats = plain / np.maximum(seen, seen + unsure * (plain / kish - seen))
+        doubt = np.maximum(3 / (3 + kish * mean * (1 - mean)), grouped)
+        rows: Floats = plain / np.maximum(seen, seen + doubt * (plain / kish - seen))
         return rows
 
     def tested_rows(self, effective: Floats | None = None) -> Floats:

@@ -93,7 +93,7 @@ class Taught(NamedTuple):
     variance: Floats  # of one label about its score
 
 
-class _Seen(NamedTuple):
+class _Measures(NamedTuple):
     """What labels measured, and how under each form of the process that would vary."""
 
     values: Floats  # (runs, k, measures)
@@ -119,8 +119,8 @@ def teach(sums: Sums, scores: Scores, labelling: Labelling) -> Taught:
     count = effective.sum(axis=1)
 
     # The variance of one label about its score, leaning on the scores while labels are few.
-    unsure = np.maximum(sums.mean(sums.scores - sums.score_squares), 1e-9)
-    scatter = (effective * labels.scatter()).sum(axis=1) + FEW_LABELS * unsure
+    foreseen = np.maximum(sums.mean(sums.scores - sums.score_squares), 1e-9)
+    scatter = (effective * labels.scatter()).sum(axis=1) + FEW_LABELS * foreseen
     variance = scatter / (count - seen.sum(axis=1) + FEW_LABELS)
     unlabelled = np.clip(1 - rows.mean(labels.known), 1e-9, 1)
     noises = np.where(seen, variance[:, None] * unlabelled / (effective + 1e-9), UNSEEN)
@@ -145,7 +145,7 @@ def teach(sums: Sums, scores: Scores, labelling: Labelling) -> Taught:
     moves = (mean_scores - scores.profile.expected_mix, steps)
     processes = _covariances(scores, ages, lengths, variance, moves)
     trust = TRUSTED + (DOUBTED - TRUSTED) * scores.doubt
-    measured = _Seen(
+    measured = _Measures(
         errors.swapaxes(1, 2),
         processes + _diagonal(noises),
         processes[..., -1],
@@ -177,7 +177,7 @@ def teach(sums: Sums, scores: Scores, labelling: Labelling) -> Taught:
         beyond, guess = beyond_labels(scores.profile, sums, labelling.unreached, untaught)
         mix = mix + beyond * (untaught - mix)
         # The estimate may have given a class more or less of them than the reference would.
-        given = np.maximum(mix - (1 - beyond) * pooled.mean(pooled.truths), 0)
+        given = np.clip(mix - (1 - beyond) * pooled.mean(pooled.truths), 0, 2 * beyond)
         down, up = down + np.maximum(guess, given), up + beyond - np.minimum(guess, given)
     shares = around(
         mix, taught.prevalence - taught.lower + down, taught.upper - taught.prevalence + up
@@ -200,8 +200,8 @@ def _drift(ages: Floats, lengths: Floats) -> Floats:
 
 
 def _with_judge(
-    seen: _Seen, processes: Floats, judge: Judge, guesses: Floats, ages: Floats, lengths: Floats
-) -> _Seen:
+    seen: _Measures, processes: Floats, judge: Judge, guesses: Floats, ages: Floats, lengths: Floats
+) -> _Measures:
     """The judge's views and its biases are further measures. Each form comes with each size of
     the bias's drift."""
     times, response = ages.shape[1], judge.response[..., None, None]
@@ -227,7 +227,7 @@ def _with_judge(
     covariances[..., :times, :times] = np.tile(seen.covariances, copies)
     covariances[..., times:, times:] += _diagonal(np.hstack([judge.view_noises, judge.bias_noises]))
     views = judge.views - judge.response[:, None] * guesses
-    return _Seen(
+    return _Measures(
         np.concatenate([seen.values, np.hstack([views, judge.biases]).swapaxes(1, 2)], axis=-1),
         covariances,
         np.tile(of_errors @ processes[..., -1:], copies)[..., 0],
@@ -256,7 +256,7 @@ def _covariances(
     return np.stack([shift, *(shift + scaled + size**2 * drift for size in DRIFT_SIZES)])
 
 
-def _posterior(seen: _Seen) -> tuple[Floats, Floats, Floats]:
+def _posterior(seen: _Measures) -> tuple[Floats, Floats, Floats]:
     """For each class: the run's own error, its variance, and the chance of label shift."""
     values, covariances, cross = seen[:3]
     solved = np.linalg.solve(covariances, np.stack(np.broadcast_arrays(values, cross), axis=-1))

@@ -80,7 +80,9 @@ class Inbox:
         self._lock = threading.Lock()
         self._changes: list[Change] = []
         self._number, self._time, self._faded, self._rows = 0, 0.0, 0.0, 0
-        self._silence: tuple[float, float] = (0, 0)  # the longest not undone. Or else a step back
+        # The start and length of our longest silence, or a step back as a negative length. A later
+        # step of the clock may turn out to undo it.
+        self._silence: tuple[float, float] = (0, 0)
         self._identities: dict[int, Identity] = {}  # by code, the latest in use last
         self._places, self._repeats, self._held = Places(), Repeats(), Held()
         self._counts: dict[str, int] = {}

@@ -41,10 +41,10 @@ class Stream:
         states: dict[str, SegmentState],
         model: Model | None = None,
     ) -> None:
-        """`codes` are the segments'. With a `model` the stream is running, and `opened` is its."""
+        """`codes` are the segments'. A stream without a `model` is one whose classes have gone."""
         self.classes, self.model, self.states, self._codes = opened.classes, model, states, codes
         self._running = dict(zip(opened.codes, model.versions, strict=True)) if model else {}
-        self.opened = self._current = opened  # under which the next rows came, and the model's
+        self.opened = self._current = opened  # of the rows being read back, and of today
         self._order: list[int] | None = None  # of those rows' classes
         count = len(self.classes)
         width = model.width if model else count

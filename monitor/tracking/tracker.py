@@ -101,7 +101,7 @@ class Tracker:
         self._settle(self.inbox.pending(now)[0], now, now)
 
     def sum_days(self, now: float, labels_until: float | None = None) -> None:
-        """In place of that, for a heap of rows: see `Stream.sum_days`."""
+        """In place of that, for a heap: a file's rows, taken together and in any order."""
         self._settle(self.inbox.pending(now)[0], now)
         for stream in self.running:
             stream.sum_days(labels_until)

@@ -121,7 +121,7 @@ def test_scores_that_contradict_the_stated_prior_get_a_doubt(rng, stated, true):
     assert share.lower < 0.02 < share.upper
     assert "training_prior" in report.misfit_reason
     assert report.shift is False
-    assert trust(report) == "The scores allow any mix, so this is only a guess."
+    assert trust(report) == "The model's answers allow any mix, so this is only a guess."
 
 
 @pytest.mark.parametrize("separation", [0.7, 1.5, 3])
