@@ -41,12 +41,13 @@ def agreement(past: Stretches, reference: Floats | None) -> Agreement:
             f"and it takes {FEWEST_PAIRS} to check them",
         )
     values = np.vstack([kept.values, pairs.values], dtype=float)
-    older, newer = values.cumsum(axis=0)[:-1], values[::-1].cumsum(axis=0)[::-1][1:]
+    older = values.cumsum(axis=0)
+    newer = older[-1] - older
     (before, earlier), (since, later) = (_agreed(each, past.classes) for each in (older, newer))
     enough = np.minimum(earlier, later) >= FEWEST_PAIRS
     sizes = two_sample_deviance(before, earlier + 1e-9, since, later + 1e-9) * enough
-    if sizes.max(initial=0) < CHANGE_Z**2:
-        return Agreement(float(_agreed(values.sum(axis=0), past.classes)[0]), None)
+    if sizes.max() < CHANGE_Z**2:
+        return Agreement(float(before[-1]), None)
     at = sizes.argmax()
     day = datetime.fromtimestamp(buckets.starts[at], UTC).date()
     return Agreement(
