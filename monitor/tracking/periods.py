@@ -65,7 +65,8 @@ def periods(
     full = np.where(estimated & ~partial, np.arange(len(firsts)), -1)
     earlier = np.append(-1, np.maximum.accumulate(full)[:-1])
     changes = _changes(past, firsts, ends, found, earlier)
-    reasons, calls = _misfits(past, firsts, ends, classes), past.sums(firsts, ends).calls
+    names = _version_names(model, segment)
+    reasons, calls = _misfits(past, firsts, ends, classes, names), past.sums(firsts, ends).calls
 
     own = tuple(classes) == model.classes
     baseline = model.baselines.get(segment) if own else None
@@ -181,13 +182,22 @@ def _changes(
     return Shares(difference, *np.clip([difference - margin, difference + margin], -1, 1))
 
 
+def _version_names(model: Model, segment: str) -> dict[str, str]:
+    """By reference. Versions that share one are summed together."""
+    names: dict[str, list[str]] = {}
+    for name, version in zip(model.config.versions, model.versions, strict=False):
+        names.setdefault(version.quantifier_of(segment).name, []).append(f'"{name}"')
+    return {reference: " or ".join(each) for reference, each in names.items()}
+
+
 def _misfits(
-    past: Stretches, firsts: Integers, ends: Integers, classes: Sequence[str]
+    past: Stretches, firsts: Integers, ends: Integers, classes: Sequence[str], names: dict[str, str]
 ) -> list[str]:
     reasons: list[list[str]] = [[] for _ in firsts]
     for profile, sums in past.by_profile(firsts, ends):
-        found = misfit(profile, sums)
+        found, name = misfit(profile, sums), names.get(profile.reference)
         for cause, strength in found.strengths().items():
             for at in np.flatnonzero(strength >= 1).tolist():
-                reasons[at].append(explain(profile, classes, found.of_run(at))[cause])
+                reason = explain(profile, classes, found.of_run(at))[cause]
+                reasons[at].append(f"in version {name}, {reason}" if name else reason)
     return ["; ".join(dict.fromkeys(each)) for each in reasons]
