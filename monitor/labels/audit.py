@@ -83,8 +83,11 @@ def audit(past: Stretches, firsts: Integers, ends: Integers, known_from: Integer
             more, theirs = beyond_labels(profile, own, unreached, mix + 1e-9)
             beyond, guess = beyond + part * more, guess + part * theirs
             missed += (own.calls_by_cell * unreached).reshape(*mix.shape, -1).sum(axis=-1)
+    # The estimate may have given a class more or less of those rows than the reference would.
+    given = (mix - (1 - beyond) * true).clip(0, beyond)
     down, up = labels.left_open()
-    shares = around(mix, margin + guess + down, margin + beyond - guess + up)
+    down, up = down + np.maximum(guess, given), up + beyond - np.minimum(guess, given)
+    shares = around(mix, margin + down, margin + up)
     return Audits(shares, labels, label_variance, beyond, missed)
 
 
