@@ -119,3 +119,9 @@ def periods_of(model, batches, period, now):
     """As `estimate --by` and `track` do: the reports, and the status."""
     tracker = heap_of(model, batches, now, by_period=True)
     return tracker.periods(period), tracker.status(())
+
+
+def whole_of(model, batches):
+    """As `estimate` does: the report on all rows."""
+    tracker = heap_of(model, batches, START)
+    return tracker.tick(tracker.inbox.time())[0]
