@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import Metric
+from prometheus_client.utils import floatToGoString
 
 from monitor.batch import REASONS
 from monitor.report import Basis, State
@@ -149,17 +150,16 @@ Table = Sequence[tuple[str, str, str]]
 
 
 @dataclass(eq=False)
-class _StatusCollector:
-    status: DaemonStatus
+class _Family:
+    metric: Metric
 
-    def collect(self) -> Iterator[Metric]:
-        for table, subjects in _groups(self.status):
-            yield from _families(table, subjects)
-        yield from ProcessCollector(registry=None).collect()
+    def collect(self) -> list[Metric]:
+        return [self.metric]
 
 
 def render(status: DaemonStatus) -> bytes:
-    return generate_latest(_StatusCollector(status))
+    lines = (line for table, subjects in _groups(status) for line in _lines(table, subjects))
+    return "".join(lines).encode() + generate_latest(ProcessCollector(registry=None))
 
 
 def _groups(status: DaemonStatus) -> Iterator[tuple[Table, Subjects]]:
@@ -239,12 +239,22 @@ def _bases(subjects: Subjects) -> Subjects:
     ]
 
 
-def _families(table: Table, subjects: Subjects) -> Iterator[Metric]:
+def _lines(table: Table, subjects: Subjects) -> Iterator[str]:
+    spelt = _spelt_labels(subjects)
     for short, field, text in table:
-        name, counter = f"prevalence_{short}", short.endswith("_total")
-        family = Metric(name.removesuffix("_total"), text, "counter" if counter else "gauge")
-        for labels, subject in subjects:
+        name, kind = f"prevalence_{short}", "counter" if short.endswith("_total") else "gauge"
+        yield generate_latest(_Family(Metric(name.removesuffix("_total"), text, kind))).decode()
+        for labels, (_, subject) in zip(spelt, subjects, strict=True):
             if (value := getattr(subject, field) if field else subject) is not None:
-                number = value.timestamp() if isinstance(value, datetime) else float(value)
-                family.add_sample(name, labels, number)
-        yield family
+                number = value.timestamp() if isinstance(value, datetime) else value
+                yield f"{name}{labels} {floatToGoString(number)}\n"  # type: ignore[no-untyped-call]
+
+
+def _spelt_labels(subjects: Subjects) -> list[str]:
+    """The library escapes labels anew for each sample, which is most of a scrape's time. So it is
+    asked once for each subject, and all of that subject's metrics share the result."""
+    metric = Metric("x", "", "gauge")
+    for labels, _ in subjects:
+        metric.add_sample("x", labels, 0)
+    lines = generate_latest(_Family(metric)).decode().split("\n")
+    return [line[1:].rpartition(" ")[0] for line in lines if line.startswith("x")]
