@@ -13,6 +13,7 @@ from monitor.quantify.estimator import Estimates
 from monitor.quantify.interval import Z95
 from monitor.quantify.judge import FEWEST_PAIRS, SAID, TRUTH
 from monitor.quantify.sums import JudgeSums, two_sample_deviance
+from monitor.quantify.teaching import FEW_LABELS
 
 # Derived: the best split of a steady judge's thousand pairs passes it about once in 500 ledgers.
 CHANGE_Z = 4.2
@@ -98,10 +99,16 @@ def labels_to_halve(found: Estimates, rows: float, rows_a_day: float | None) -> 
     shares, binomial = found.shares, found.prevalence * (1 - found.prevalence)
     wide = shares.width > np.maximum(WIDE * binomial, NARROW)
     k = (shares.width * wide).argmax()
-    # No label takes away the noise of the rows themselves.
-    allowed = shares.variance[k] / 4 - binomial[k] / rows
-    if not wide.any() or found.unreached or allowed <= 0:
+    if not wide.any() or found.unreached:
         return None
-    labels = 1 / (allowed / (found.label_variance[k] + 1e-12) + 1 / rows)
+    counts = np.geomspace(1, rows, 200)
+    # No label takes away the noise of the rows themselves.
+    taught = found.label_variance[k] * (1 / counts - 1 / rows) + binomial[k] / rows
+    # The scores' own interval gives way only as labels come, as in `teach`.
+    kept = (FEW_LABELS / (counts + FEW_LABELS)) ** 2
+    enough = kept * shares.variance[k] + (1 - kept) * taught <= shares.variance[k] / 4
+    if not enough.any():
+        return None
+    labels = counts[enough.argmax()]
     wanted = labels if rows_a_day is None else labels / MEMORY * rows_a_day / rows
     return max(round(float(f"{wanted:.2g}")), 1)

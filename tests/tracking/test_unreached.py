@@ -162,10 +162,11 @@ def test_a_row_leaves_the_queue_with_any_answer_and_returns_when_that_is_taken_b
     assert driver.tracker.status(()).labels.queue_age is None
 
 
-def test_as_many_labels_as_it_asks_for_halve_the_interval(rng):
-    shape = {"prior": [0.8, 0.2], "separation": 0.6}
-    model = model_for(*draw(rng, [0.8, 0.2], 1000, **shape), labels=RANDOM, window=str(ROWS))
-    days = [draw(rng, [0.6, 0.4], ROWS, **shape) for _ in range(6)]
+@pytest.mark.parametrize("mix", [[0.8, 0.2], [0.99, 0.01]])
+def test_as_many_labels_as_it_asks_for_halve_the_interval(rng, mix):
+    shape = {"prior": mix, "separation": 0.6}
+    model = model_for(*draw(rng, mix, 1000, **shape), labels=RANDOM, window=str(ROWS))
+    days = [draw(rng, mix, ROWS, **shape) for _ in range(6)]
 
     def stream(labels):
         driver = Driver(model)
@@ -178,4 +179,4 @@ def test_as_many_labels_as_it_asks_for_halve_the_interval(rng):
 
     for report in (stream, file):
         before = report(0)
-        assert width(report(before.labels_to_halve)) / width(before) == pytest.approx(0.5, abs=0.15)
+        assert 0.15 < width(report(before.labels_to_halve)) / width(before) < 0.6
