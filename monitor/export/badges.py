@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from monitor.export.panel import DRAWN_POINTS, Panel
 from monitor.export.timeline import Timeline
-from monitor.export.verdict import doubted, strays, without_estimate
+from monitor.export.verdict import doubted, strays
 from monitor.export.versions import misfitting
 from monitor.figure import leading
 from monitor.report import Report
@@ -52,7 +52,8 @@ def badges(report: Report, model: ModelStatus | None = None, down: bool = False)
 
 def _without_alert(report: Report) -> str:
     """Green means that we know."""
-    if strays(report) or report.reason or without_estimate(report):
+    lacking = report.state == "ok" and any(c.prevalence is None for c in report.classes.values())
+    if strays(report) or report.reason or lacking:
         return "watching"
     if doubted(report):
         return "in_doubt"

@@ -259,7 +259,8 @@ def on_labels(report: Report) -> list[str]:
     lines = []
     if report.labels_to_halve and not report.unreached_share:
         wide = "the wide intervals" if report.multi_label else "this interval"
-        lines.append(f"About {report.labels_to_halve:,} labels a day would halve {wide}.")
+        labels = f"{report.labels_to_halve:,} label{'s' * (report.labels_to_halve > 1)}"
+        lines.append(f"About {labels} a day would halve {wide}.")
     if report.multi_label and not as_seen_by(report, leading(report).name).unreached_share:
         worst = max(report.classes, key=lambda name: report.classes[name].unreached_share or 0)
         if text := _unreached(as_seen_by(report, worst)):
@@ -267,12 +268,6 @@ def on_labels(report: Report) -> list[str]:
     if report.judge_agreement is not None:
         lines.append(f"The judge agrees with {percent(report.judge_agreement)} of the true labels.")
     return [*lines, sentence(report.judge_reason)] if report.judge_reason else lines
-
-
-def without_estimate(report: Report) -> list[str]:
-    """A multi-label model's classes may lack rows while the others have enough."""
-    lacking = (name for name, own in report.classes.items() if own.prevalence is None)
-    return list(lacking) if report.state == "ok" else []
 
 
 def strays(report: Report) -> bool:
@@ -292,9 +287,9 @@ def advice(report: Report, alert: str | None = None) -> str:
     if alert is None:
         if report.state == "ok" and report.reason:
             return sentence(report.reason)
-        if lacking := without_estimate(report):
-            return f"No estimate for {listed(lacking)}: too few recent rows."
-        return "It is outside the usual, but not yet enough to alert." if strays(report) else ""
+        # As an alert clears, the window still holds its rows.
+        nearing = strays(report) and not any(own.recent_end for own in report.classes.values())
+        return "It is outside the usual, but not yet enough to alert." if nearing else ""
     cause = report.misfit_reason if alert == "misfit" else None
     if alert == "unusual" and not report.unusual_segments:
         cause = report.unusual_reason

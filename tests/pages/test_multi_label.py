@@ -70,10 +70,10 @@ def test_one_classs_labels_and_segments_are_not_told_of_another():
 
 
 def test_a_class_without_rows_has_no_figure_and_is_not_green():
-    made = guard(own={"threat": LACKING})
+    made = guard(own={"threat": LACKING}, reason='for "threat", the window has 7 rows')
     assert badges(made) == ["watching"]
     assert message(made)[0].startswith("spam is 60.0%")
-    assert message(made)[-1] == "No estimate for threat: too few recent rows."
+    assert message(made)[-1] == 'For "threat", the window has 7 rows.'
     assert describe(made)[-1].split() == ["threat", "no", "estimate", "2.0%"]
 
 

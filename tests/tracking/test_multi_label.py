@@ -12,6 +12,7 @@ from monitor.batch import NO_TRUTH, UNSURE_WORD, Batch, Label
 from monitor.config.load import build_config
 from monitor.errors import ConfigError
 from monitor.events import changes, in_turn
+from monitor.export.verdict import advice
 from monitor.ledger.calendar import Period
 from monitor.model import fit_model
 from monitor.reference import Reference
@@ -180,6 +181,7 @@ def test_each_wave_pages_once_by_its_own_name_and_the_first_end_is_no_new_page(r
     ]
     days = [(e.report.time.timestamp() - MIDNIGHT) // DAY + 10 for e in own]
     assert days == [5, 6, 7, 8]
+    assert {advice(event.report) for event in events if not event.report.alerting} == {""}
 
 
 @pytest.mark.slow
