@@ -7,7 +7,7 @@ are learnt. It watches the labels as well as the scores, and the best estimate m
 from collections.abc import Iterator
 from functools import partial
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -165,7 +165,16 @@ class Scene:
             assert asked.spread
             return 1 + (asked.spread(rows) - 1) * labels / rows
 
+        def confirm(firsts: Integers, lasts: Integers, *move: Any) -> Mask:
+            """Once labelling has stopped for a whole horizon, it holds up no alert."""
+            times, labels = past.buckets.times, self._model.labels
+            newest = times[np.maximum(past.after_labels(lasts), 1) - 1]
+            fresh = times[lasts - 1] - newest < labels.horizon
+            confirmed: Mask = fresh & self._confirm(baseline, complete, firsts, lasts, *move)
+            return confirmed
+
         return asked._replace(
+            confirm=confirm,
             ends=ends,
             firsts=firsts,
             terms=terms,

@@ -1,5 +1,6 @@
 """The running models and their sources, brought into line with a config."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -15,6 +16,7 @@ from monitor.status import SourceStatus
 from monitor.store.store import Store
 
 FLUSH_SECONDS = 2
+QUIET_SECONDS = 2  # without rows, after which a model's upkeep is done only that often
 HISTORY_SECONDS = 1  # that a start waits for `history` files. Larger ones are read while it runs
 # A window's calibrated scores take up to 20 MB. With more models, each tick makes them anew.
 ROOMY_MODELS = 10
@@ -29,6 +31,7 @@ class Fleet:
     ) -> None:
         self.models: dict[str, LiveModel] = {}
         self._store, self._schedule, self._tell = store, schedule, tell
+        self._looked_at_all = -math.inf
         self._runners: list[tuple[Feed, Runner]] = []
         self._reader, self._stopped = ThreadPoolExecutor(1, "history"), False
 
@@ -74,8 +77,13 @@ class Fleet:
         return running or Runner(source, {name: Intake(models[name], source) for name in names})
 
     def upkeep(self) -> None:
+        """Quiet models are seldom looked at, as there may be thousands."""
+        since = (now := time.monotonic()) - QUIET_SECONDS
+        if self._looked_at_all < since:
+            self._looked_at_all, since = now, -math.inf
         for model in self.models.values():
-            model.upkeep()
+            if model.last_arrival >= since:
+                model.upkeep()
 
     def source_statuses(self) -> tuple[SourceStatus, ...]:
         return tuple(status for _, runner in self._runners for status in runner.statuses())

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -72,6 +73,8 @@ class LiveModel:
         self._told_of_labels = self._told_of_ids = False
         self.saves_memory = False
         self._history_stamp: object = None
+        self._saved_progress: object = None
+        self.last_arrival = -math.inf  # by the monotonic clock
         self.paused_until = 0.0  # by the monotonic clock, while a source refills the window
         self._failures: dict[str, str] = {}
         self.journal: Journal | None = None
@@ -121,6 +124,7 @@ class LiveModel:
     ) -> tuple[list[Receipt], Stored]:
         """The future, if there is one, is done when the rows and positions are stored."""
         receipts, stored = self.inbox.put(arrivals, time.time(), source, positions, seen)
+        self.last_arrival = time.monotonic()
         rejections = next((each.rejections for each in receipts if each.rejections), None)
         if rejections and time.monotonic() > self._next_rejection_log:
             self._next_rejection_log = time.monotonic() + REJECTION_LOG_SECONDS
@@ -153,8 +157,9 @@ class LiveModel:
                 self.timeline.note_alerts(step)
                 told.append(changes(shown, shown := self._late.shown(step, reports[0].time)))
             # Stored before it is shown or told, so that a restart cannot take an alert back.
-            if self.journal:
-                due = any(told) or time.monotonic() > self._next_records
+            due = any(told) or time.monotonic() > self._next_records
+            if self.journal and (due or self._tracker.progress != self._saved_progress):
+                self._saved_progress = self._tracker.progress
                 self.journal.save_state(self._tracker.state, *self._record_updates(due))
             self.reports = shown
             self._read_anew()

@@ -64,6 +64,10 @@ class Stream:
         # These grow whenever every segment's report might change, and whenever one's might.
         self.revision, self._revisions = 0, Counter[str]()
 
+    @property
+    def progress(self) -> int:
+        return self.revision + self._revisions.total()
+
     def revision_of(self, name: str) -> object:
         return self.revision, self._revisions[name], self.window.extent(self._codes[name])
 

@@ -89,6 +89,11 @@ class Tracker:
         """Those of the versions, for each of the model's parts."""
         return [stream.codes for stream in self.running]
 
+    @property
+    def progress(self) -> object:
+        """It stays the same while only the time passes."""
+        return self.state.number, [stream.progress for stream in self.running]
+
     def add(
         self, batch: Batch, clock: float | Floats, source: str, seen: Seen = Seen.NEVER
     ) -> Receipt:

@@ -174,3 +174,16 @@ def test_past_its_cap_the_ledger_samples_rows_and_labels_alike(model, rng, monke
     share = driver.tick().classes["c1"]
     assert share.audited_lower < 0.4 < share.audited_upper < 0.45
     assert counts(driver).waiting == 0
+
+
+def test_a_shift_that_only_labels_showed_ends_once_they_have_long_stopped(rng):
+    settings = {"window": "1000", "labels": {"sampling": "random", "horizon": "5d"}}
+    driver = Driver(model_for(*draw(rng, [0.8, 0.2], 5000), **settings))
+    for _ in range(4):
+        scores, labels = draw(rng, [0.8, 0.2], 1000)
+        labels[rng.random(1000) < 0.3] = 1
+        report = driver.tick(scores, seconds=86400, truths=[f"c{each}" for each in labels])
+    assert report.shift
+    shifts = [driver.tick(draw(rng, [0.8, 0.2], 1000)[0], seconds=86400).shift for _ in range(7)]
+    assert shifts[0]
+    assert not shifts[-1]

@@ -9,7 +9,7 @@ from monitor import limits
 from monitor.config.load import build_config
 from monitor.loading import load_model
 from monitor.rows import Rows
-from tests.driver import Driver, batch_of, give_history
+from tests.driver import Driver, batch_of, column, give_history, model_for
 from tests.support import draw, write_table
 
 
@@ -225,3 +225,34 @@ def test_saving_memory_changes_no_estimate(model, rows):
         assert found.rows == expected.rows
         assert list(map(share, frugal.reports)) == pytest.approx(list(map(share, plain.reports)))
     assert share(frugal.restarted().tick()) == pytest.approx(share(plain.tick()), abs=1e-4)
+
+
+def test_segments_read_together_get_the_figures_that_each_would_alone(rng):
+    model = model_for(*draw(rng, [0.6, 0.3, 0.1], 3000), labels={"sampling": "random"})
+    parts = {name: draw(rng, rng.dirichlet([9, 6, 3]), 400) for name in "abcde"}
+    together = Driver(model)
+    given = {}
+    for name, (scores, labels) in parts.items():
+        given[name] = {"truths": [f"c{k}" if at % 9 == 0 else "" for at, k in enumerate(labels)]}
+        given[name] |= {"segments": [name] * 400}
+        if name == "c":
+            scores[:60] = [0.3, 0.3, 0.4]
+            given[name]["weights"] = rng.uniform(1, 3, 400)
+        together.add(scores, **given[name])
+    together.tick()
+    for report in together.reports[1:]:
+        (alone := Driver(model)).add(parts[report.segment][0], **given[report.segment])
+        alone.tick()
+        for field in ("prevalence", "lower", "upper", "predicted"):
+            assert column(report, field) == pytest.approx(column(alone.reports[1], field), abs=1e-4)
+
+
+def test_a_segment_with_no_new_rows_keeps_its_figures_until_rows_leave_its_window(rng):
+    driver = Driver(model_for(*draw(rng, [0.7, 0.3], 2000), window="100s"))
+    for _ in range(2):
+        driver.tick(draw(rng, [0.7, 0.3], 300)[0], seconds=30, segments=["a"] * 300)
+    rows = []
+    for _ in range(3):
+        driver.tick(draw(rng, [0.7, 0.3], 200)[0], seconds=40, segments=["b"] * 200)
+        rows.append([report.rows for report in driver.reports])
+    assert rows == [[800, 600, 200], [700, 300, 400], [600, 0, 600]]
