@@ -7,7 +7,7 @@ are learnt. It watches the labels as well as the scores, and the best estimate m
 from collections.abc import Iterator
 from functools import partial
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -122,6 +122,8 @@ class Scene:
         watched: Integers,
         way: Integers,
         on: Mask,
+        *,
+        by_labels: bool = False,
     ) -> Mask:
         """Votes magnify drift that is no label shift, so the best estimate must agree."""
         (firsts, ends), which = np.unique([firsts, ends], axis=1, return_inverse=True)
@@ -129,6 +131,9 @@ class Scene:
         found, k = self._past.estimate(firsts, ends, complete[newest]), self._watched[watched]
         tolerance = self._model.config.alert.tolerance ** np.where(on, STAYING, 1)
         shares = found.prevalence[which, k]
+        if by_labels:  # They must show it, whatever the class of the unsure rows.
+            down, up = self._past.labels(firsts, ends).left_open()
+            shares = np.where(way > 0, shares - down[which, k], shares + up[which, k]).clip(0, 1)
         if baseline.counted_from < inf and found.unreached.any():
             # A baseline that was counted from a reference with a hole lacks those rows too.
             sums = self._past.sums(firsts, ends)
@@ -136,6 +141,9 @@ class Scene:
             nearest = np.where(way > 0, found.lower[which, k], found.upper[which, k])
             shares = np.where(hole[which], nearest, shares)
         beyond = beyond_tolerance(shares, baseline.mix[k], tolerance, way)
+        if by_labels:  # Once labelling has stopped for a whole horizon, it holds up no alert.
+            times, after = self._past.buckets.times, np.maximum(self._past.after_labels(ends), 1)
+            beyond &= (times[ends - 1] - times[after - 1] < self._model.labels.horizon)[which]
         # Without a reference, an interval that allows any share puts the baseline in doubt too.
         confirmed: Mask = beyond & ((found.shares.width[which, k] < 1) | self._lead.has_reference)
         return confirmed
@@ -165,16 +173,7 @@ class Scene:
             assert asked.spread
             return 1 + (asked.spread(rows) - 1) * labels / rows
 
-        def confirm(firsts: Integers, lasts: Integers, *move: Any) -> Mask:
-            """Once labelling has stopped for a whole horizon, it holds up no alert."""
-            times, labels = past.buckets.times, self._model.labels
-            newest = times[np.maximum(past.after_labels(lasts), 1) - 1]
-            fresh = times[lasts - 1] - newest < labels.horizon
-            confirmed: Mask = fresh & self._confirm(baseline, complete, firsts, lasts, *move)
-            return confirmed
-
         return asked._replace(
-            confirm=confirm,
             ends=ends,
             firsts=firsts,
             terms=terms,
@@ -183,6 +182,7 @@ class Scene:
             shares=lambda means: (means, np.ones(1)),
             spread=spread if asked.spread else None,
             usable=usable,
+            confirm=partial(self._confirm, baseline, complete, by_labels=True),
         )
 
     def _follow(self, view: str, moves: Moves, asked: Question) -> Iterator[Turn]:

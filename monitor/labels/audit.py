@@ -27,6 +27,7 @@ class Audits(NamedTuple):
     label_variance: Floats  # of the shares, from labelling only some of the rows
     beyond: Floats  # the share of the rows that no label reaches
     missed: Floats  # the weight of those rows, by decided class
+    follow: Floats  # how far the shares follow the scores
 
     def performance(self, at: int) -> Performance:
         """What rests on rows that no label reaches is NaN."""
@@ -85,10 +86,10 @@ def audit(past: Stretches, firsts: Integers, ends: Integers, known_from: Integer
             missed += (own.calls_by_cell * unreached).reshape(*mix.shape, -1).sum(axis=-1)
     # The estimate may have given a class more or less of those rows than the reference would.
     given = (mix - (1 - beyond) * true).clip(0, beyond)
-    down, up = labels.left_open()
+    down, up = labels.left_open(follow)
     down, up = down + np.maximum(guess, given), up + beyond - np.minimum(guess, given)
     shares = around(mix, margin + down, margin + up)
-    return Audits(shares, labels, label_variance, beyond, missed)
+    return Audits(shares, labels, label_variance, beyond, missed, follow)
 
 
 def contradiction(audits: Audits, estimates: Estimates) -> Floats:
@@ -99,7 +100,8 @@ def contradiction(audits: Audits, estimates: Estimates) -> Floats:
     variance = (
         audits.label_variance + (2.5 / (audits.labels.effective + 1e-9)) ** 2 + estimates.noise
     )
-    apart = np.abs(audited - nearest) - np.where(audited > nearest, *audits.labels.left_open())
+    unsure = np.where(audited > nearest, *audits.labels.left_open(audits.follow))
+    apart = np.abs(audited - nearest) - unsure
     distances: Floats = apart.clip(0) / np.sqrt(variance) * (audits.beyond == 0)
     return distances
 

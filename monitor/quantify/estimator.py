@@ -11,6 +11,7 @@ function takes many runs of rows at once, on the leading axes. There are four st
 
 import math
 from collections.abc import Sequence
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -156,17 +157,21 @@ def estimate(
 def spoilt(parts: Sequence[tuple[Profile, Sums]]) -> Mask:
     """(parts, runs): for versions that share the same traffic, those that misfit where another
     plainly does not. A canary's few rows may only be too few to show the same misfit."""
-    strengths = np.array(
-        [
-            np.maximum.reduce([*misfit(*part).strengths().values(), 1e9 * are_unreadable(*part)])
-            for part in parts
-        ]
-    )
-    rows = np.array([sums.rows[:, 0] for _, sums in parts]) + 1e-9
-    # On the axes: the part, the other one, and the run.
-    seen_there = strengths[:, None] * np.minimum(rows / rows[:, None], 1)
-    fits = (strengths < 1) & (rows >= FEWEST_ROWS * parts[0][1].calls_by_cell.shape[-1])
-    return np.asarray((fits & (seen_there >= np.maximum(2 * strengths, 1))).any(axis=1))
+
+    def strength(profile: Profile, sums: Sums) -> Floats:
+        causes = misfit(profile, sums).strengths().values()
+        found: Floats = np.maximum.reduce([*causes, 1e9 * are_unreadable(profile, sums)])
+        return found
+
+    strengths = [strength(*part) for part in parts]
+    found = np.zeros((len(parts), len(strengths[0])), bool)
+    for one, other in permutations(range(len(parts)), 2):
+        (profile, sums), rows = parts[one], parts[other][1].rows
+        fits = (strengths[other] < 1) & (rows[:, 0] >= FEWEST_ROWS * sums.calls_by_cell.shape[-1])
+        if (fits & (strengths[one] >= 1)).any():
+            as_few = Sums(sums.values * np.minimum(rows / (sums.rows + 1e-9), 1), sums.classes)
+            found[one] |= fits & (strength(profile, as_few) >= np.maximum(2 * strengths[other], 1))
+    return found
 
 
 def combine(parts: Sequence[tuple[Profile, Floats, Estimates]]) -> Estimates:

@@ -35,7 +35,7 @@ def unreached(sums: Sums, labels: LabelSums, sampling: str | None) -> Floats:
     variance = (expected**2 * chance * (1 - chance)).sum(axis=-1, keepdims=True)
     lacking |= empty & (excess > UNREACHED_Z * np.sqrt(variance + 1))
     if sampling == "by_score":
-        return np.where(lacking & empty, 1.0, 0.0)
+        lacking &= empty
     # The cells that do get labels have more than their share of them.
     fair = (seen * ~lacking).sum(-1, keepdims=True) / (
         (expected * ~lacking).sum(-1, keepdims=True) + 1e-9

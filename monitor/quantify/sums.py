@@ -189,10 +189,13 @@ class LabelSums(Terms):
     def unsure_share(self) -> Floats:
         return self.unsure / (self.weight + self.unsure + 1e-30)
 
-    def left_open(self) -> tuple[Floats, Floats]:
+    def left_open(self, follow: Floats | float = 1) -> tuple[Floats, Floats]:
         """How far down and up the unsure rows may take each share. They are no random sample."""
-        guess = self.unsure_scores / (self.weight + self.unsure + 1e-30)
-        return guess, np.maximum(self.unsure_share - guess, 0)
+        share, error = self.unsure_share, self.mean(self.truths - follow * self.scores)
+        # The estimate gives them their scores, and the mean error of the other labels.
+        given = follow * self.unsure_scores / (self.weight + self.unsure + 1e-30) + share * error
+        most = share + np.sqrt(share / (self.effective + 1e-9))  # A sample may hold too few.
+        return given.clip(0), (most - given).clip(0)
 
     def scatter(self, follow: Floats | float = 1) -> Floats:
         """The variance of one label's `y - follow * s`, as it counts in their mean."""

@@ -36,9 +36,8 @@ def fourth_day(rng, sampling="random", settings=ACTING, fault=False, **how):
     return report, scores, classes
 
 
-@pytest.mark.parametrize(
-    ("sampling", "settings"), [("random", ACTING), ("random", {}), ("by_score", ACTING)]
-)
+@pytest.mark.parametrize("sampling", ["random", "by_score"])
+@pytest.mark.parametrize("settings", [ACTING, {}], ids=["threshold", "none"])
 @pytest.mark.parametrize("fault", [False, True])
 def test_blocked_rows_may_be_of_any_class(rng, sampling, settings, fault):
     report, scores, classes = fourth_day(rng, sampling, settings, fault)
@@ -113,7 +112,7 @@ def test_honest_labels_are_seldom_doubted(classes):
     assert sum(each.labels_differ for each in reports) <= 4
 
 
-@pytest.mark.parametrize("given_up", [0.25])
+@pytest.mark.parametrize("given_up", [0.25, 0.6])
 def test_unsure_rows_may_be_of_any_class_and_raise_no_alert(rng, given_up):
     """The reviewers give up on some rows of one class, so the rest are no random sample."""
     mix, shape = [0.8, 0.2], {"separation": 1.2}
