@@ -2,8 +2,17 @@
 
 import numpy as np
 
+from benchmarks import peers
 from benchmarks.printing import print_table
-from tests.trials.judging import CHECKED, JUDGED, JUDGES, blocked, labelled_past, on_stream
+from tests.trials.judging import (
+    CHECKED,
+    JUDGED,
+    JUDGES,
+    blocked,
+    labelled_past,
+    on_stream,
+    real_judge,
+)
 from tests.trials.populations import Population, geometric_mean, real_streams
 
 BLOCKED_SETS = ("cover_rare_lr", "mammography_hgb_balanced", "imdb_cleanlab")
@@ -49,3 +58,6 @@ def main():
     without, taught = zip(*map(labelled_past, streams), strict=True)
     print_results("A labelled past", {"No labels": without, "A labelled `history`": taught})
     print_blocked()
+    rows = [[n, *(f"{each:.0f}" for each in real_judge(300, peers.ppi, n))] for n in (30, 100, 300)]
+    header = ["True labels", "Ours, no judge", "Ours, with the judge", "ppi-python, with the judge"]
+    print_table("`judge_relevance`: the plain labels that would be as near", header, rows)

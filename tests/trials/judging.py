@@ -4,6 +4,7 @@ import numpy as np
 
 from monitor.config.values import DAY
 from tests.driver import Driver, batch_of, column, give_history, model_for
+from tests.trials import guards
 from tests.trials.streams import WINDOW, Trial
 
 JUDGED, CHECKED = 0.1, 0.005  # of the rows
@@ -94,3 +95,33 @@ def labelled_past(stream):
     give_history(driver.tracker, [batch_of(scores, times, truths=cells(labels, True))], driver.now)
     taught = (driver.tick(scores, seconds=DAY) for scores, _ in trial.windows)
     return trial.misses(shares(reports(trial, 0, checked=0))), trial.misses(shares(taught))
+
+
+def real_judge(runs, ppi, labels=100, rows=2000, reference_rows=200):
+    """How many plain labels would be as near the truth: as we are without the judge, as we are
+    with it, and as `ppi` is with it.
+
+    The weaker language model's grade is the model, and the better one labels every row. The mix is
+    any at all.
+    """
+    better, weaker = (guards.judge(name, yes_or_no=True) for name in guards.JUDGES)
+    grades, truths = weaker.scores[:, 0], weaker.labels
+    said = 1 * (better.scores[:, 0] >= guards.RELEVANT)
+    scores = np.c_[3.5 - grades, 0.5 + grades] / 4
+    rng, errors = np.random.default_rng(9), []
+    for _ in range(runs):
+        kept = rng.integers(len(truths), size=reference_rows)
+        model = model_for(scores[kept], truths[kept], labels=RANDOM, window=str(rows))
+        odds = np.where(truths, rng.lognormal(0, 1), 1)
+        own = rng.choice(len(truths), rows, p=odds / odds.sum())
+        known, truth = np.arange(rows) < labels, truths[own].mean()
+        given = {"truths": cells(truths[own], known)}
+        found = [
+            Driver(model).tick(scores[own], **given, **more).classes["c1"].prevalence
+            for more in ({}, {"judged": cells(said[own], True)})
+        ]
+        judged = np.eye(2)[said[own]]
+        found.append(ppi(judged[known], truths[own][known], judged[~known])[0, 1])
+        errors.append([truth * (1 - truth), *np.square(np.subtract(found, truth))])
+    variance, *squares = np.mean(errors, axis=0)
+    return 1 / (np.array(squares) / variance + 1 / rows)
