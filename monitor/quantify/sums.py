@@ -51,6 +51,8 @@ class Terms:
     """A flat vector for each run of rows, whose parts have names."""
 
     _widths: ClassVar[dict[tuple[type, int], int]] = {}
+    weight: Term
+    weight_squares: Term
 
     def __init__(self, values: Floats, classes: int) -> None:
         self.values, self.classes = values, classes
@@ -78,6 +80,14 @@ class Terms:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def mean(self, term: Floats) -> Floats:
+        return term / (self.weight + _TINY)
+
+    @property
+    def effective(self) -> Floats:
+        """Kish's number of rows."""
+        return self.weight**2 / (self.weight_squares + _TINY)
 
     def reordered(self, order: list[int]) -> Self:
         starts = ((term, term.places[self.classes].start) for term in self._terms())
@@ -119,9 +129,6 @@ class Sums(Terms):
     strange = Term("total")  # they are surer, or less sure, than any of the reference's
     strange_scores = Term()  # w times the score as the model gave it
 
-    def mean(self, term: Floats) -> Floats:
-        return term / (self.weight + _TINY)
-
     @property
     def calls(self) -> Floats:
         """The share of the weight that is taken for each class."""
@@ -136,7 +143,7 @@ class Sums(Terms):
         Weights often follow the scores, and an entity's rows are alike, so that can be more or
         fewer than Kish's number for the weights.
         """
-        mean, kish = self.mean(self.scores), self.weight**2 / (self.weight_squares + _TINY) + 1e-9
+        mean, kish = self.mean(self.scores), self.effective + 1e-9
         plain = np.maximum(self.mean(self.score_squares) - mean**2, 0) + 1e-7
         seen = self.entity_squares - 2 * mean * self.entity_products + mean**2 * self.entity_weights
         seen = np.maximum(seen, 0) / (self.weight**2 + _TINY) + 1e-7 / kish
@@ -178,13 +185,6 @@ class LabelSums(Terms):
     unsure = Term("total")  # a
     unsure_scores = Term()  # a s
 
-    def mean(self, term: Floats) -> Floats:
-        return term / (self.weight + _TINY)
-
-    @property
-    def effective(self) -> Floats:
-        return self.weight**2 / (self.weight_squares + _TINY)
-
     @property
     def unsure_share(self) -> Floats:
         return self.unsure / (self.weight + self.unsure + 1e-30)
@@ -220,13 +220,6 @@ class JudgeSums(Terms):
     pairs = Term("total")
     pair_squares = Term("total")  # a a
     moments = Term("moments")  # for each class, the upper half of a x x', with x = (1, y, j, s)
-
-    def mean(self, term: Floats) -> Floats:
-        return term / (self.weight + _TINY)
-
-    @property
-    def effective(self) -> Floats:
-        return self.weight**2 / (self.weight_squares + _TINY)
 
     @property
     def effective_pairs(self) -> Floats:
