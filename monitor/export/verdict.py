@@ -260,7 +260,8 @@ def on_labels(report: Report) -> list[str]:
     if report.labels_to_halve and not report.unreached_share:
         wide = "the wide intervals" if report.multi_label else "this interval"
         labels = f"{report.labels_to_halve:,} label{'s' * (report.labels_to_halve > 1)}"
-        lines.append(f"About {labels} a day would halve {wide}.")
+        when = "a day" if report.window_start else "in all"  # A file as a whole has no times.
+        lines.append(f"About {labels} {when} would halve {wide}.")
     if report.multi_label and not as_seen_by(report, leading(report).name).unreached_share:
         worst = max(report.classes, key=lambda name: report.classes[name].unreached_share or 0)
         if text := _unreached(as_seen_by(report, worst)):

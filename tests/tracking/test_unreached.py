@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from monitor.config.values import DAY
-from monitor.export.verdict import message
+from monitor.export.verdict import message, on_labels
 from monitor.ledger.calendar import Period
 from tests.driver import START, Driver, batch_of, model_for, periods_of, whole_of
 from tests.support import draw
@@ -176,6 +176,7 @@ def test_as_many_labels_as_it_asks_for_halve_the_interval(rng, mix):
         scores, classes = days[0]
         return whole_of(model, [batch_of(scores, truths=cells(classes, np.arange(ROWS) < labels))])
 
-    for report in (stream, file):
+    for report, when in ((stream, "a day"), (file, "in all")):
         before = report(0)
+        assert f"labels {when} would halve" in on_labels(before)[0]
         assert 0.15 < width(report(before.labels_to_halve)) / width(before) < 0.6
