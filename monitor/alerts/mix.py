@@ -26,6 +26,7 @@ from monitor.ledger import evidence
 from monitor.ledger.buckets import SLOT
 from monitor.ledger.calendar import WEEK_HOURS
 from monitor.ledger.evidence import DOUBT, EXPECTED, PRODUCTS, SCORES, WEIGHT, expit, logit
+from monitor.ledger.ledger import MOST_ROWS
 from monitor.ledger.stretches import Stretches
 from monitor.ledger.usual import LEVEL_BLOCKS, LONGEST_BLOCKS, Usual
 from monitor.model import Baseline, Model
@@ -135,8 +136,9 @@ class Scene:
             down, up = self._past.labels(firsts, ends).left_open()
             shares = np.where(way > 0, shares - down[which, k], shares + up[which, k]).clip(0, 1)
         if baseline.counted_from < inf and found.unreached.any():
-            # A baseline that was counted from a reference with a hole lacks those rows too.
-            sums = self._past.sums(firsts, ends)
+            # A reference that has lacked such rows from the start gave a baseline without them.
+            first_rows = self._past.rows_before[1:-1].searchsorted(MOST_ROWS) + 1
+            sums = self._past.sums(0 * ends, np.minimum(first_rows, ends))
             hole = (2 * sums.mean(sums.strange)[:, 0] > found.unreached) & (found.unreached > 0)
             nearest = np.where(way > 0, found.lower[which, k], found.upper[which, k])
             shares = np.where(hole[which], nearest, shares)

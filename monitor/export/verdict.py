@@ -24,7 +24,7 @@ NORMAL = {
     "baseline": "against a baseline of {}",
     "training": "against {} in training",
 }
-LET_THROUGH = "If you block those, let a small random part through, and label it."
+LET_THROUGH = "If you block those, let a small random part through, label it, and sample by_score."
 ADVICE = {
     "misfit": "Look for a new model version or a broken feature.",
     "unusual": "Look for a deploy, a campaign or an attack at that time.",
@@ -178,8 +178,8 @@ def trust(report: Report, name: str | None = None) -> str:
 def _unreached(report: Report) -> str:
     if not report.unreached_share:
         return ""
-    where = "" if report.audit_labels else ", even in the reference"
-    return f"{percent(report.unreached_share)} of the rows get no labels{where}. {LET_THROUGH}"
+    lack = "get no labels" if report.audit_labels else "score unlike any in the reference"
+    return f"{percent(report.unreached_share)} of the rows {lack}. {LET_THROUGH}"
 
 
 def _backing(report: Report, name: str) -> str:

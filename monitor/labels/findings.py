@@ -48,7 +48,8 @@ def agreement(past: Stretches, reference: Floats | None) -> Agreement:
     enough = np.minimum(earlier, later) >= FEWEST_PAIRS
     sizes = two_sample_deviance(before, earlier + 1e-9, since, later + 1e-9) * enough
     if sizes.max() < CHANGE_Z**2:
-        return Agreement(float(before[-1]), None)
+        unchecked = "only the reference has checked the judge. Label a few of its live rows too"
+        return Agreement(float(before[-1]), None if len(buckets) else unchecked)
     at = sizes.argmax()
     day = datetime.fromtimestamp(buckets.starts[at], UTC).date()
     return Agreement(

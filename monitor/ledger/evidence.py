@@ -77,7 +77,7 @@ def score_terms(buckets: Buckets, profiles: dict[int, Profile], lead: Profile) -
 def label_terms(buckets: Buckets, classes: Integers) -> Floats:
     """The same, with each label as a score of 0 or 1. An unsure row keeps its own."""
     labels, terms = buckets.labels, np.zeros((7, len(classes), len(buckets)))
-    terms[WEIGHT], terms[WEIGHTS] = (labels.weight + labels.unsure).T, labels.weight_squares.T
+    terms[WEIGHT], terms[WEIGHTS] = (labels.weight + labels.unsure).T, labels.squares_with_unsure.T
     terms[SCORES] = (labels.truths + labels.unsure_scores).T[classes]
     terms[PRODUCTS] = terms[SQUARES] = labels.noisy_truths.T[classes]
     return terms

@@ -179,7 +179,7 @@ class Stretches:
         mean = sums.mean(sums.scores)
         spread = np.maximum(sums.mean(sums.score_squares) - mean**2, 0)
         lead = labels.scores + labels.unsure_scores - (labels.weight + labels.unsure) * mean
-        return lead, labels.weight_squares / (1 - labels.unsure_share + 1e-9) * spread
+        return lead, labels.squares_with_unsure * spread
 
     def lopsided(self, firsts: Integers, ends: Integers) -> Mask:
         """Whether the labelled rows of each stretch may be no random sample, where they should be.
@@ -211,6 +211,6 @@ class Stretches:
         fair = end - 1 - int(newest)
         if z[newest, k] < HELD_BACK_Z or (earlier := self.labels_before[fair]) < FEWEST_LABELS:
             return end
-        leaning = lead[newest, k] / (self.labels_before[end] - earlier)
+        leaning = lead[newest, k] / max(self.labels_before[end] - earlier, 1)
         # If the earlier labels lean the same way, it is no matter of time.
         return end if (lead[-1, k] - lead[newest, k]) / earlier / leaning > 1 / 2 else fair

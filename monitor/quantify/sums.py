@@ -189,6 +189,15 @@ class LabelSums(Terms):
     def unsure_share(self) -> Floats:
         return self.unsure / (self.weight + self.unsure + 1e-30)
 
+    @property
+    def squares_with_unsure(self) -> Floats:
+        """Unsure rows are taken to weigh as the others do. Without others, they count as one."""
+        typical = np.where(
+            self.weight > 0, self.weight_squares / (self.weight + 1e-30), self.unsure
+        )
+        squares: Floats = self.weight_squares + typical * self.unsure
+        return squares
+
     def left_open(self, follow: Floats | float = 1) -> tuple[Floats, Floats]:
         """How far down and up the unsure rows may take each share. They are no random sample."""
         share, error = self.unsure_share, self.mean(self.truths - follow * self.scores)

@@ -34,7 +34,7 @@ TRUSTED, DOUBTED = 0.95, 0.15
 TAKEN_BACK = 0.7
 # The same two sizes for a judge's bias, in standard deviations of one label about its fit, and the
 # chance of the first. The reference's pairs count as so many runs older than any others.
-BIAS_SIZES, STEADY, REFERENCE_AGE = (0.06, 0.5), 0.8, 20.0
+BIAS_SIZES, STEADY, REFERENCE_AGE = (0.06, 0.5), 0.8, 40.0
 STALE = 8.0  # runs after the newest label, by which half of the scores' own interval is back
 FEW_LABELS = 20.0  # as many as this count as much as what the scores alone suggest
 
@@ -158,13 +158,13 @@ def teach(sums: Sums, scores: Scores, labelling: Labelling) -> Taught:
     error, error_variance, shifted = _posterior(measured)
 
     mix = normalised(np.maximum(mean_scores[:, -1] + guesses[:, -1] + error, 0) + 1e-12)
-    # The scores' own interval gives way as labels come, so that one label changes little. It
-    # returns as the newest grows old, since drift may since have changed its pace.
-    if judge:
-        seen = seen | ((judge.view_noises < UNSEEN) & (judge.worth[:, None] > 0))
-    age = np.where(seen, ages[..., None], UNSEEN).min(axis=1)
-    kept = np.maximum(FEW_LABELS / (count + FEW_LABELS), age / (age + STALE)) ** 2
+    # The scores' own interval gives way as labels come, so that one label changes little.
+    kept = (FEW_LABELS / (count + FEW_LABELS)) ** 2
     taught = _interval(scores.shares, mix, error_variance, scores.rows, kept, shifted)
+    # It returns as the newest true label grows old: drift, or a judge, may since have changed.
+    age = np.where(seen, ages[..., None], ages.max(axis=1)[:, None, None] + REFERENCE_AGE)
+    stale = (age := age.min(axis=1)) / (age + STALE)
+    taught = taught.holding(*(mix + stale * (end - mix) for end in scores.shares[1:]))
     some = (count > 0).any(axis=1, keepdims=True)
     taught = Shares(*map(np.where, [some] * 3, taught, scores.shares))
 

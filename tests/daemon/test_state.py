@@ -45,7 +45,14 @@ def assert_restart_holds(daemon, bodies):
 def test_a_restart_changes_nothing(tmp_path):
     def picture():
         reports = [daemon.report("m", segment) for segment in ("", "eu")]
-        moving = ("time", "last_estimate", "em_iterations", "classes", "unusual_segments")
+        moving = (
+            "time",
+            "last_estimate",
+            "em_iterations",
+            "classes",
+            "versions",
+            "unusual_segments",
+        )
         facts = [{k: v for k, v in report.items() if k not in moving} for report in reports]
         counts = ("rows_total", "rejected_rows_total", "labels_total", "labels_waiting")
         return [*facts, *map(fraud, reports), [daemon.metric(name) for name in counts]]

@@ -127,7 +127,7 @@ def test_a_changed_glob_or_address_reads_nothing_twice(tmp_path, redis_server, k
 
 def test_a_bad_label_is_no_rejected_row(running):
     daemon, _ = running
-    status, answer = daemon.post("reporter", {"labels": {"x": None, "y": "1"}}, "labels")
+    status, answer = daemon.post("reporter", {"labels": {"x": "no class", "y": "1"}}, "labels")
     assert (status, answer["waiting"], answer["rejected"]) == (200, 1, 1)
     assert daemon.metric("rejected_labels_total", model="reporter") == 1
     assert daemon.metric("rejected_rows_total", model="reporter") == 0

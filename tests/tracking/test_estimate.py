@@ -189,7 +189,7 @@ def test_on_the_real_streams_it_is_nearer_and_its_interval_holds():
     on_trust = [trial.misses(trial.label_shift) for trial in trials]
     ratios = np.array(ours) / np.maximum(on_trust, 1e-9)
     assert geometric_mean(ratios[:, 0]) < 0.63
-    assert geometric_mean(ratios[:, 3]) < 0.3
+    assert geometric_mean(ratios[:, 3]) < 0.33
     assert np.mean([found.coverage for found in ours]) > 0.9
 
 

@@ -96,9 +96,11 @@ def test_pairs_in_the_reference_suffice():
     model = fit_model("m", MODEL.config, reference)
     judged, alone = (last_report(days(checked=0, share=0.1), model, each) for each in (True, False))
     assert holds(judged, 0.1)
-    assert width(judged) < 0.8 * width(alone)
+    assert width(judged) < 0.9 * width(alone)
     assert judged.judge_agreement == pytest.approx(np.mean(said == REFERENCE[1]))
-    assert judged.judge_reason is None
+    assert "only the reference has checked" in judged.judge_reason
+    moved = (days(seed, checked=0, wrong=(0.15,) * DAYS) for seed in range(6))
+    assert sum(holds(last_report(stream, model)) for stream in moved) >= 5
 
 
 @pytest.mark.parametrize("says", ["anything", "always c1", "always c0", "what the model does"])

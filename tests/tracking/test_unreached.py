@@ -180,3 +180,13 @@ def test_as_many_labels_as_it_asks_for_halve_the_interval(rng, mix):
         before = report(0)
         assert f"labels {when} would halve" in on_labels(before)[0]
         assert 0.15 < width(report(before.labels_to_halve)) / width(before) < 0.6
+
+
+def test_a_bucket_may_have_no_label_but_an_unsure_one():
+    rng, mix = np.random.default_rng(0), [0.8, 0.2]
+    driver = Driver(model_for(*draw(rng, mix, 2000), labels=RANDOM))
+    for hour in range(4):
+        scores, classes = draw(rng, mix, 300)
+        truths = ["unsure"] + [""] * 299 if hour == 1 else cells(classes, True)
+        report = driver.tick(scores, 3600, truths=truths)
+        assert (report.state, report.alerting) == ("ok", False)
