@@ -53,11 +53,11 @@ class Driver:
 
     def __init__(self, model, *, wall_clock=False):
         """A `wall_clock` may `step`."""
-        self.now, self.skew, self.wall_clock = START, 0, wall_clock
+        self.now, self.skew, self.wall_clock, self.boot = START, 0, wall_clock, ""
         self.tracker = Tracker(model, self._inbox())
 
     def _inbox(self):
-        return Inbox(skew=(lambda: self.skew) if self.wall_clock else None)
+        return Inbox(skew=(lambda: self.skew) if self.wall_clock else None, boot=self.boot)
 
     def step(self, seconds):
         """Set the clock, while the daemon runs."""
@@ -71,10 +71,11 @@ class Driver:
         self.tracker.restore(snapshot, old.state, self.now)
         return self
 
-    def restarted(self, model=None, after=0):
+    def restarted(self, model=None, after=0, step=0):
         """A new driver, so many seconds later by the clock, from what a stopping daemon stores."""
         snapshot = [unpack(pack(change), Change) for change in self.tracker.snapshot(self.now)]
         state, new = unpack(pack(self.tracker.state), TrackerState), copy.copy(self)
+        new.step(step)
         (inbox := new._inbox()).restore(snapshot, state, state.number)
         new.now += after
         new.tracker = Tracker(model or self.tracker.model, inbox)

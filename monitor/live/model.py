@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache, partial
 from itertools import chain, takewhile
 from pathlib import Path
@@ -55,6 +56,14 @@ def _skew() -> float:
     return time.time() - time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
+@cache
+def _boot() -> str:
+    """Tells one start of the machine from another, on Linux."""
+    with suppress(OSError):
+        return hashlib.sha256(Path("/proc/sys/kernel/random/boot_id").read_bytes()).hexdigest()[:16]
+    return ""
+
+
 def _blocks(files: Sequence[Path]) -> Iterator[bytes]:
     for path in files:
         with path.open("rb") as file:
@@ -82,7 +91,7 @@ class LiveModel:
         if store:
             self.journal, (stored, records) = store.open(self.name)
         self._resume_records(records)
-        self.inbox = Inbox(self.journal.append if self.journal else None, _skew)
+        self.inbox = Inbox(self.journal.append if self.journal else None, _skew, _boot())
         if stored:
             self.inbox.restore(stored.changes, stored.state, stored.number)
         if "rejections" in records:

@@ -77,6 +77,7 @@ class Change(msgspec.Struct, omit_defaults=True):
     opened: Opened | None = None  # what follows is this model's, in its order of classes
     heads: list[Opened] = []  # or else a multi-label model's, with a column for each of these
     step: Step | None = None
+    skew: tuple[str, float] | None = None  # the machine's boot, and the clock's skew: see `Inbox`
     silence: tuple[float, float] | None = None  # of the tracker itself: its start and length
     forgotten: int | None = None  # a source whose rows leave the window, to be read again
     retired: dict[str, int] = {}  # segments that give up their codes

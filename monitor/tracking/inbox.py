@@ -68,16 +68,18 @@ class Inbox:
     """Owns the segments' codes, the counts, the sources' positions and the order of changes.
 
     It outlives reloads. Each change is handed to `store` as it is numbered. Where the clock is a
-    wall clock, `skew` says how far that is ahead of one that cannot be set.
+    wall clock, `skew` says how far that is ahead of one that cannot be set. That holds for one
+    `boot` of the machine, within which a step shows even if the daemon was stopped.
     """
 
     def __init__(
         self,
         store: Callable[[Change], Stored] | None = None,
         skew: Callable[[], float] | None = None,
+        boot: str = "",
     ) -> None:
         self._store, self._skew, self._last_skew = store, skew, skew() if skew else 0
-        self._lock = threading.Lock()
+        self._boot, self._lock = boot, threading.Lock()
         self._changes: list[Change] = []
         self._number, self._time, self._faded, self._rows = 0, 0.0, 0.0, 0
         # The start and length of our longest silence, or a step back as a negative length. A later
@@ -95,6 +97,9 @@ class Inbox:
         self._number, self._time, self._places.traffic = number, state.time, dict(state.traffic)
         for change in changes:
             self._note(change)
+            if change.skew and self._skew:
+                same = self._boot and change.skew[0] == self._boot
+                self._last_skew = change.skew[1] if same else self._skew()
             for name in change.retired:
                 self._places.codes.pop(name, None)
             self._places.codes |= change.segments
@@ -265,6 +270,8 @@ class Inbox:
     def _add(self, change: Change) -> Stored:
         self._number += 1
         change.number, change.time = self._number, self._time
+        if change.parts or change.step:
+            change.skew = self._boot, self._last_skew
         self._note(change)
         self._changes.append(change)
         self._rows += _size(change)
@@ -302,6 +309,7 @@ class Inbox:
         sent, requests = self._repeats.stored()
         return Change(
             time=self._time,
+            skew=(self._boot, self._last_skew),
             silence=self._silence,
             segments=self._places.codes.copy(),
             sent=sent,
@@ -317,12 +325,14 @@ class Inbox:
 
     def _follow_clock(self, now: float) -> None:
         before, skew = self._time, self._skew() if self._skew else 0
-        if abs(stepped := skew - self._last_skew) > SMALLEST_STEP and before:
+        stepped, self._last_skew = skew - self._last_skew, skew
+        if abs(stepped) > SMALLEST_STEP and before:
             # `now` may have been read before the step.
             self._time = before = before + stepped
-            now = now if abs(now - before) < abs(now + stepped - before) else now + stepped
+            near = min(abs(now - before), SHORTEST_SILENCE + self._model.config.interval)
+            now += stepped * (abs(now + stepped - before) < near)
             self._add(Change(step=Step(stepped, before)))
-        self._last_skew, passed = skew, now - before
+        passed = now - before
         if -SMALLEST_STEP < passed <= 0:
             return
         self._time = now

@@ -47,6 +47,18 @@ def test_the_rhythm_is_learnt_anew_after_a_step():
     assert 5 <= stream.driver.tracker.usual()["c1"].highest_hour % 24 < 11
 
 
+@pytest.mark.parametrize("step", [9 * HOUR, -HOUR / 2])
+def test_a_step_while_it_was_stopped_shows_if_the_machine_was_not_restarted(step):
+    stream = learnt()
+    stream.driver.boot = "the same"
+    stream.driver = stream.driver.restarted()
+    stream.run(2)
+    stream.driver = stream.driver.restarted(after=HOUR, step=step)
+    stream.rhythm = lambda times: nightly(times - step)
+    assert {report.unusual for report in stream.run(24, tick=1800)} == {False}
+    assert remembered(stream.driver.tracker) == 400 * (14 * 24 + 26)
+
+
 def test_a_wave_after_an_outage_is_not_taken_for_a_step():
     (stream := learnt()).run(1)
     stream.driver = stream.driver.restarted(after=7 * HOUR)
