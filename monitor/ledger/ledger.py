@@ -132,6 +132,11 @@ class Ledger:
     def open_since(self) -> float:
         return min((float(rows.times[0]) for rows in self._open), default=math.inf)
 
+    @property
+    def next_end(self) -> float:
+        """No bucket ends before this."""
+        return self._next_end
+
     def add(self, rows: Rows) -> None:
         """They are in order of time."""
         self._open.append(rows)
@@ -213,10 +218,11 @@ class Ledger:
         np.add.at(rejected, np.where(earlier, before, at), lost.copies)
         return buckets.replace(rejected=rejected) if count else buckets, self._lost[count:]
 
-    def lost_since(self, time: float) -> float:
-        """The rows that were rejected from then on."""
-        counted = self.buckets.rejected[self.buckets.times.searchsorted(time, "right") :].sum()
-        return float(counted) + (self._lost.between(time, math.inf).count() if self._lost else 0)
+    def lost_between(self, start: float, end: float) -> float:
+        """The rows that were rejected then."""
+        first, last = self.buckets.times.searchsorted([start, end], "right")
+        counted = float(self.buckets.rejected[first : last + 1].sum())
+        return counted + (self._lost.between(start, end).count() if self._lost else 0)
 
     def with_open_rows(self, interval: float) -> Buckets:
         """All that it holds, as if every bucket had closed."""

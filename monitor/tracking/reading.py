@@ -60,6 +60,7 @@ class Asked(NamedTuple):
     segment: Segment
     rows: Rows
     past: Stretches
+    now: float
 
 
 class _Part(NamedTuple):
@@ -74,11 +75,11 @@ class _Part(NamedTuple):
 
 
 def read_windows(
-    stream: Stream, asked: Sequence[Asked], now: float
+    stream: Stream, asked: Sequence[Asked]
 ) -> list[tuple[Reading, dict[int, Reading]]]:
     """For each, the whole and each version's part. Alike ones are summed and estimated together,
     since a small window costs little but the calls."""
-    parts = [list(_parts(stream, each, now)) for each in asked]
+    parts = [list(_parts(stream, each)) for each in asked]
     groups: dict[object, list[_Part]] = {}
     for part in chain.from_iterable(parts):
         kind = part.labelling and (id(part.labelling.profile), part.labelling.judged is None)
@@ -107,9 +108,9 @@ def read_windows(
     return list(map(read, parts))
 
 
-def _parts(stream: Stream, asked: Asked, now: float) -> Iterator[_Part]:
+def _parts(stream: Stream, asked: Asked) -> Iterator[_Part]:
     """EMQ starts from the last estimate."""
-    segment, rows, past = asked
+    segment, rows, past, now = asked
     last = segment.state.emq
     start = np.array([last[name] for name in segment.model.classes]) if last else None
     for code, members in rows.by_version():

@@ -21,6 +21,7 @@ from monitor.tracking.history import read_history
 from monitor.tracking.tracker import Tracker
 
 UNTIMED_START = 946684800.0  # 2000-01-01, so that such times are plainly made up
+LOT_ROWS = 1000  # a cap on those that are added at once, where every tick is read
 SHORTEST_PAUSE = 60.0  # seconds. As on the status page, a shorter one is no outage
 
 # A batch, and for each of its rows the time on the clock once it has come.
@@ -114,16 +115,18 @@ def play(tracker: Tracker, paced: Iterable[Paced], *, every_tick: bool) -> Itera
             tracker.add(batch, tracker.inbox.time(), "file")
             continue
         ticks = (clock // interval + 1) * interval
-        cuts = firsts_of(ticks).tolist() if every_tick else [0]
+        starts = firsts_of(ticks)
+        cuts = starts[firsts_of(starts // LOT_ROWS)].tolist() if every_tick else [0]
         for first, end in pairwise([*cuts, len(batch)]):
-            if every_tick and ticks[first] > tick:
-                reports = tracker.tick(tick, [""])
-                yield Progress(tracker.turns(), reports, rows)
-            elif tracker.inbox.crowded:
+            if tracker.inbox.crowded:
                 tracker.settle(now)
                 yield Progress(tracker.turns(), [], rows)
             tracker.add(batch.part(first, end), clock[first:end], "file")
+            # The newest tick may yet get rows.
+            due = np.union1d(ticks[first:end], [tick] if rows else [])[:-1] if every_tick else None
             rows, now, tick = rows + end - first, float(clock[end - 1]), float(ticks[end - 1])
+            for report in tracker.ticks(due) if due is not None else ():
+                yield Progress(tracker.turns(), [report], rows)
     if rows:
         # No more rows will come, so the open buckets need not wait for their ends.
         reports = tracker.tick(tick, closing_until=(now // SLOT + 1) * SLOT)

@@ -60,33 +60,37 @@ class Figures(NamedTuple):
         return float(self.audited.audit.beyond[0, 0]) if self.audited else 0
 
 
-def work_out(
-    stream: Stream, windows: Sequence[tuple[Segment, Rows]], now: float, *, turn: bool = False
-) -> list[Figures]:
-    """At a `turn`, a ledger may already hold later buckets, which are left aside."""
-    asked = []
-    for segment, rows in windows:
-        buckets = segment.ledger.buckets
-        if turn:
-            buckets = buckets[: int(buckets.times.searchsorted(now, "right"))]
-        elif segment.model.labels.sampling:
-            buckets = stream.all_buckets(segment.name)
-        asked.append(Asked(segment, rows, segment.past(buckets)))
+def ask(stream: Stream, name: str, now: float) -> Asked:
+    """Of the present, with the labels of the buckets that are still open."""
+    segment = stream.segment(name)
+    buckets = stream.all_buckets(name) if segment.model.labels.sampling else None
+    return Asked(segment, stream.rows_of(name), segment.past(buckets), now)
+
+
+def ask_earlier(stream: Stream, name: str, time: float) -> Asked:
+    """Of a time since the last tick. Later rows and buckets are left aside."""
+    segment = stream.segment(name)
+    buckets = segment.ledger.buckets
+    if (closed := int(buckets.times.searchsorted(time, "right"))) < len(buckets):
+        buckets = buckets[:closed]
+    return Asked(segment, stream.rows_at(name, time), segment.past(buckets), time)
+
+
+def work_out(stream: Stream, asked: Sequence[Asked]) -> list[Figures]:
     due = [
-        each
-        for each in asked
-        if now <= each.segment.stale_at and each.rows.count() >= each.segment.model.min_rows
+        at
+        for at, (segment, rows, _, now) in enumerate(asked)
+        if now <= segment.stale_at and rows.count() >= segment.model.min_rows
     ]
-    readings = dict(
-        zip((each.segment for each in due), read_windows(stream, due, now), strict=True)
-    )
-    return [_figures(stream, each, now, *readings.get(each.segment, (None, {}))) for each in asked]
+    readings = dict(zip(due, read_windows(stream, [asked[at] for at in due]), strict=True))
+    none: tuple[Reading | None, dict[int, Reading]] = None, {}
+    return [_figures(stream, each, *readings.get(at, none)) for at, each in enumerate(asked)]
 
 
 def _figures(
-    stream: Stream, asked: Asked, now: float, reading: Reading | None, parts: dict[int, Reading]
+    stream: Stream, asked: Asked, reading: Reading | None, parts: dict[int, Reading]
 ) -> Figures:
-    (segment, rows, past), model = asked, asked.segment.model
+    (segment, rows, past, now), model = asked, asked.segment.model
 
     def figures(rows: Rows, reading: Reading | None, past: Stretches) -> Figures:
         if now > segment.stale_at:
@@ -320,7 +324,12 @@ def report(segment: Segment, now: float, found: Figures, place: int | None = Non
 def _rejected_share(segment: Segment, rows: Rows, now: float) -> float:
     """Of the rows that came over the window's span, or else in the last hour."""
     start = float(rows.times[0]) if rows else now - HOUR
-    lost = segment.ledger.lost_since(start if segment.model.in_time_order else -math.inf)
+    span = (
+        (start, np.nextafter(now, math.inf))
+        if segment.model.in_time_order
+        else (-math.inf, math.inf)
+    )
+    lost = segment.ledger.lost_between(*span)
     return lost / max(rows.count() + lost, 1)
 
 

@@ -106,6 +106,12 @@ class Stream:
         )
         return Reader(profile, lambda _: plain)
 
+    def rows_of(self, name: str) -> Rows:
+        return self.window.rows_of(self._codes[name])
+
+    def rows_at(self, name: str, time: float) -> Rows:
+        return self.window.rows_at(self._codes[name], time)
+
     def by_name(self, rows: Rows) -> Iterator[tuple[str, Selection]]:
         names = {code: name for name, code in self._codes.items()}
         return ((names[code], members) for code, members in rows.by_segment() if code in names)

@@ -47,8 +47,8 @@ from monitor.tracking.merging import (
     with_latest_since,
 )
 from monitor.tracking.periods import periods
-from monitor.tracking.reading import scored
-from monitor.tracking.reporting import Figures, report, with_alerts, work_out
+from monitor.tracking.reading import Asked, scored
+from monitor.tracking.reporting import Figures, ask, ask_earlier, report, with_alerts, work_out
 from monitor.tracking.splitting import split, tidy_waiting, unmatched
 from monitor.tracking.stream import Stream
 from monitor.tracking.usual_shares import ClassUsual, summary
@@ -118,6 +118,25 @@ class Tracker:
         self._settle(self.inbox.pending(now)[0], now, max(now, closing_until))
         return self._reports(segments or self.segments(now), now)
 
+    def ticks(self, times: Floats) -> list[Report]:
+        """The whole's report at each of these times, whose rows have all been added, and more.
+
+        Those between two ends of a bucket are read together.
+        """
+        pending, found = self.inbox.pending(now := self.inbox.time())[0], list[Report]()
+        self._apply(pending, now)
+        while len(times):
+            self._close(float(times[0]))
+            end = min(stream.ledger("").next_end for stream in self.running)
+            run, times = np.split(times, [max(int(times.searchsorted(end)), 1)])
+            parts = []
+            for stream in self.running:
+                stream.window.calibrate()
+                parts.append(_read(stream, [ask_earlier(stream, "", at) for at in run.tolist()]))
+            found += (self._merged(list(each)) for each in zip(*parts, strict=True))
+        self._settle(pending, now, applied=True)
+        return found
+
     def tick_on_time(self, now: float) -> list[Report]:
         """As of the last multiple of `interval`, so that all rows shown have been judged."""
         pending, interval = self.inbox.pending(now)[0], self.model.config.interval
@@ -153,30 +172,25 @@ class Tracker:
         return with_latest_since(merge_reports(parts), self.state.since)
 
     def _reports(self, names: Sequence[str], now: float) -> list[Report]:
-        parts = zip(*(self._read(stream, names, now) for stream in self.running), strict=True)
+        parts = zip(*(self._latest(stream, names, now) for stream in self.running), strict=True)
         return [self._merged(list(each)) for each in parts]
 
-    def _read(self, stream: Stream, names: Sequence[str], now: float) -> list[Report]:
+    def _latest(self, stream: Stream, names: Sequence[str], now: float) -> list[Report]:
         """Only the segments that have changed are worked out."""
         reports, windows, time = {}, [], datetime.fromtimestamp(now, UTC)
         for name in names:
             last, segment = self._last.setdefault(name, {}).get(stream), stream.segment(name)
             if not (last and last.revision == stream.revision_of(name) and now < last.until):
-                windows.append((segment, stream.window.rows_of(self._codes[name])))
+                windows.append(ask(stream, name, now))
                 continue
             reports[name] = _dated(last.report, time)
             if last.report.state == "ok":
                 segment.state.last_estimate = now
-        figures = work_out(stream, windows, now) if windows else ()
-        for (segment, _), found in zip(windows, figures, strict=True):
-            name, state, stale_at = segment.name, segment.state, segment.stale_at
-            state.last_state = found.state
-            if found.reading:
-                state.emq = dict(zip(stream.classes, found.reading.emq.tolist(), strict=True))
-                state.last_estimate = now
+        for made in _read(stream, windows) if windows else ():
+            name, stale_at = made.segment, stream.segment(made.segment).stale_at
             until = min(now + LONGEST_REUSE, stale_at if now <= stale_at else math.inf)
-            reports[name] = report(segment, now, found)
-            self._last[name][stream] = _Last(stream.revision_of(name), until, reports[name])
+            reports[name] = made
+            self._last[name][stream] = _Last(stream.revision_of(name), until, made)
         return [reports[name] for name in names]
 
     def save_memory(self) -> None:
@@ -341,11 +355,16 @@ class Tracker:
     # Taking in.
 
     def _settle(
-        self, pending: Sequence[Change], now: float, closing_until: float | None = None
+        self,
+        pending: Sequence[Change],
+        now: float,
+        closing_until: float | None = None,
+        *,
+        applied: bool = False,
     ) -> None:
         state = self.state
         try:
-            self._apply(pending, now)
+            self._apply(() if applied else pending, now)
             if closing_until:
                 self._close(closing_until)
             self._expire(now, news=bool(pending))
@@ -407,9 +426,8 @@ class Tracker:
         turns = []
         for stream in self._streams.values():
             for name, time in stream.advance(now, self._share):
-                segment, rows = stream.segment(name), stream.window.rows_at(self._codes[name], time)
-                found = work_out(stream, [(segment, rows)], time, turn=True)[0]
-                turns.append((time, stream, report(segment, time, found)))
+                found = work_out(stream, [asked := ask_earlier(stream, name, time)])[0]
+                turns.append((time, stream, report(asked.segment, time, found)))
         for _, stream, turn in sorted(turns, key=lambda each: each[0]):
             known = self._last.setdefault(turn.segment, {})
             known[stream] = _Last(0, -math.inf, turn)
@@ -468,6 +486,18 @@ class Tracker:
             self.state.unmatched_until = change.step.move_one(self.state.unmatched_until)
         if change.stream or change.ledger:
             self._reading[0].restore(change)
+
+
+def _read(stream: Stream, asked: list[Asked]) -> list[Report]:
+    reports = []
+    for (segment, *_, now), found in zip(asked, work_out(stream, asked), strict=True):
+        state = segment.state
+        state.last_state = found.state
+        if found.reading:
+            state.emq = dict(zip(stream.classes, found.reading.emq.tolist(), strict=True))
+            state.last_estimate = now
+        reports.append(report(segment, now, found))
+    return reports
 
 
 def _dated(report: Report, time: datetime) -> Report:

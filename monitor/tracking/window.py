@@ -35,9 +35,12 @@ class Window:
 
     def rows_of(self, code: int) -> Rows:
         """The window of the whole or of one segment, calibrated, as of the last `expire`."""
+        self.calibrate()
+        return self.rows[self._parts.get(code, slice(0))]
+
+    def calibrate(self) -> None:
         if not self.rows.calibrated.shape[1]:
             self.rows = self.calibrated(self.rows)
-        return self.rows[self._parts.get(code, slice(0))]
 
     def extent(self, code: int) -> object:
         """It changes when rows leave that window, or are read otherwise."""
