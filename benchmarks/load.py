@@ -61,7 +61,7 @@ def wrk(folder, url, bodies, seconds, connections, models=("m",)):
         f"/v1/models/{m}/scores {json.dumps(body)}\n" for m, body in zip(cycle(models), bodies)
     )
     (folder / "bodies").write_text("".join(lines))
-    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=10s", "-s", "load.lua"]
+    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s", "-s", "load.lua"]
     command = [program("wrk"), *options, url, "--", "bodies"]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
         try:

@@ -23,6 +23,7 @@ MEMORY = 2.0
 # An interval is wide if it spans over a point, and this part of a share's binomial variance: about
 # a quarter of a small share to each side.
 NARROW, WIDE = 0.01, 0.5
+_STEPS = np.linspace(0, 1, 200)
 
 
 class Agreement(NamedTuple):
@@ -97,19 +98,19 @@ def labels_to_halve(found: Estimates, rows: float, rows_a_day: float | None) -> 
 
     They are a day's for a stream. Without `rows_a_day` the run stands alone, and they are its own.
     """
-    shares, binomial = found.shares, found.prevalence * (1 - found.prevalence)
-    wide = shares.width > np.maximum(WIDE * binomial, NARROW)
-    k = (shares.width * wide).argmax()
-    if not wide.any() or found.unreached:
+    widths, binomial = found.upper - found.lower, found.prevalence * (1 - found.prevalence)
+    wide = widths > np.maximum(WIDE * binomial, NARROW)
+    k = (widths * wide).argmax()
+    if not wide[k] or found.unreached:
         return None
-    counts = np.geomspace(1, rows, 200)
+    counts, variance = rows**_STEPS, (widths[k] / 2 / Z95) ** 2
     # No label takes away the noise of the rows themselves.
     taught = found.label_variance[k] * (1 / counts - 1 / rows) + binomial[k] / rows
     # The scores' own interval gives way only as labels come, as in `teach`.
     kept = (FEW_LABELS / (counts + FEW_LABELS)) ** 2
-    enough = kept * shares.variance[k] + (1 - kept) * taught <= shares.variance[k] / 4
-    if not enough.any():
+    enough = kept * variance + (1 - kept) * taught <= variance / 4
+    if not enough[first := enough.argmax()]:
         return None
-    labels = counts[enough.argmax()]
+    labels = counts[first]
     wanted = labels if rows_a_day is None else labels / MEMORY * rows_a_day / rows
     return max(round(float(f"{wanted:.2g}")), 1)

@@ -144,7 +144,7 @@ def _em_step(likelihood: Likelihood, mix: Floats, gain: Floats) -> Floats:
 def _newton_step(mix: Floats, gain: Floats, curvature: Floats) -> Floats:
     # Off the simplex, `value - sum(mix)` peaks at the same place, so bounds are all that is needed.
     # The extra curvature stops a shrinking class from overshooting towards zero.
-    damped = curvature + np.diag(np.maximum(1 - gain, 0) / mix)
+    damped = _plus_diagonal(curvature, np.maximum(1 - gain, 0) / mix)
     return _inside(mix + bounded_step(damped, gain - 1, -0.99 * mix))
 
 
@@ -154,12 +154,12 @@ def bounded_step(curvature: Floats, slope: Floats, lowest: Floats) -> Floats:
     `slope` and `lowest` may have leading axes, for many problems with one curvature.
     """
     # The ridge keeps classes that the scores cannot tell apart from making this singular.
-    curvature = curvature + np.diag(1e-9 * np.abs(curvature.diagonal()) + 1e-12)
+    curvature = _plus_diagonal(curvature, 1e-9 * np.abs(curvature.diagonal()) + 1e-12)
     step = np.linalg.solve(curvature, slope.T).T
-    held, identity = step < lowest, np.eye(len(curvature))
+    held = step < lowest
     # Where the search circles among such classes, any step within the bounds is about as good.
-    for _ in range(20 if held.any() else 0):
-        system = np.where(held[..., None], identity, curvature)
+    for _ in range(20 if np.count_nonzero(held) else 0):
+        system = np.where(held[..., None], np.eye(len(curvature)), curvature)
         step = np.linalg.solve(system, np.where(held, lowest, slope)[..., None])[..., 0]
         should_hold = np.where(held, step @ curvature > slope, step < lowest)
         if (should_hold == held).all():
@@ -167,6 +167,12 @@ def bounded_step(curvature: Floats, slope: Floats, lowest: Floats) -> Floats:
         held = should_hold
     bounded: Floats = np.maximum(step, lowest)
     return bounded
+
+
+def _plus_diagonal(matrix: Floats, diagonal: Floats) -> Floats:
+    added = matrix.astype(float)
+    added.flat[:: len(matrix) + 1] += diagonal
+    return added
 
 
 def _inside(mix: Floats) -> Floats:

@@ -79,7 +79,8 @@ def read_windows(
 ) -> list[tuple[Reading, dict[int, Reading]]]:
     """For each, the whole and each version's part. Alike ones are summed and estimated together,
     since a small window costs little but the calls."""
-    parts = [list(_parts(stream, each)) for each in asked]
+    starts: dict[Segment, Floats] = {}
+    parts = [list(_parts(stream, each, starts)) for each in asked]
     groups: dict[object, list[_Part]] = {}
     for part in chain.from_iterable(parts):
         kind = part.labelling and (id(part.labelling.profile), part.labelling.judged is None)
@@ -108,16 +109,17 @@ def read_windows(
     return list(map(read, parts))
 
 
-def _parts(stream: Stream, asked: Asked) -> Iterator[_Part]:
-    """EMQ starts from the last estimate."""
+def _parts(stream: Stream, asked: Asked, starts: dict[Segment, Floats]) -> Iterator[_Part]:
+    """EMQ starts from the segment's last result, which `starts` keeps."""
     segment, rows, past, now = asked
-    last = segment.state.emq
-    start = np.array([last[name] for name in segment.model.classes]) if last else None
+    if segment not in starts and (last := segment.state.emq):
+        starts[segment] = np.array([last[name] for name in segment.model.classes])
     for code, members in rows.by_version():
         own = rows if isinstance(members, slice) else rows[members]
         version = segment.model.versions[segment.codes.index(code)]
         quantifier = version.quantifier_of(segment.name, stream.window.quantifiers[code])
-        window = quantifier.inspected(scored(own), start)
+        window = quantifier.inspected(scored(own), starts.get(segment))
+        starts[segment] = window.fit.prevalence
         labelling = _labelling(stream, segment, own, window.profile, past, now)
         drift = segment.ledger.drift_at(float(own.times[0]), code)
         yield _Part(code, own.count(), quantifier, window, drift, labelling)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import msgspec
@@ -84,12 +85,16 @@ def work_out(stream: Stream, asked: Sequence[Asked]) -> list[Figures]:
     ]
     readings = dict(zip(due, read_windows(stream, [asked[at] for at in due]), strict=True))
     none: tuple[Reading | None, dict[int, Reading]] = None, {}
-    return [_figures(stream, each, *readings.get(at, none)) for at, each in enumerate(asked)]
+    found: list[Figures] = []
+    for (segment, past), places in groupby(
+        range(len(asked)), lambda at: (asked[at].segment, asked[at].past)
+    ):
+        run = [(_figures(asked[at], *readings.get(at, none)), asked[at].now) for at in places]
+        found += with_alerts(stream, segment, past, run)
+    return found
 
 
-def _figures(
-    stream: Stream, asked: Asked, reading: Reading | None, parts: dict[int, Reading]
-) -> Figures:
+def _figures(asked: Asked, reading: Reading | None, parts: dict[int, Reading]) -> Figures:
     (segment, rows, past, now), model = asked, asked.segment.model
 
     def figures(rows: Rows, reading: Reading | None, past: Stretches) -> Figures:
@@ -115,8 +120,7 @@ def _figures(
             change = accuracy_change(past, segment.codes[0], code, due) or ()
             own.of_labels.update(zip(_CHANGE, change, strict=False))
         versions.append(own)
-    found = found._replace(versions=tuple(versions))
-    return with_alerts(stream, segment, found, past, now) if len(past.buckets) else found
+    return found._replace(versions=tuple(versions)) if versions else found
 
 
 def _of_labels(segment: Segment, found: Figures, past: Stretches, now: float) -> dict[str, Any]:
@@ -140,58 +144,66 @@ def _of_labels(segment: Segment, found: Figures, past: Stretches, now: float) ->
 
 
 def with_alerts(
-    stream: Stream, segment: Segment, found: Figures, past: Stretches, now: float
-) -> Figures:
-    model, state, buckets = segment.model, segment.state, past.buckets
+    stream: Stream, segment: Segment, past: Stretches, run: Sequence[tuple[Figures, float]]
+) -> list[Figures]:
+    """For figures of several times, between which no bucket has closed."""
+    model, moves, buckets = segment.model, segment.state.unusual.moves, past.buckets
+    if not len(buckets):
+        return [found for found, _ in run]
+    recent = [_recent(segment, found.reading, past, now) for found, now in run]
+    if not (usual := segment.usual):
+        return [found._replace(recent=own) for (found, _), own in zip(run, recent, strict=True)]
+
+    window = first = int(
+        model.span.firsts(buckets.times, past.rows_before, np.array([len(buckets)]))[0]
+    )
+    nows = np.array([now for _, now in run])
+    starts, counts = np.array(
+        [(each.rows.times[0], each.rows.count()) if each.rows else (now, 0) for each, now in run]
+    ).T
+    if moves:  # Its figure is set beside what is usual for its own hours.
+        starts[:] = max(move.grew_from for move in moves.values())
+        first = min(int(buckets.times.searchsorted(starts[0], "right")), len(buckets) - 1)
+        counts[:] = buckets.rows[first:].sum()
+    sums = buckets.sums[first:]
+    worth = sums.evidence.sum(dtype=float) ** 2 / (sums.evidence_weights.sum(dtype=float) + 1e-300)
+    counts = np.maximum(counts, model.min_rows) * min(worth / buckets.rows[first:].sum(), 1)
+    latest = [
+        each.reading.estimate if each.reading else past.estimate_one(window, len(buckets), None)
+        for each, _ in run
+    ]
+    estimates = Estimates._make(map(np.array, zip(*latest, strict=True)))
+    bands = band(usual, segment.lead, starts, nows, np.maximum(counts, 1), estimates)
+
+    figures = []
+    for at, (found, now) in enumerate(run):
+        found = found._replace(recent=recent[at], usual=Shares(*(each[at] for each in bands)))
+        if moves and not segment.name and found.rows and len(stream.ledgers) > 1:
+            cause = _attribution(stream, segment, found.rows, moves, starts[at], now)
+            found = found._replace(attribution=cause)
+        figures.append(found)
+    return figures
+
+
+def _recent(
+    segment: Segment, reading: Reading | None, past: Stretches, now: float
+) -> dict[str, Recent]:
+    model, state, times = segment.model, segment.state, past.buckets.times
     spans = {name: (move.began, None) for name, move in state.shift.moves.items()}
     spans |= {name: (move.grew_from, None) for name, move in state.unusual.moves.items()}
-    shown: dict[str, tuple[float, float | None]] = {**(spans or segment.just_ended)}
-    if not (shown or segment.usual):
-        return found
-    ends = np.array([len(buckets)])
-    window = model.span.firsts(buckets.times, past.rows_before, ends)
-    complete = past.complete(now, model.labels.delay) if past.sampling else 0
-
-    def between(start: float, end: float | None) -> Estimates:
-        if found.reading and not model.in_time_order:  # No row of a heap is newer than another.
-            return found.reading.estimate
-        first, last = buckets.times.searchsorted([start, end or math.inf], "right")
-        first = min(first, len(buckets) - 1)
-        return past.estimate_one(int(first), int(max(last, first + 1)), complete)
-
-    recent = {}
+    if not (shown := dict[str, tuple[float, float | None]](spans or segment.just_ended)):
+        return {}
+    complete, recent = past.complete(now, model.labels.delay) if past.sampling else 0, {}
     for name, (start, end) in shown.items():
-        share, lower, upper = (
-            each[model.classes.index(name)] for each in between(start, end).shares
-        )
-        recent[name] = Recent(float(share), float(lower), float(upper), start, end)
-    found = found._replace(recent=recent)
-    if not (usual := segment.usual):
-        return found
-
-    rows = found.rows
-    start, count = (float(rows.times[0]), float(rows.count())) if rows else (now, 0)
-    first = int(window[0])
-    if moves := state.unusual.moves:  # Its figure is set beside what is usual for its own hours.
-        start = max(move.grew_from for move in moves.values())
-        first = min(int(buckets.times.searchsorted(start, "right")), len(buckets) - 1)
-        count = float(buckets.rows[first:].sum())
-    sums = buckets.sums[first:]
-    worth = float(
-        sums.evidence.sum(dtype=float) ** 2 / (sums.evidence_weights.sum(dtype=float) + 1e-300)
-    )
-    count = max(max(count, model.min_rows) * min(worth / buckets.rows[first:].sum(), 1), 1)
-    latest = (
-        found.reading.estimate
-        if found.reading
-        else past.estimate_one(int(window[0]), len(buckets), None)
-    )
-    times = np.array([start]), np.array([now])
-    shares = band(usual, segment.lead, *times, np.array([count]), latest)
-    found = found._replace(usual=Shares(*(each[0] for each in shares)))
-    if moves and not segment.name and rows and len(stream.ledgers) > 1:
-        return found._replace(attribution=_attribution(stream, segment, rows, moves, start, now))
-    return found
+        if reading and not model.in_time_order:  # No row of a heap is newer than another.
+            found = reading.estimate
+        else:
+            first, last = times.searchsorted([start, end or math.inf], "right").tolist()
+            first = min(first, len(times) - 1)
+            found = past.estimate_one(first, max(last, first + 1), complete)
+        share, lower, upper = (float(each[model.classes.index(name)]) for each in found.shares)
+        recent[name] = Recent(share, lower, upper, start, end)
+    return recent
 
 
 def _attribution(

@@ -509,8 +509,8 @@ def _dated(report: Report, time: datetime) -> Report:
 def _standing(stream: Stream, name: str, now: float, failure: str | None = None) -> Report:
     segment = stream.segment(name)
     found = Figures("error" if failure else segment.state.last_state, failure)
-    if not failure and len(segment.ledger.buckets):
-        found = with_alerts(stream, segment, found, segment.past(), now)
+    if not failure:
+        found = with_alerts(stream, segment, segment.past(), [(found, now)])[0]
     return report(segment, now, found)
 
 

@@ -44,10 +44,11 @@ def band(
     level = usual.level.mean[:, None] if levels is None else levels
     # A long stretch is taken at so many moments, by their usual traffic.
     lengths = np.minimum(ends - starts, 7 * DAY)[:, None]
-    steps = 1 + int(min(lengths.max() / HOUR, 54))
-    moments = ends[:, None] - lengths / steps * np.arange(steps, -1, -1)
+    steps = 1 + np.minimum(lengths // HOUR, 54)
+    back = np.arange(steps.max(), -1, -1)
+    moments = ends[:, None] - lengths / steps * np.minimum(back, steps)
     hours = week_hours(local(moments.ravel(), usual.zone)).reshape(len(ends), -1)
-    weights = usual.traffic[hours] + 1e-9
+    weights = (usual.traffic[hours] + 1e-9) * (back <= steps)
     weights /= weights.sum(axis=1, keepdims=True)
     expected = (expit(level[..., None] + usual.offsets[:, hours]) * weights).sum(axis=-1)
     doubt = usual.level.variance[:, None] + (usual.doubts[:, hours] * weights).sum(axis=-1) ** 2

@@ -1,5 +1,6 @@
 """The same rows give the same answer through every door, and `replay` has the daemon's events."""
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +10,7 @@ from monitor.config.load import build_config
 from monitor.events import changes, in_turn
 from monitor.ledger.calendar import Period
 from monitor.model import fit_model
+from monitor.tracking import replay
 from monitor.tracking.offline import heap_of
 from monitor.tracking.tracker import Tracker
 from tests.driver import Driver, batch_of, column, model_for, replayed
@@ -168,3 +170,34 @@ def test_replay_has_the_daemons_events_for_any_config_and_any_batches(seed):
             events, latest = [*events, *changes(latest, reports)], reports
     assert len(told(events)) > 2
     assert sorted(told(replayed(model, batch)[1])) == sorted(told(events))
+
+
+def figures_in(value):
+    """Every leaf of a report. EM's passes depend on where it started."""
+    if isinstance(value, dict):
+        return [leaf for k, v in value.items() if k != "iterations" for leaf in figures_in(v)]
+    return list(value) if isinstance(value, tuple) else [value]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_replay_reads_each_tick_as_the_daemon_does(seed):
+    rng = np.random.default_rng(seed)
+    reference, batch = eventful(rng, 6, [2, 2, 4][seed])
+    past, live = batch[:-250], batch[-250:]
+    model = model_for(*reference, window=["auto", "500", "6h"][seed], interval="1m")
+    daemon, replaying = (Tracker(model.but(thins_arrivals=False)) for _ in range(2))
+    for tracker in (daemon, replaying):
+        tracker.add(past, past.times, "file")
+        tracker.settle(past.times[-1])
+
+    ticks, expected = (live.times // 60 + 1) * 60, []
+    for tick in np.unique(ticks):
+        daemon.add(live[ticks == tick], live.times[ticks == tick], "file")
+        expected.append(daemon.tick(float(tick), [""])[0])
+    lines = replay.play(replaying, [(live, live.times)], every_tick=True)
+    found = [progress.reports[0] for progress in lines]
+    assert len(found) == len(expected) > 50
+    assert found[0].classes["c1"].usual is not None
+    for ours, theirs in zip(found[:-1], expected, strict=False):
+        ours, theirs = (figures_in(msgspec.to_builtins(each)) for each in (ours, theirs))
+        assert ours == pytest.approx(theirs, abs=1e-4)
