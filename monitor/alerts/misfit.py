@@ -67,13 +67,17 @@ def follow(
     code: int,
     ends: Integers,
     firsts: Integers,
+    unused: Mask,
     z: Floats,
 ) -> Iterator[tuple[int, Misfits]]:
-    """Each of `ends` at which the alert turns, and the last. `firsts` begin their windows."""
+    """Each of `ends` at which the alert turns, and the last. `firsts` begin their windows.
+
+    Where the version is `unused`, as after a rollback, it has no misfit.
+    """
     profile, buckets = past.profiles[code], past.buckets
     sums = past.sums(firsts, ends, code)
-    enough = sums.rows[:, 0] >= model.min_rows
-    scores, always = misfit(profile, sums, z), [True] * len(ends)
+    enough = (sums.rows[:, 0] >= model.min_rows) | unused
+    scores, always = misfit(profile, sums, z, past.others(firsts, ends, code)), [True] * len(ends)
     entries = np.flatnonzero(buckets.references == code)
     newest = entries[np.maximum(entries.searchsorted(ends) - 1, 0)]
     drifting = ((buckets.drift[newest, 0] > 0) | (scores.stuck_strength >= 1)).tolist()
@@ -85,7 +89,7 @@ def follow(
     found = {
         cause: _Found(
             strength,
-            # A wrong prior is never allowed for: it stays until the config is mended.
+            # A wrong prior or order is never allowed for: it stays until it is mended.
             *sizes.get(cause, (strength / 2, [False] * len(ends))),
             partial(describe, cause),
         )
@@ -93,7 +97,7 @@ def follow(
     }
     found["labels"] = _by_labels(model, past, ends)
     found = {
-        cause: each
+        cause: each._replace(strength=each.strength * ~unused)
         for cause, each in found.items()
         if cause in state.causes or (each.strength[enough] >= 1).any()
     }

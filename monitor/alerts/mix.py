@@ -92,7 +92,7 @@ class Scene:
             firsts, whole = self._whole_cycles(config.alert.cycle)
             usable = usable & whole
         # The rows just before those found to have swapped classes may have them too.
-        misordered = np.r_[0, np.cumsum(past.buckets.sums.misordered[:, 0] > 0)]
+        misordered = np.r_[0, np.cumsum((past.buckets.sums.misordered[:, 0] > 0) & ~past.beside)]
         asked = Question(
             ends,
             firsts,

@@ -129,6 +129,10 @@ class Buckets(Columns, frozen=True, eq=False):
         both = self.join([self, new.replace(times=np.where(inside, self.times[at], new.times))])
         return both.merged(both.times)
 
+    def is_spoilt(self, version: int) -> bool:
+        """Whether the newest of its entries is."""
+        return bool((self.marks[self.versions == version, 0][-1:] & SPOILT).any())
+
     def ages(self) -> Integers:
         """In days. Only those with rows count, so that no silence or wrong clock ages any."""
         known = np.unique(self.days)

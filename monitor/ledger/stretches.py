@@ -101,13 +101,22 @@ class Stretches:
 
     def spoilt(self, parts: list[tuple[Profile, Sums]], firsts: Integers, ends: Integers) -> Mask:
         """(parts, stretches): see `estimator.spoilt`. Only rows side by side are compared."""
-        buckets = self.buckets
         if len(parts) == 1 or not self.beside.any():
             return np.zeros((len(parts), len(firsts)), bool)
-        lead = np.where(self.beside, buckets.rows, -buckets.rows)[:, None]
-        mostly = [self._total(lead, firsts, ends, (each.code,))[:, 0] > 0 for each, _ in parts]
+        mostly = [self._mostly_beside(firsts, ends, each.code) for each, _ in parts]
         found: Mask = spoilt(parts) & np.array(mostly)
         return found
+
+    def others(self, firsts: Integers, ends: Integers, code: int) -> Sums | None:
+        """The other profiles' rows, in stretches where they came side by side with this one's."""
+        if not (self.beside.any() and (codes := self.codes - {code})):
+            return None
+        values = self.sums(firsts, ends, *codes).values
+        return Sums(values * self._mostly_beside(firsts, ends, code)[:, None], self.classes)
+
+    def _mostly_beside(self, firsts: Integers, ends: Integers, code: int) -> Mask:
+        lead = np.where(self.beside, self.buckets.rows, -self.buckets.rows)[:, None]
+        return self._total(lead, firsts, ends, (code,))[:, 0] > 0
 
     @cached_property
     def beside(self) -> Mask:

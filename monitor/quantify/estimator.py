@@ -19,7 +19,7 @@ import numpy as np
 from monitor.arrays import Floats, Mask
 from monitor.quantify.em import adjust, bounded_step
 from monitor.quantify.interval import Z95, Shares, Spread, around, normalised
-from monitor.quantify.misfit import FEWEST_ROWS, MISORDERED, PREDICTED_CLASSES, misfit
+from monitor.quantify.misfit import FEWEST_ROWS, MISORDERED, PREDICTED_CLASSES, misfit, swapped
 from monitor.quantify.profile import Profile, Voting, over_classes
 from monitor.quantify.reference import HALF_TRUST
 from monitor.quantify.sums import FEATURES, Sums
@@ -164,14 +164,24 @@ def spoilt(parts: Sequence[tuple[Profile, Sums]]) -> Mask:
         return found
 
     strengths = [strength(*part) for part in parts]
-    found = np.zeros((len(parts), len(strengths[0])), bool)
+    found = (swaps := are_swapped(parts)).copy()
     for one, other in permutations(range(len(parts)), 2):
-        (profile, sums), rows = parts[one], parts[other][1].rows
-        fits = (strengths[other] < 1) & (rows[:, 0] >= FEWEST_ROWS * sums.calls_by_cell.shape[-1])
+        (profile, sums), (_, theirs) = parts[one], parts[other]
+        enough = theirs.rows[:, 0] >= FEWEST_ROWS * sums.calls_by_cell.shape[-1]
+        fits = (strengths[other] < 1) & ~swaps[other] & enough
         if (fits & (strengths[one] >= 1)).any():
-            as_few = Sums(sums.values * np.minimum(rows / (sums.rows + 1e-9), 1), sums.classes)
+            part = np.minimum(theirs.rows / (sums.rows + 1e-9), 1)
+            as_few = Sums(sums.values * part, sums.classes)
             found[one] |= fits & (strength(profile, as_few) >= np.maximum(2 * strengths[other], 1))
     return found
+
+
+def are_swapped(parts: Sequence[tuple[Profile, Sums]]) -> Mask:
+    """(parts, runs): see `misfit.swapped`."""
+    total = np.sum([sums.values for _, sums in parts], axis=0)
+    return np.array(
+        [swapped(p, own, Sums(total - own.values, own.classes)) >= 1 for p, own in parts]
+    )
 
 
 def combine(parts: Sequence[tuple[Profile, Floats, Estimates]]) -> Estimates:

@@ -49,6 +49,7 @@ class Misfit(NamedTuple):
     stuck_strength: Floats
     stuck_scores: Floats
     off_prior: Mask
+    swapped: Floats  # a strength: see `swapped`
 
     def of_run(self, run: int) -> "Misfit":
         return Misfit._make(column[run] for column in self)
@@ -59,14 +60,16 @@ class Misfit(NamedTuple):
             "stuck": self.stuck_strength,
             "scores": self.unexplained_strength,
             "prior": by_prior,
+            "order": self.swapped,
         }
 
 
-def misfit(profile: Profile, sums: Sums, z: Floats | float = LONE_Z) -> Misfit:
-    """`z` is as far out in a normal's tail as the test is to be."""
-    mix = np.maximum(sums.mean(sums.votes), 0) + 1e-3 * profile.expected_mix
-    mix /= mix.sum(axis=-1, keepdims=True)
-    stuck = sums.mean(sums.stuck)[:, 0]
+def misfit(
+    profile: Profile, sums: Sums, z: Floats | float = LONE_Z, others: Sums | None = None
+) -> Misfit:
+    """`z` is as far out in a normal's tail as the test is to be. `others` are the rows that other
+    versions scored meanwhile."""
+    mix, stuck = _voted(profile, sums), sums.mean(sums.stuck)[:, 0]
     nothing = (0 * stuck, 0 * stuck, np.zeros(len(sums), int))
     share, strength, cell = (
         _unexplained(profile, sums, mix, z) if profile.has_reference else nothing
@@ -79,7 +82,14 @@ def misfit(profile: Profile, sums: Sums, z: Floats | float = LONE_Z) -> Misfit:
         stuck / _smallest_stuck(mix, profile.expected_mix),
         sums.stuck_scores / (sums.stuck + 1e-300),
         sums.mean(sums.off_prior)[:, 0] > 1 / 2,
+        0 * stuck if others is None else swapped(profile, sums, others),
     )
+
+
+def _voted(profile: Profile, sums: Sums) -> Floats:
+    mix = np.maximum(sums.mean(sums.votes), 0) + 1e-3 * profile.expected_mix
+    voted: Floats = mix / mix.sum(axis=-1, keepdims=True)
+    return voted
 
 
 def _unexplained(
@@ -124,17 +134,40 @@ def is_misordered(
     The order tried is the one that ranks them as the reference's. A wave of one class ranks them
     otherwise too, but fits as it is. `sums_in` sums the rows with their columns in some order.
     """
-    if np.abs(means - reference_means).sum() / 2 < REORDERED_NEARER:
+    if (apart := _apart(means, reference_means)) < REORDERED_NEARER:
         return False
     order = means.argsort()[reference_means.argsort().argsort()]
-    apart, reordered = (np.abs(each - reference_means).sum() / 2 for each in (means, means[order]))
-    if apart - reordered < REORDERED_NEARER:
+    if apart - _apart(means[order], reference_means) < REORDERED_NEARER:
         return False
     found = misfit(profile, sums_in(np.arange(len(order)))).of_run(0)
     if found.unexplained < MISORDERED_SHARE or found.unexplained_strength < 1:
         return False
     other = misfit(profile, sums_in(order)).of_run(0)
     return bool(other.unexplained_strength < REORDERED_PART * found.unexplained_strength)
+
+
+def swapped(profile: Profile, sums: Sums, others: Sums) -> Floats:
+    """Up to 1, how plainly a version decides for the classes in another order than expected.
+
+    Alone, that may fit as well as a wave of one class. But a wave would show in the `others` too.
+    """
+    by_class = profile.cell_counts.reshape(sums.classes, -1, sums.classes).sum(axis=1)
+    by_class = by_class / (by_class.sum(axis=0) + 1e-9)
+    calls, expected = sums.calls, _voted(profile, others) @ by_class.T
+    apart = _apart(calls, expected)
+    nearer = apart - _apart(np.sort(calls), np.sort(expected))
+    size = nearer / np.clip((1 - REORDERED_PART) * apart, MISORDERED_SHARE, REORDERED_NEARER)
+    statistic = two_sample_deviance(calls, sums.tested_rows(), expected, others.tested_rows())
+    # Each of two such versions mirrors the other. The swapped one is further from its reference.
+    further = apart < 2 * _apart(calls, by_class @ profile.expected_mix)
+    strength: Floats = further * np.minimum(size, statistic.max(axis=-1) / LONE_Z**2).clip(0, 1)
+    return strength
+
+
+def _apart(shares: Floats, others: Floats) -> Floats:
+    """The share of the rows that would have to change class."""
+    apart: Floats = np.abs(shares - others).sum(axis=-1) / 2
+    return apart
 
 
 def explain(profile: Profile, classes: Sequence[str], found: Misfit) -> dict[str, str]:
@@ -163,6 +196,7 @@ def explain(profile: Profile, classes: Sequence[str], found: Misfit) -> dict[str
         "prior": "the scores cannot be calibrated to the stated training_prior, or one class has "
         "taken over. A model trained with balanced weights assumes even shares. Give a reference "
         "to be sure",
+        "order": MISORDERED,
     }
 
 

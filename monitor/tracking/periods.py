@@ -195,7 +195,8 @@ def _misfits(
 ) -> list[str]:
     reasons: list[list[str]] = [[] for _ in firsts]
     for profile, sums in past.by_profile(firsts, ends):
-        found, name = misfit(profile, sums), names.get(profile.reference)
+        found = misfit(profile, sums, others=past.others(firsts, ends, profile.code))
+        name = names.get(profile.reference)
         for cause, strength in found.strengths().items():
             for at in np.flatnonzero(strength >= 1).tolist():
                 reason = explain(profile, classes, found.of_run(at))[cause]

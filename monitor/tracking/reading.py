@@ -5,16 +5,16 @@ Nothing here changes what is learnt.
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
 
-from monitor.arrays import Floats
+from monitor.arrays import Floats, Mask
 from monitor.labels.audit import Audits, audit, differ, newest_labelled
 from monitor.labels.entering import chance_factors, counting, judge_sums, label_sums
 from monitor.ledger.stretches import Stretches
-from monitor.quantify.estimator import Estimates, combine, estimate, spoilt
+from monitor.quantify.estimator import Estimates, are_swapped, combine, estimate, spoilt
 from monitor.quantify.interval import normalised
 from monitor.quantify.performance import Performance, Restored, expected_performance, mix_giving
 from monitor.quantify.profile import Profile
@@ -72,6 +72,7 @@ class _Part(NamedTuple):
     window: Inspected
     drift: Floats
     labelling: Labelling | None
+    spoilt: bool  # by the ledger, which may hold more of a canary's rows
 
 
 def read_windows(
@@ -104,7 +105,15 @@ def read_windows(
                 summed.append(
                     (part.window.profile, sums[at : at + 1], estimates.take(slice(at, at + 1)))
                 )
-        return _together([*readings.values()], summed) if summed else whole, readings
+        if not summed:
+            return whole, readings
+        together = _together([*readings.values()], summed, np.array([p.spoilt for p in own]))
+        for code in compress(readings, are_swapped([part[:2] for part in summed])[:, 0]):
+            refused = readings[code].estimate._replace(
+                refused=(yes := np.array(True)), misordered=yes
+            )
+            readings[code] = readings[code]._replace(estimate=refused)
+        return together, readings
 
     return list(map(read, parts))
 
@@ -122,7 +131,8 @@ def _parts(stream: Stream, asked: Asked, starts: dict[Segment, Floats]) -> Itera
         starts[segment] = window.fit.prevalence
         labelling = _labelling(stream, segment, own, window.profile, past, now)
         drift = segment.ledger.drift_at(float(own.times[0]), code)
-        yield _Part(code, own.count(), quantifier, window, drift, labelling)
+        marked = own is not rows and past.buckets.is_spoilt(code)
+        yield _Part(code, own.count(), quantifier, window, drift, labelling, marked)
 
 
 def _labelling(
@@ -200,9 +210,13 @@ def _describe(part: _Part, sums: Sums, found: Estimates) -> Reading:
     return Reading(found, *emq, sums.calls, expected, restored)
 
 
-def _together(readings: list[Reading], summed: list[tuple[Profile, Sums, Estimates]]) -> Reading:
+def _together(
+    readings: list[Reading], summed: list[tuple[Profile, Sums, Estimates]], marked: Mask
+) -> Reading:
     """Of several versions' rows. The mix is the traffic's, so those that fit speak for all."""
     counts = ~spoilt([part[:2] for part in summed])[:, 0]
+    if (counts & ~marked).any():
+        counts &= ~marked
     parts = [
         (p, sums.weight * c, found) for (p, sums, found), c in zip(summed, counts, strict=True)
     ]

@@ -19,7 +19,7 @@ from monitor.alerts.detector import normal_quantile
 from monitor.alerts.incident import Incident
 from monitor.alerts.misfit import MISFIT_BUDGET, Misfits
 from monitor.alerts.mix import Scene
-from monitor.arrays import Floats, Integers, firsts_of
+from monitor.arrays import Floats, Integers, Mask, firsts_of
 from monitor.clock import Step
 from monitor.config.model import MONTH
 from monitor.config.values import DAY
@@ -360,7 +360,7 @@ class Segment:
         state.judged_by = self._settings
         if buckets.from_file[-1]:
             return
-        if past.beside[first:].any():
+        if past.beside.any():
             past = self.past(buckets := self._with_spoilt(past, first, ends))
         scene = Scene(
             model, past, ends, self.lead, found, self.epochs(buckets) if found else ends, shares
@@ -403,12 +403,33 @@ class Segment:
     def _with_spoilt(self, past: Stretches, first: int, ends: Integers) -> Buckets:
         """Marks the new entries of a version that spoils the window which ends with them."""
         buckets, marks = past.buckets, past.buckets.marks.copy()
-        firsts = self.model.span.firsts(buckets.times, past.rows_before, ends)
-        parts, windows = list(past.by_profile(firsts, ends)), np.diff(ends, prepend=first)
-        for (profile, _), spoilt in zip(parts, past.spoilt(parts, firsts, ends), strict=True):
-            own = spoilt.repeat(windows) & (buckets.references[first:] == profile.code)
-            marks[first:][own] |= SPOILT
+        sizes = np.diff(ends, prepend=first)
+        for version in np.unique(buckets.versions[first:]).tolist():
+            firsts, _ = self._windows(past, ends, version)
+            if not past.beside[firsts.min() :].any():
+                continue
+            parts, own = list(past.by_profile(firsts, ends)), buckets.versions[first:] == version
+            for (profile, _), spoilt in zip(parts, past.spoilt(parts, firsts, ends), strict=True):
+                summed = own & (buckets.references[first:] == profile.code)
+                marks[first:][spoilt.repeat(sizes) & summed] |= SPOILT
         return buckets.replace(marks=marks)
+
+    def _windows(self, past: Stretches, ends: Integers, version: int) -> tuple[Integers, Mask]:
+        """Where the windows begin in which a version is tested, and whether it is out of use.
+
+        A window of so many rows reaches further back for a canary's few. The version is out of use
+        once it has been silent for as long as that.
+        """
+        span, buckets, before = self.model.span, past.buckets, past.rows_before
+        firsts = span.firsts(buckets.times, before, ends)
+        if (own := buckets.versions == version).all():
+            return firsts, np.zeros(len(ends), bool)
+        own_before = np.append(0, (buckets.rows * own).cumsum())
+        fewest = msgspec.structs.replace(span, rows=min(span.rows, self.model.min_rows))
+        further = np.maximum(fewest.firsts(buckets.times, own_before, ends), own.argmax())
+        after_last = own_before.searchsorted(own_before[ends])
+        silent = before[ends] - before[after_last] > before[after_last] - before[further]
+        return np.minimum(firsts, further), silent & (after_last <= firsts)
 
     def _told(self) -> object:
         """What an event would tell of."""
@@ -429,7 +450,6 @@ class Segment:
         self, past: Stretches, ends: Integers, shares: Floats
     ) -> Iterator[tuple[int, str, Any]]:
         buckets, config = past.buckets, self.model.config
-        firsts = self.model.span.firsts(buckets.times, past.rows_before, ends)
         rate = MISFIT_BUDGET * shares / config.alert.false_alarm_every
         z = normal_quantile(rate * config.interval)
         for version in self.codes:
@@ -439,11 +459,11 @@ class Segment:
             # Each window is read by the profile of its newest rows of this version.
             codes = buckets.references[own[np.maximum(own.searchsorted(ends) - 1, 0)]]
             state, runs = self.state.misfits.get(version, Misfits()), firsts_of(codes).tolist()
+            firsts, unused = self._windows(past, ends, version)
             for start, end in zip(runs, [*runs[1:], len(ends)], strict=True):
                 run = slice(start, end)
-                turns = misfit.follow(
-                    state, self.model, past, int(codes[start]), ends[run], firsts[run], z[run]
-                )
+                windows = ends[run], firsts[run], unused[run]
+                turns = misfit.follow(state, self.model, past, int(codes[start]), *windows, z[run])
                 for at, state in turns:
                     yield start + at, "misfit", (version, state)
 

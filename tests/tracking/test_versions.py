@@ -118,14 +118,44 @@ def test_it_is_left_out_of_a_file_and_its_periods(rng, fault):
         assert not report.shift
 
 
-@pytest.mark.parametrize("fault", ["lifted", "noise", "stuck"])
-def test_it_raises_no_other_alert_and_hides_no_wave(rng, fault):
+@pytest.mark.parametrize(("fault", "part"), [*((each, 0.3) for each in FAULTS), ("swapped", 0.05)])
+def test_it_raises_no_other_alert_and_hides_no_wave(rng, fault, part):
     times = days(0, 16)
     day = (times - times[0]) / DAY
     share = np.where(day > 15, 3 * SHARE, SHARE)
-    events = begun(model_of("old", "new"), traffic(rng, times, 0.3 * (day > 12), share, fault))
+    events = begun(model_of("old", "new"), traffic(rng, times, part * (day > 12), share, fault))
     found = [(each.subject, (each.report.time.timestamp() - times[0]) // DAY) for each in events]
     assert sorted(found) == [("misfit", 12), ("shift", 15), ("unusual", 15)]
+
+
+def test_a_small_canary_with_swapped_classes_says_so_in_place_of_an_estimate(rng):
+    report = hours(Driver(model_of("old", "new")), rng, 6, 0.05, fault="swapped")[-1]
+    assert report.versions["new"].state == "error"
+    assert "in another order" in report.versions["new"].reason
+    assert "in another order" in report.misfit_reason
+    assert holds(report, SHARE)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_canary_too_small_for_the_window_is_tested_and_a_rollback_ends_its_misfit(rng, fault):
+    driver = Driver(model_of("old", "new", window="auto"))
+    hours(driver, rng, 4, 0)
+    during = hours(driver, rng, 8, 0.05, fault=fault)
+    assert during[-1].versions["new"].state == "too_few_rows"
+    assert all(each.misfit_reason.startswith('in version "new"') for each in during[3:])
+    assert figures(during[-1]) == pytest.approx(figures(during[-1].versions["old"]))
+    after = hours(driver, rng, 8, 0)
+    assert not any(each.alerting for each in after[4:])
+
+
+@pytest.mark.parametrize("later", [0.002, 0.05, 0.5, 0.998])
+def test_a_flood_in_both_versions_is_no_swap(rng, later):
+    driver = Driver(model_of("old", "new"))
+    hours(driver, rng, 4, later)
+    reports = hours(driver, rng, 6, later, share=0.9)
+    assert not any(each.misfit for each in reports)
+    assert all(each.shift for each in reports)
+    assert holds(reports[-1], 0.9)
 
 
 @pytest.mark.parametrize("points", [0, 3])
