@@ -132,11 +132,6 @@ class Ledger:
     def open_since(self) -> float:
         return min((float(rows.times[0]) for rows in self._open), default=math.inf)
 
-    @property
-    def next_end(self) -> float:
-        """No bucket ends before this."""
-        return self._next_end
-
     def add(self, rows: Rows) -> None:
         """They are in order of time."""
         self._open.append(rows)

@@ -27,6 +27,8 @@ from monitor.rows import Rows
 from monitor.tracking.segment import Segment
 from monitor.tracking.stream import Stream
 
+CELLS_TOGETHER = 1_000_000  # a cap on the scores that are copied to be summed together
+
 
 class Reading(NamedTuple):
     """Of one window."""
@@ -83,10 +85,13 @@ def read_windows(
     starts: dict[Segment, Floats] = {}
     parts = [list(_parts(stream, each, starts)) for each in asked]
     groups: dict[object, list[_Part]] = {}
+    cells = 0
     for part in chain.from_iterable(parts):
         kind = part.labelling and (id(part.labelling.profile), part.labelling.judged is None)
+        cells += part.window.rows.scores.size
         alone = part.window.rows.scores.size > BLOCK_CELLS and id(part)
-        groups.setdefault((id(part.window.profile), kind, alone), []).append(part)
+        key = id(part.window.profile), kind, alone, cells // CELLS_TOGETHER
+        groups.setdefault(key, []).append(part)
     found: dict[int, tuple[Sums, Estimates, int]] = {}
     for group in groups.values():
         sums, labellings = sum_windows([p.window for p in group]), [p.labelling for p in group]

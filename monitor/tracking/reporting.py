@@ -1,8 +1,9 @@
 """One segment's report: its window's estimate, its audit, and how its alerts stand."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -68,13 +69,13 @@ def ask(stream: Stream, name: str, now: float) -> Asked:
     return Asked(segment, stream.rows_of(name), segment.past(buckets), now)
 
 
-def ask_earlier(stream: Stream, name: str, time: float) -> Asked:
-    """Of a time since the last tick. Later rows and buckets are left aside."""
+def ask_earlier(stream: Stream, name: str, times: Iterable[float]) -> Iterator[Asked]:
+    """Of times since the last tick. Later rows and buckets are left aside."""
     segment = stream.segment(name)
     buckets = segment.ledger.buckets
-    if (closed := int(buckets.times.searchsorted(time, "right"))) < len(buckets):
-        buckets = buckets[:closed]
-    return Asked(segment, stream.rows_at(name, time), segment.past(buckets), time)
+    for closed, run in groupby(times, partial(buckets.times.searchsorted, side="right")):
+        past = segment.past(buckets[:closed] if closed < len(buckets) else buckets)
+        yield from (Asked(segment, stream.rows_at(name, time), past, time) for time in run)
 
 
 def work_out(stream: Stream, asked: Sequence[Asked]) -> list[Figures]:

@@ -43,6 +43,14 @@ SHORTEST_STALE, STALE_PAUSES = 900.0, 3
 ROLLOUT_DRIFT = 0.4
 
 
+# Called just before a segment's state changes, with the time from which that change holds.
+Before = Callable[[float], None]
+
+
+def unheeded(*_: object) -> None:
+    """For where no reports are read in between."""
+
+
 class Traffic(msgspec.Struct, frozen=True, omit_defaults=True):
     """When rows come, and so how long a silence is still usual."""
 
@@ -185,7 +193,7 @@ class Segment:
         return [self.state.misfits[code] for code in self.codes if code in self.state.misfits]
 
     def advance(
-        self, now: float, share: Callable[[Floats], Floats], *, amended: bool
+        self, now: float, share: Callable[[Floats], Floats], before: Before, *, amended: bool
     ) -> Iterator[float]:
         """Close what has ended by now. It pauses at the time of each turn of an alert.
 
@@ -197,39 +205,42 @@ class Segment:
             yield from self._after_silence(min(now, self.ledger.open_since))
             return
         new = self.ledger.buckets[:0]
+        changes: Floats = np.empty(0)
         if closed:
             new, rows = closed
-            self._note_change_points(rows.between(state.judged_until - SLOT, math.inf), news=True)
+            changes = self._change_points(rows.between(state.judged_until - SLOT, math.inf))
         if late := int(new.times.searchsorted(state.judged_until, "right")):
             self._enter(new[:late])
             if new.rows[:late][new.days[:late] < state.day].sum() >= REFIT_ROWS:
                 self.learn(state.fitted_until if state.has_usual else self._day_start())
         new, changed = new[late:], late or amended or state.judged_by not in ("", self._settings)
         if changed and not len(new) and len(self.ledger.buckets):
-            yield from (now for _ in self._judge(len(self.ledger.buckets) - 1, share, now))
+            yield from (now for _ in self._judge(len(self.ledger.buckets) - 1, share, before, now))
         while len(new):
+            before(float(new.times[0]))
+            changes = self._count_changes(changes, float(new.times[0]))
             yield from self._after_silence(float(new.starts[0]))
             if new.days[0] != state.day and state.new_rows >= REFIT_ROWS:
                 yield from self._new_day(float(new.times[0]))
             elif state.new_buckets >= MOST_NEW_BUCKETS:
                 self._coarsen()
                 state.new_buckets = 0
-            part, new = new[: (count := self._together(new))], new[count:]
+            part, new = new[: (count := self._together(new, changes))], new[count:]
             self._enter(part)
             state.day, state.new_rows = int(part.days[-1]), state.new_rows + float(part.rows.sum())
             state.new_buckets += len(part)
-            yield from self._judge(
-                int(self.ledger.buckets.times.searchsorted(part.times[0])), share
-            )
+            first = int(self.ledger.buckets.times.searchsorted(part.times[0]))
+            yield from self._judge(first, share, before)
+        self._count_changes(changes, math.inf)
         yield from self._after_silence(min(now, self.ledger.open_since))
 
     def judge_all(self, share: Callable[[Floats], Floats]) -> None:
         """A heap of rows is one stretch."""
         if len(self.ledger.buckets):
-            list(self._judge(len(self.ledger.buckets) - 1, share))
+            list(self._judge(len(self.ledger.buckets) - 1, share, unheeded))
 
-    def _together(self, new: Buckets) -> int:
-        """How many of these come before the next point at which something is learnt."""
+    def _together(self, new: Buckets, changes: Floats) -> int:
+        """How many of these come before the next change point, or the next time for learning."""
         state, cuts = self.state, np.zeros(len(new), bool)
         rows = state.new_rows + new.rows.cumsum()[:-1]
         cuts[1:] = (new.days[1:] != new.days[:-1]) & (rows >= REFIT_ROWS)
@@ -237,6 +248,7 @@ class Segment:
         cuts[1:] |= new.starts[1:] - new.times[:-1] > self._longest_silence
         if self.model.quantifier.reference is None:
             cuts[1:] |= new.references[1:] != new.references[:-1]
+        cuts[1:] |= new.times[1:] > changes.min(initial=math.inf)
         cuts[1:] &= new.times[1:] > new.times[:-1]
         return int(cuts.argmax()) or len(new)
 
@@ -349,7 +361,11 @@ class Segment:
     # The alerts.
 
     def _judge(
-        self, first: int, share: Callable[[Floats], Floats], now: float | None = None
+        self,
+        first: int,
+        share: Callable[[Floats], Floats],
+        before: Before,
+        now: float | None = None,
     ) -> Iterator[float]:
         """The buckets from this one on. A turn dates from its bucket's end, or else from `now`."""
         state, model, past = self.state, self.model, self.past()
@@ -361,7 +377,8 @@ class Segment:
         if buckets.from_file[-1]:
             return
         if past.beside.any():
-            past = self.past(buckets := self._with_spoilt(past, first, ends))
+            self.ledger.buckets = buckets = self._with_spoilt(past, first, ends)
+            past = self.past()
         scene = Scene(
             model, past, ends, self.lead, found, self.epochs(buckets) if found else ends, shares
         )
@@ -378,6 +395,7 @@ class Segment:
         for place, (at, alert, turn) in enumerate(turns):
             marks[marked : ends[at] - 1] |= self.marks()
             marked, time = ends[at] - 1, float(times[at]) if now is None else now
+            before(time)
             if alert == "misfit":
                 version, misfits = turn
                 state.misfits = state.misfits | {
@@ -470,17 +488,23 @@ class Segment:
     def recall(self, rows: Rows) -> None:
         """Rows that the ledger has already summed, such as the window's after a restart."""
         self.ledger.recall(rows)
-        self._note_change_points(rows, news=False)
+        self._change_points(rows)
 
-    def _note_change_points(self, rows: Rows, *, news: bool) -> None:
+    def _change_points(self, rows: Rows) -> Floats:
+        """The times of those among these new rows."""
         if not (self.model.change_points and len(rows := rows[rows.versions == self.codes[0]])):
-            return
+            return np.empty(0)
         self._changes = self._changes or ChangeDetector(rows.scores.shape[1])
         weights = rows.copies * rows.weights
         found = self._changes.update(self.model.quantifier.calibration.apply(rows.scores), weights)
-        if found and news:
-            self.state.change_points += len(found)
-            self.state.last_change = float(rows.times[found[-1]])
+        return rows.times[found]
+
+    def _count_changes(self, changes: Floats, until: float) -> Floats:
+        """Gives those that are left for later."""
+        if count := int(changes.searchsorted(until)):
+            self.state.change_points += count
+            self.state.last_change = float(changes[count - 1])
+        return changes[count:]
 
 
 def _rollout_steps(lead: Profile, terms: Floats) -> Floats:

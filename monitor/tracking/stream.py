@@ -27,7 +27,7 @@ from monitor.quantify.quantifier import Quantifier
 from monitor.rows import NO_TRUTH, Labels, Rows
 from monitor.tracking.change import Change, Opened, Seen, StoredStream
 from monitor.tracking.charting import Charted
-from monitor.tracking.segment import Segment, SegmentState
+from monitor.tracking.segment import Before, Segment, SegmentState, unheeded
 from monitor.tracking.window import Window
 
 SNAPSHOT_CELLS = 250_000  # a cap on the scores in one change, so that storing it holds up no rows
@@ -241,9 +241,12 @@ class Stream:
 
     # Closing buckets.
 
-    def advance(self, now: float, share: float) -> Iterator[tuple[str, float]]:
+    def advance(
+        self, now: float, share: float, before: Before = unheeded
+    ) -> Iterator[tuple[str, float]]:
         """It pauses at each turn of a segment's alerts. The whole comes last, so that the segments
-        can account for its move. The model has a `share` of the false-alarm budget."""
+        can account for its move. The model has a `share` of the false-alarm budget, and `before`
+        is for the whole."""
         if not self.model:
             for name, ledger in self.ledgers.items():
                 if closed := ledger.close(math.inf, self.opened.interval):
@@ -259,15 +262,16 @@ class Stream:
             return share / (1 + (born.searchsorted(times) > 0))
 
         for name in sorted(self.ledgers, reverse=True):
-            segment, before = self.segment(name), self.ledgers[name].buckets
+            segment, earlier = self.segment(name), self.ledgers[name].buckets
             if not self.model.in_time_order:
                 segment.judge_all(of_segment if name else of_whole)
                 continue
             amended = name in self._relabelled and self._relabel(name)
-            for time in segment.advance(now, of_segment if name else of_whole, amended=amended):
+            own = (of_segment, unheeded) if name else (of_whole, before)
+            for time in segment.advance(now, *own, amended=amended):
                 self._revisions[name] += 1
                 yield name, time
-            self._revisions[name] += segment.ledger.buckets is not before
+            self._revisions[name] += segment.ledger.buckets is not earlier
 
     def sum_days(self, labels_until: float | None) -> None:
         """For a heap of rows, which has no order to follow. Its labels are summed at the end."""

@@ -14,6 +14,7 @@ is merged. Any other model has one stream.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
@@ -49,6 +50,7 @@ from monitor.tracking.merging import (
 from monitor.tracking.periods import periods
 from monitor.tracking.reading import Asked, scored
 from monitor.tracking.reporting import Figures, ask, ask_earlier, report, with_alerts, work_out
+from monitor.tracking.segment import unheeded
 from monitor.tracking.splitting import split, tidy_waiting, unmatched
 from monitor.tracking.stream import Stream
 from monitor.tracking.usual_shares import ClassUsual, summary
@@ -61,6 +63,12 @@ LONGEST_REUSE = 300.0
 class _Last(NamedTuple):
     revision: object
     until: float
+    report: Report
+
+
+class _Turn(NamedTuple):
+    time: float
+    stream: Stream
     report: Report
 
 
@@ -121,19 +129,23 @@ class Tracker:
     def ticks(self, times: Floats) -> list[Report]:
         """The whole's report at each of these times, whose rows have all been added, and more.
 
-        Those between two ends of a bucket are read together.
+        Those between two changes of its state are read together.
         """
-        pending, found = self.inbox.pending(now := self.inbox.time())[0], list[Report]()
+        pending = self.inbox.pending(now := self.inbox.time())[0]
         self._apply(pending, now)
-        while len(times):
-            self._close(float(times[0]))
-            end = min(stream.ledger("").next_end for stream in self.running)
-            run, times = np.split(times, [max(int(times.searchsorted(end)), 1)])
-            parts = []
-            for stream in self.running:
+        read, found = {stream: list[Report]() for stream in self.running}, []
+
+        def read_before(stream: Stream, end: float) -> None:
+            if due := times[len(read[stream]) : times.searchsorted(end)].tolist():
                 stream.window.calibrate()
-                parts.append(_read(stream, [ask_earlier(stream, "", at) for at in run.tolist()]))
-            found += (self._merged(list(each)) for each in zip(*parts, strict=True))
+                read[stream] += _read(stream, [*ask_earlier(stream, "", due)])
+
+        turns = self._close(float(times[-1]), read_before) if len(times) else deque()
+        for stream in self.running:
+            read_before(stream, math.inf)
+        for time, *parts in zip(times.tolist(), *read.values(), strict=True):
+            self._tell(turns, time)
+            found.append(self._merged(parts))
         self._settle(pending, now, applied=True)
         return found
 
@@ -366,7 +378,7 @@ class Tracker:
         try:
             self._apply(() if applied else pending, now)
             if closing_until:
-                self._close(closing_until)
+                self._tell(self._close(closing_until))
             self._expire(now, news=bool(pending))
         finally:  # or a change that raises would do so at every tick
             state.number, state.time = pending[-1].number if pending else state.number, now
@@ -416,8 +428,10 @@ class Tracker:
         """Each part's, of the false alarms."""
         return self.share / len(self.running)
 
-    def _close(self, now: float) -> None:
-        """A head's turn is reported beside the last report of each other head."""
+    def _close(
+        self, now: float, before: Callable[[Stream, float], None] = unheeded
+    ) -> deque[_Turn]:
+        """The turns, in order of time. `before` is as in `Stream.advance`."""
         if self.model.heads:
             for name in self._codes:
                 known = self._last.setdefault(name, {})
@@ -425,10 +439,15 @@ class Tracker:
                     known[stream] = _Last(0, -math.inf, _standing(stream, name, self.state.time))
         turns = []
         for stream in self._streams.values():
-            for name, time in stream.advance(now, self._share):
-                found = work_out(stream, [asked := ask_earlier(stream, name, time)])[0]
-                turns.append((time, stream, report(asked.segment, time, found)))
-        for _, stream, turn in sorted(turns, key=lambda each: each[0]):
+            for name, time in stream.advance(now, self._share, partial(before, stream)):
+                found = work_out(stream, [*ask_earlier(stream, name, [time])])[0]
+                turns.append(_Turn(time, stream, report(stream.segment(name), time, found)))
+        return deque(sorted(turns, key=lambda each: each.time))
+
+    def _tell(self, turns: deque[_Turn], until: float = math.inf) -> None:
+        """A head's turn is reported beside the last report of each other head."""
+        while turns and turns[0].time <= until:
+            _, stream, turn = turns.popleft()
             known = self._last.setdefault(turn.segment, {})
             known[stream] = _Last(0, -math.inf, turn)
             merged = self._merged([known[each].report for each in self.running])

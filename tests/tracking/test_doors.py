@@ -173,31 +173,35 @@ def test_replay_has_the_daemons_events_for_any_config_and_any_batches(seed):
 
 
 def figures_in(value):
-    """Every leaf of a report. EM's passes depend on where it started."""
+    """Every leaf of a report. A misfit's size is worded anew only after each lot of buckets."""
     if isinstance(value, dict):
-        return [leaf for k, v in value.items() if k != "iterations" for leaf in figures_in(v)]
+        return [leaf for k, v in value.items() if k != "misfit_reason" for leaf in figures_in(v)]
     return list(value) if isinstance(value, tuple) else [value]
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_replay_reads_each_tick_as_the_daemon_does(seed):
     rng = np.random.default_rng(seed)
-    reference, batch = eventful(rng, 6, [2, 2, 4][seed])
-    past, live = batch[:-250], batch[-250:]
-    model = model_for(*reference, window=["auto", "500", "6h"][seed], interval="1m")
+    mix, rows = [[0.9, 0.1], [0.95, 0.05], [0.8, 0.1, 0.05, 0.05]][seed], 12_000
+    reference, scores = (draw(rng, mix, count, prior=mix) for count in (3000, rows))
+    scores[0][-700:-400] = draw(rng, mix[::-1], 300, prior=mix, temperature=1 + seed)[0]
+    batch = batch_of(scores[0], START + np.sort(rng.uniform(0, 6.2 * DAY, rows)))
+    past, live = batch[:-900], batch[-900:]
+    model = model_for(*reference, window=["auto", "500", "6h"][seed], interval="5m")
     daemon, replaying = (Tracker(model.but(thins_arrivals=False)) for _ in range(2))
     for tracker in (daemon, replaying):
         tracker.add(past, past.times, "file")
         tracker.settle(past.times[-1])
 
-    ticks, expected = (live.times // 60 + 1) * 60, []
+    ticks, expected = (live.times // 300 + 1) * 300, []
     for tick in np.unique(ticks):
         daemon.add(live[ticks == tick], live.times[ticks == tick], "file")
         expected.append(daemon.tick(float(tick), [""])[0])
     lines = replay.play(replaying, [(live, live.times)], every_tick=True)
     found = [progress.reports[0] for progress in lines]
     assert len(found) == len(expected) > 50
-    assert found[0].classes["c1"].usual is not None
+    assert {each.unusual for each in found} >= {False, True}
+    assert found[-1].change_points > found[0].change_points
     for ours, theirs in zip(found[:-1], expected, strict=False):
         ours, theirs = (figures_in(msgspec.to_builtins(each)) for each in (ours, theirs))
         assert ours == pytest.approx(theirs, abs=1e-4)
