@@ -18,7 +18,7 @@ from tests.driver import START, Driver, model_for
 from tests.support import COMMAND, draw, write_table
 from tests.trials.populations import MORE_STREAMS, Population
 
-ROWS, SLIDE, MONTH_ROWS, DAYS_ROWS = 100_000, 5000, 600_000, 18_600
+ROWS, SLIDE, MONTH_ROWS, WEEKS_ROWS = 100_000, 5000, 600_000, 195_000
 
 
 def seconds(work, repeats=5):
@@ -87,7 +87,7 @@ def estimate_rows(population, rng):
 
     driver, segments = Driver(model), [f"s{index % 200}" for index in range(ROWS)]
     driver.tick(window, segments=segments)
-    ours = seconds(lambda: driver.tick(window[:SLIDE], segments=segments[:SLIDE]))
+    ours = mean_seconds(lambda: driver.tick(window[:SLIDE], segments=segments[:SLIDE]), 20)
     yield row("Tick of 200 segments", ours)
     yield row("The same with no new rows", mean_seconds(driver.tick))
 
@@ -143,12 +143,12 @@ def month_rows(rng, folder):
         ours = command(COMMAND, "replay", "--reference", labelled, path, *options, repeats=1)
         yield row(f"`replay` of a month, {MONTH_ROWS:,} timed rows{name}", ours)
     # With --json every tick is read, so the time follows the ticks that have rows.
-    chosen = np.sort(rng.choice(np.flatnonzero(days < 2), DAYS_ROWS, replace=False))
-    two_days = write_table(
-        folder / "two_days.csv", classes, scores[chosen], timestamp=np.array(times)[chosen]
+    chosen = np.sort(rng.choice(np.flatnonzero(days < 21), WEEKS_ROWS, replace=False))
+    weeks = write_table(
+        folder / "weeks.csv", classes, scores[chosen], timestamp=np.array(times)[chosen]
     )
-    ours = command(COMMAND, "replay", "--reference", labelled, two_days, "--json", repeats=1)
-    yield row(f"`replay --json` of two days, {DAYS_ROWS:,} timed rows", ours)
+    ours = command(COMMAND, "replay", "--reference", labelled, weeks, "--json", repeats=1)
+    yield row(f"`replay --json` of three weeks, {WEEKS_ROWS:,} timed rows", ours)
     files = (MORE_STREAMS / "flights" / f"{part}.csv.gz" for part in ("reference", "pool"))
     ours = command(COMMAND, "replay", "--reference", *files, repeats=1)
     yield row("`replay` of `flights`, with its segments", ours)

@@ -31,7 +31,7 @@ def take_rows(array: NDArray[Any], rows: Selection) -> NDArray[Any]:
     if array.strides == (0,) and array.size:
         return constant(array.item(0), array.dtype, len(rows))
     if array.ndim == 2 and array.size and array.strides[0] < array.strides[1]:
-        return np.array([column[rows] for column in array.T]).T
+        return np.array([column.take(rows) for column in array.T]).T
     return array.take(rows, axis=0)
 
 

@@ -29,7 +29,7 @@ class ChangeDetector:
 
     def _heavy(self, weights: Floats) -> float:
         """The weight from which a row is always kept. It must not follow a batch's size."""
-        self._weights = np.r_[self._weights, weights[-WEIGHTS_KEPT:]][-WEIGHTS_KEPT:]
+        self._weights = np.append(self._weights, weights[-WEIGHTS_KEPT:])[-WEIGHTS_KEPT:]
         place = len(self._weights) - 1 - len(self._weights) // 100  # past the odd huge one
         return float(np.partition(self._weights, place)[place])
 

@@ -34,6 +34,7 @@ class Schedule:
             executors={"default": ThreadPoolExecutor(2), "upkeep": ThreadPoolExecutor(2)},
             job_defaults={"coalesce": True, "misfire_grace_time": None},
         )
+        self._latest = datetime.now(UTC)  # that the clock has shown
         self._scheduler.start()
 
     def tick_every(self, seconds: float, name: str, job: Callable[[], None], place: float) -> None:
@@ -56,7 +57,8 @@ class Schedule:
     def follow_clock(self) -> None:
         """APScheduler waits for the wall clock, so a step back would stop jobs for as long."""
         now = datetime.now(UTC)
-        for job in self._scheduler.get_jobs():
+        self._latest = max(self._latest, now)
+        for job in self._scheduler.get_jobs() if now < self._latest else ():
             if (ahead := job.next_run_time - now) > 2 * (every := job.trigger.interval):
                 with suppress(JobLookupError):  # a reload has just removed it
                     job.modify(next_run_time=now + ahead % every)

@@ -212,7 +212,7 @@ def cut(times: Floats, copies: Floats, interval: float) -> tuple[Integers, Float
     slots, ticks = np.floor(times / SLOT), np.floor(times / interval)
     runs = firsts_of(slots, ticks)
     slots, slot_ends = slots[runs], (slots[runs] + 1) * SLOT
-    before = np.r_[0, np.add.reduceat(copies, runs, dtype=float).cumsum()]
+    before = np.append(0, np.add.reduceat(copies, runs, dtype=float).cumsum())
     enough = before.searchsorted(before[:-1] + ENOUGH_ROWS - 1e-3)
     in_slot = slots.searchsorted(slots, "right")
     following, at, firsts = np.minimum(enough, in_slot).tolist(), 0, []

@@ -65,8 +65,9 @@ class Calibration(msgspec.Struct, frozen=True, eq=False):
         turns[1:] = self.slopes[1:] - self.slopes[:-1]
         total: Floats = turns[0] * logs
         piece = np.empty_like(logs)
+        # Against one number, `clip` is three times as quick as `maximum`.
         for knot, turn in zip(self.knots[1:].tolist(), turns[1:], strict=True):
-            total += np.multiply(np.maximum(logs, knot, out=piece), turn, out=piece)
+            total += np.multiply(logs.clip(knot, np.inf, out=piece), turn, out=piece)
         return total
 
 
@@ -194,7 +195,7 @@ def _normalised_columns(scores: Floats) -> Floats:
 
 
 def _logs(columns: Floats, floor: float) -> Floats:
-    logs: Floats = np.log(np.maximum(columns, np.float32(np.exp(floor))))
+    logs: Floats = np.log(columns.clip(np.float32(np.exp(floor)), np.inf))
     return logs
 
 
@@ -208,6 +209,6 @@ def _losses(logits: Floats, labels: Integers) -> Floats:
 def _softmax(logits: Floats) -> Floats:
     """In place. The floor keeps out denormal numbers, which are slow in every later pass."""
     logits -= logits.max(axis=0)
-    np.exp(np.maximum(logits, -30, out=logits), out=logits)
+    np.exp(logits.clip(-30, 0, out=logits), out=logits)
     logits /= logits.sum(axis=0)
     return logits

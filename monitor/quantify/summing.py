@@ -130,15 +130,28 @@ def _sum_piece(profile: Profile, rows: Scored, firsts: Integers) -> Sums:
     cells = classes * bands(classes)
     places = profile.cells_of(rows.steps) + cells * np.arange(len(firsts)).repeat(lengths)
     sums.calls_by_cell = np.bincount(places, weights, cells * len(firsts)).reshape(-1, cells) * 1.0
-    if (sure := rows.steps % STEPS == STEPS - 1).any():
-        sums.certain = total((sure & are_certain(rows.scores))[None] * 1.0, weights)
-    if rows.stuck is not None and rows.stuck.any():
-        sums.stuck = total(rows.stuck[None] * 1.0, weights)
-        sums.stuck_scores = total(rows.scores.T * rows.stuck, weights)
-    if (strange := profile.are_strange(rows.steps)).any():
-        sums.strange = total(strange[None] * 1.0, weights)
-        sums.strange_scores = total(rows.scores.T * strange, weights)
+    if len(sure := np.flatnonzero(rows.steps % STEPS == STEPS - 1)):
+        sums.certain = _marked(rows, sure[are_certain(rows.scores[sure])], firsts)[0]
+    if rows.stuck is not None and len(stuck := np.flatnonzero(rows.stuck)):
+        sums.stuck, sums.stuck_scores = _marked(rows, stuck, firsts)
+    if len(strange := np.flatnonzero(profile.are_strange(rows.steps))):
+        sums.strange, sums.strange_scores = _marked(rows, strange, firsts)
     return sums
+
+
+def _marked(rows: Scored, marked: Integers, firsts: Integers) -> tuple[Floats, Floats]:
+    """By run: the weight of the `marked` rows, and that times their scores as given."""
+    values = np.ones((len(marked), 1 + rows.scores.shape[1]))
+    values[:, 1:] = rows.scores[marked]
+    if rows.weights is not None:
+        values *= rows.weights[marked, None]
+    totals, runs = (
+        np.zeros((len(firsts), values.shape[1])),
+        firsts.searchsorted(marked, "right") - 1,
+    )
+    starts = firsts_of(runs)
+    totals[runs[starts]] = np.add.reduceat(values, starts)
+    return totals[:, :1], totals[:, 1:]
 
 
 def _group_entities(profile: Profile, rows: Scored, firsts: Integers, sums: Sums) -> None:

@@ -62,11 +62,12 @@ class Figures(NamedTuple):
         return float(self.audited.audit.beyond[0, 0]) if self.audited else 0
 
 
-def ask(stream: Stream, name: str, now: float) -> Asked:
+def ask(stream: Stream, names: Sequence[str], now: float) -> Iterator[Asked]:
     """Of the present, with the labels of the buckets that are still open."""
-    segment = stream.segment(name)
-    buckets = stream.all_buckets(name) if segment.model.labels.sampling else None
-    return Asked(segment, stream.rows_of(name), segment.past(buckets), now)
+    for name, rows in zip(names, stream.rows_of(names), strict=True):
+        segment = stream.segment(name)
+        buckets = stream.all_buckets(name) if segment.model.labels.sampling else None
+        yield Asked(segment, rows, segment.past(buckets), now)
 
 
 def ask_earlier(stream: Stream, name: str, times: Iterable[float]) -> Iterator[Asked]:

@@ -379,15 +379,14 @@ class Segment:
         if past.beside.any():
             self.ledger.buckets = buckets = self._with_spoilt(past, first, ends)
             past = self.past()
-        scene = Scene(
-            model, past, ends, self.lead, found, self.epochs(buckets) if found else ends, shares
-        )
-        turns: list[tuple[int, str, Any]] = [
-            (turn.at, "unusual", turn)
-            for turn in scene.unusual(state.unusual, self.ledger.file_end)
-        ]
-        if self.baseline:
-            turns += [(turn.at, "shift", turn) for turn in scene.shift(state.shift, self.baseline)]
+        turns: list[tuple[int, str, Any]] = []
+        if found or self.baseline:
+            epochs = self.epochs(buckets) if found else ends
+            scene = Scene(model, past, ends, self.lead, found, epochs, shares)
+            unusual = scene.unusual(state.unusual, self.ledger.file_end)
+            shift = scene.shift(state.shift, self.baseline) if self.baseline else ()
+            turns += [(turn.at, "unusual", turn) for turn in unusual]
+            turns += [(turn.at, "shift", turn) for turn in shift]
         turns += self._misfit_turns(past, ends, shares)
 
         marks, marked, told = buckets.marks.copy(), first, self._told()
@@ -492,7 +491,8 @@ class Segment:
 
     def _change_points(self, rows: Rows) -> Floats:
         """The times of those among these new rows."""
-        if not (self.model.change_points and len(rows := rows[rows.versions == self.codes[0]])):
+        own = dict(rows.by_version()).get(self.codes[0]) if self.model.change_points else None
+        if own is None or not len(rows := rows[own]):
             return np.empty(0)
         self._changes = self._changes or ChangeDetector(rows.scores.shape[1])
         weights = rows.copies * rows.weights

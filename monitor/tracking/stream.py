@@ -106,8 +106,8 @@ class Stream:
         )
         return Reader(profile, lambda _: plain)
 
-    def rows_of(self, name: str) -> Rows:
-        return self.window.rows_of(self._codes[name])
+    def rows_of(self, names: Sequence[str]) -> list[Rows]:
+        return self.window.rows_of([self._codes[name] for name in names])
 
     def rows_at(self, name: str, time: float) -> Rows:
         return self.window.rows_at(self._codes[name], time)

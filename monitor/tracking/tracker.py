@@ -189,16 +189,16 @@ class Tracker:
 
     def _latest(self, stream: Stream, names: Sequence[str], now: float) -> list[Report]:
         """Only the segments that have changed are worked out."""
-        reports, windows, time = {}, [], datetime.fromtimestamp(now, UTC)
+        reports, changed, time = {}, [], datetime.fromtimestamp(now, UTC)
         for name in names:
             last, segment = self._last.setdefault(name, {}).get(stream), stream.segment(name)
             if not (last and last.revision == stream.revision_of(name) and now < last.until):
-                windows.append(ask(stream, name, now))
+                changed.append(name)
                 continue
             reports[name] = _dated(last.report, time)
             if last.report.state == "ok":
                 segment.state.last_estimate = now
-        for made in _read(stream, windows) if windows else ():
+        for made in _read(stream, [*ask(stream, changed, now)]) if changed else ():
             name, stale_at = made.segment, stream.segment(made.segment).stale_at
             until = min(now + LONGEST_REUSE, stale_at if now <= stale_at else math.inf)
             reports[name] = made
@@ -260,7 +260,7 @@ class Tracker:
 
     def _path(self, stream: Stream, segment: str) -> list[list[float]]:
         window, code, model = stream.window, stream.codes[0], stream.segment(segment).model
-        rows = window.rows_of(self._codes[segment])
+        (rows,) = stream.rows_of([segment])
         if (rows := rows[rows.versions == code]).count() < model.min_rows:
             return []
         quantifier = model.versions[0].quantifier_of(segment, window.quantifiers[code])

@@ -1,6 +1,8 @@
 """One model's recent rows, in capped memory."""
 
 import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
@@ -33,10 +35,15 @@ class Window:
         self._parts: Parts = {}  # each segment's window, within `rows`
         self._valid_until = -math.inf  # without new rows, no window changes before this
 
-    def rows_of(self, code: int) -> Rows:
-        """The window of the whole or of one segment, calibrated, as of the last `expire`."""
+    def rows_of(self, codes: Sequence[int]) -> list[Rows]:
+        """The windows of the whole or of segments, calibrated, as of the last `expire`."""
         self.calibrate()
-        return self.rows[self._parts.get(code, slice(0))]
+        parts = [self._parts.get(code, slice(0)) for code in codes]
+        # Segments' rows are picked out together, so that each column is read from memory once.
+        scattered = [own for own in parts if not isinstance(own, slice)]
+        picked = self.rows[np.concatenate(scattered) if scattered else slice(0)]
+        places = starmap(slice, pairwise(accumulate(map(len, scattered), initial=0)))
+        return [self.rows[own] if isinstance(own, slice) else picked[next(places)] for own in parts]
 
     def calibrate(self) -> None:
         if not self.rows.calibrated.shape[1]:
