@@ -98,8 +98,22 @@ def fit_rhythm(terms: Floats, shown: Floats, mean: Floats, dispersion: Floats) -
     offsets[:, WEEK_HOURS:] = logit(shares @ by_hour) - level
     seen_kinds = np.array([seen_days[:5].any(), seen_days[5:].any()])
     doubts[:, :WEEK_HOURS] = UNSEEN * ~(seen_kinds[_WEEKEND] & (by_hour > 0)[_HOURS % 24])
+    doubts[:, :WEEK_HOURS] = np.hypot(doubts[:, :WEEK_HOURS], _unconfirmed(offsets, seen_days))
     traffic = np.outer(by_weekday / by_weekday.sum(), by_hour).ravel()
     return Rhythm(offsets, doubts, traffic, parameters / len(hours))
+
+
+def _unconfirmed(offsets: Floats, seen_days: Integers) -> Floats:
+    """The doubt in what sets a day apart, while that may have been a single incident.
+
+    No test is within three standard deviations, so its absence then raises no alert.
+    """
+    days = offsets[:, :WEEK_HOURS].reshape(-1, 7, 24)
+    alike = np.broadcast_to(np.median(days[:, :5], axis=1, keepdims=True), days.shape).copy()
+    if seen_days[5:].all():
+        alike[:, 5:] = days[:, :4:-1]  # Saturday and Sunday confirm each other.
+    doubts: Floats = np.abs(days - alike) / 3 * (seen_days < 3)[:, None]
+    return doubts.reshape(-1, WEEK_HOURS)
 
 
 def _effect(

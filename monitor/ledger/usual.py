@@ -13,7 +13,7 @@ import numpy as np
 from monitor.arrays import Floats, Integers, Mask, firsts_of
 from monitor.config.values import DAY
 from monitor.ledger import evidence
-from monitor.ledger.buckets import Buckets
+from monitor.ledger.buckets import UNUSUAL, Buckets
 from monitor.ledger.calendar import WEEK_HOURS, local, week_hours
 from monitor.ledger.evidence import DOUBT, EXPECTED, SCORES, WEIGHT, Seen, expit, logit
 from monitor.ledger.rhythm import fit_rhythm, median
@@ -44,7 +44,7 @@ class Usual(NamedTuple):
     """Arrays have the watched classes first."""
 
     zone: str
-    levels: dict[int, Level]  # by epoch: see `fit`
+    levels: dict[int, Level]  # by epoch: see `fit`. The last is of the one that now serves
     steps: Floats  # the standard deviation of the level's move from one epoch to the next
     wander: Floats  # the variance of a block's true level
     offsets: Floats  # by hour of the week, and then for each whole day
@@ -137,7 +137,11 @@ def fit(buckets: Buckets, terms: Floats, epochs: Integers, steps: Floats, zone: 
     # The newest blocks are still being tested. If they can be spared, they show only short moves.
     spare = np.count_nonzero(epochs[firsts_of(ages)] == epochs[-1]) - LEAST_DAYS
     settled = ages >= np.clip(spare // 3, 0, LONGEST_BLOCKS - 1)
-    levels, wander, calm = _levels(terms * settled, ages, epochs, mean, dispersion, steps)
+    alerted = (buckets.marks & UNUSUAL).max(axis=1) > 0
+    levels, wander, calm = _levels(terms * settled, ages, epochs, alerted, mean, dispersion, steps)
+    newest = buckets.rows[::-1].cumsum()[::-1] - buckets.rows < BLOCK_ROWS
+    serving = max(reversed(levels), key=lambda epoch: buckets.rows @ (newest & (epochs == epoch)))
+    levels[serving] = levels.pop(serving)
     rows_a_day = float(day_rows[-LEVEL_BLOCKS:].mean())
     usual = Usual(zone, levels, steps, wander, *rhythm, rows_a_day, dispersion, np.empty(0))
     usual.expect(terms, places, epochs)
@@ -152,13 +156,24 @@ def _places(buckets: Buckets, shown: Floats) -> Integers:
 
 
 def _levels(
-    terms: Floats, ages: Integers, epochs: Integers, mean: Floats, dispersion: Floats, steps: Floats
+    terms: Floats,
+    ages: Integers,
+    epochs: Integers,
+    alerted: Mask,
+    mean: Floats,
+    dispersion: Floats,
+    steps: Floats,
 ) -> tuple[dict[int, Level], Floats, Mask]:
     """`Usual.levels` and `wander`, and by class the buckets that were in no incident."""
     levels: dict[int, Level] = {}
     blocks, calm, wander = firsts_of(ages), np.ones(terms.shape[1:], bool), 0 * steps
     for epoch in dict.fromkeys(epochs[firsts_of(epochs)].tolist()):
-        by_block = np.add.reduceat(terms * (own := epochs == epoch), blocks, axis=-1)
+        own = counted = epochs == epoch
+        accepted = bool(levels) and epoch % 2 > next(reversed(levels)) % 2
+        # A few blocks cannot outvote an incident, such as one that came with a rollout.
+        if levels and not accepted and len(np.unique(ages[own])) < LONGEST_BLOCKS:
+            counted = own & ~alerted
+        by_block = np.add.reduceat(terms * counted, blocks, axis=-1)
         if not len(has := np.flatnonzero(by_block[WEIGHT, 0] > 0)):
             continue
         seen = Seen.of(by_block[..., has], dispersion)
@@ -166,8 +181,8 @@ def _levels(
         level, own_wander = _robust_level(found[:, -LEVEL_BLOCKS:], noises[:, -LEVEL_BLOCKS:])
         wander = own_wander if len(has) >= LEAST_DAYS else wander
         if levels and len(has) < LEVEL_BLOCKS:  # The last level is a first guess at this one.
-            last_epoch, last = next(reversed(levels.items()))
-            before = last.variance + wander + (1 if epoch % 2 > last_epoch % 2 else steps) ** 2
+            last = next(reversed(levels.values()))
+            before = last.variance + wander + (1 if accepted else steps) ** 2
             trust = before / (before + level.variance + wander / len(has))
             level = Level(last.mean + trust * (level.mean - last.mean), (1 - trust) * before)
         levels[epoch], far = level, np.zeros((len(mean), len(blocks)), bool)

@@ -14,7 +14,7 @@ from monitor.store.codec import pack, unpack
 from monitor.tracking.change import Change, TrackerState
 from monitor.tracking.inbox import Inbox
 from monitor.tracking.tracker import Tracker
-from tests.driver import Driver, batch_of, give_history, model_for
+from tests.driver import Driver, batch_of, give_history, model_for, replayed
 from tests.support import ROOT, draw
 
 HOUR, DAY = 3600, 86400
@@ -102,6 +102,16 @@ def test_a_learnt_rhythm_raises_neither_alert_and_shows_in_the_usual():
         np.mean([each.usual_lower <= each.prevalence <= each.usual_upper for each in shares]) > 0.95
     )
     assert noon.usual_upper < night.usual
+
+
+@pytest.mark.parametrize(("start", "days"), [(5.3, 0.3), (5.1, 0.8), (6.3, 0.3), (3.85, 1)])
+def test_a_wave_in_the_first_week_is_no_rhythm(start, days):
+    def wave(times):
+        return np.where(np.abs((times - MONDAY) / DAY - start - days / 2) < days / 2, 5, 1)
+
+    rows = Stream(rhythm=wave, days=0).rows(MONDAY, 22 * DAY)
+    events = replayed(fitted(), batch_of(**rows))[1]
+    assert [each.turn for each in events if each.subject == "unusual"] == ["began", "ended"]
 
 
 def test_a_weekend_is_learnt():
