@@ -4,7 +4,8 @@ A row gives them in one cell, such as a mapping, or in a cell for each class. A 
 multi-label answers a single question, so it has one column of verdicts.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -31,7 +32,17 @@ TRUTHS = (
 
 def read_label(value: Any, schema: Schema) -> str | tuple[int, ...]:
     """A multi-label model's, as a `Label` has it. "" if it says nothing."""
+    if type(value) is str and loose(value) == "none" and schema.named(value) is None:
+        raise RefusedError(
+            "unknown_class",
+            f"{show(value)} may mean no class, or no label. For no class, send an empty list",
+        )
     truths = tuple(map(_truth, _label_cells(value, schema)))
+    if type(value) is dict and {*truths} == {NO_TRUTH} and None in value.values():
+        raise RefusedError(
+            "malformed",
+            "one class cannot be taken back. Send null for the row, then its label anew",
+        )
     return "" if {*truths} == {NO_TRUTH} else UNSURE_WORD if {*truths} == {UNSURE} else truths
 
 
@@ -47,7 +58,9 @@ def _label_cells(label: Any, schema: Schema) -> list[Any]:
     """From a mapping, or from the classes that hold."""
     label, width = read_printed(label) if type(label) is str else label, len(schema.classes)
     if type(label) is dict:
-        return _by_class(label, schema)
+        if None in (found := _by_class(label, schema)):
+            refuse_misspelt(label, schema)
+        return found
     if type(label) is not list:
         name = cells.text(label, "a label", limits.NAME_LENGTH)
         if schema.class_name(name) not in schema.classes and loose(name) in (UNSURE_WORD, *MISSING):
@@ -58,10 +71,22 @@ def _label_cells(label: Any, schema: Schema) -> list[Any]:
     if None in holding or len(set(holding)) < len(holding):
         raise RefusedError(
             "unknown_class",
-            f"the label {show(label)} does not list some of {show([*schema.classes])}, each once. "
+            f"the label {show(label)} may list only {show([*schema.classes])}, each once. "
             "Mend it, or map each class to true or false",
         )
     return [at in holding for at in range(width)]
+
+
+def refuse_misspelt(names: Collection[Any], schema: Schema) -> None:
+    """A class that the reference lacks is left aside, unless it is much like one that is absent."""
+    given = {schema.position(name) for name in names}
+    absent = [name for at, name in enumerate(schema.classes) if at not in given]
+    for name in (str(name) for name in names if schema.position(name) is None):
+        if alike := get_close_matches(name[: limits.NAME_LENGTH], absent, 1, 0.75):
+            raise RefusedError(
+                "unknown_class",
+                f"{show(name)} is no class. Write {show(alike[0])}, or leave it out",
+            )
 
 
 def _by_class(mapping: dict[Any, Any], schema: Schema) -> list[Any]:

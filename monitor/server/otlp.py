@@ -29,7 +29,7 @@ class Receiver:
     def __init__(self, commits: GroupCommit) -> None:
         self._commits = commits
         self._parsing = asyncio.Lock()  # A parsed body takes many times its size.
-        # For each model that is not told which evaluation to read, the one that came first.
+        # For each model that is not told which evaluation to read, the first that gave rows.
         self._only: WeakKeyDictionary[LiveModel, str] = WeakKeyDictionary()
 
     async def take(self, model: LiveModel, body: bytes, headers: Mapping[str, str]) -> Outcome:
@@ -43,13 +43,17 @@ class Receiver:
             counted = [refusal]
             await self._commits.submit(model, Message(body, documents=lambda: counted), None)
             raise
+        is_first = model not in self._only
         own, refusals = self._choose(model, found)
         documents = chain(refusals, as_documents(own, model.loaded.schema))
         # An exporter retries the same bytes. Without ids or times, the same bytes may be new rows.
         dated = all(each.nanoseconds or each.id for events in found.values() for each in events)
         key = headers.get("Idempotency-Key", PATH if found and dated else None)
         message = Message(body, documents=lambda: documents)
-        return await self._commits.submit(model, message, key)
+        outcome = await self._commits.submit(model, message, key)
+        if is_first and not outcome.rows:
+            self._only.pop(model, None)
+        return outcome
 
     def _choose(
         self, model: LiveModel, found: Evaluations

@@ -22,7 +22,7 @@ PROTOBUF = {"Content-Type": "application/x-protobuf"}
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
-    models = dict.fromkeys(("sdk", "answers", "untimed", "only"), PLAIN)
+    models = dict.fromkeys(("sdk", "answers", "untimed", "only", "stray"), PLAIN)
     models["named"] = PLAIN | {"input": {"output": "risk"}}
     with RunningDaemon(tmp_path_factory.mktemp("otlp"), models) as daemon:
         yield daemon
@@ -127,3 +127,9 @@ def test_a_guards_events_share_their_response_and_its_label(tmp_path):
             assert own["audited"] == pytest.approx(rows[f"label_{name}"].mean(), abs=0.005)
         assert daemon.metric("class_window_rows") == 2700
         assert not daemon.metric("rejected_rows_total")
+
+
+def test_a_stray_evaluation_that_gives_no_row_keeps_no_other_out(daemon):
+    path = "/v1/models/stray/v1/logs"
+    daemon.request(path, export([event(name="latency", value=350.0)]), PROTOBUF)
+    assert daemon.request(path, export([event(name="risk", value=0.5)]), PROTOBUF) == (200, b"")

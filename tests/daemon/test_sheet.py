@@ -5,6 +5,8 @@ import io
 import json
 import time
 
+import pytest
+
 from tests.daemon.daemons import batch, referenced
 from tests.formats.test_multi_label import table
 from tests.support import RunningDaemon, eventually
@@ -104,3 +106,28 @@ def test_a_multi_label_sheet_has_a_column_for_each_class(tmp_path):
         assert download(daemon, "labels?format=csv") == filled
         label = {"toxic": True, "self-harm": "unsure", "spam": False}
         assert json.loads(daemon.request("/v1/models/m/labels")[1]) == {"labels": {"007": label}}
+
+
+@pytest.mark.parametrize(
+    ("model", "sheet", "taken"),
+    [
+        ("one", "id,label\na,fraud\nb,\nc,Fraud\nd,\n", "with empty cells between"),
+        ("one", "id,label\na,ok\n,\nb,ok\nc,\nd,\n", 2),
+        ("one", "id,label\na,ok\nb,\nc,fraud\n", 2),
+        ("many", "id,label_toxic,label_spam\na,1,\nb,,1\nc,,\n", "with empty cells between"),
+        ("many", "id,label_toxic,label_spam\na,0,\nb,0,\nc,,\n", 2),
+        ("many", "id,label_toxic,label_spma\na,1,0\n", "Write 'spam'"),
+    ],
+)
+def test_a_sheet_that_would_mislead_is_refused(both_kinds, model, sheet, taken):
+    answer = both_kinds.post(model, sheet.encode(), "labels")[1]
+    assert answer["waiting"] == taken if type(taken) is int else taken in str(answer)
+
+
+@pytest.fixture(scope="module")
+def both_kinds(tmp_path_factory):
+    folder, labels = tmp_path_factory.mktemp("sheets"), {"sampling": "random"}
+    table().to_csv(folder / "many.csv", index=False)
+    many = {"reference": "many.csv", "labels": labels}
+    with RunningDaemon(folder, {"one": referenced(folder, labels=labels), "many": many}) as daemon:
+        yield daemon

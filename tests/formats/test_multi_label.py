@@ -175,6 +175,20 @@ def test_a_label_reads_the_same_late_and_beside_its_row(label, truths):
     assert two.truths.tolist() == [[NO_TRUTH] * 3, [*truths]]
 
 
+@pytest.mark.parametrize(
+    ("label", "words"),
+    [
+        ("None", "may mean no class"),
+        ({"toxic": True, "spma": True}, "Write 'spam'"),
+        ({"toxic": None}, "cannot be taken back"),
+    ],
+)
+def test_a_label_that_would_be_lost_is_refused(label, words):
+    batch = read({"labels": {"a": label, "b": {"toxic": True, "violence": False}}})
+    assert [each.id for each in batch.labels] == ["b"]
+    assert words in batch.refused_labels[0].detail
+
+
 def test_labels_that_say_nothing_or_are_misspelt():
     sent = {"a": None, "b": "", "c": "unsure", "d": {}, "e": ["toxc"], "f": {"spam": "perhaps"}}
     batch = read({"labels": sent})

@@ -132,3 +132,18 @@ def test_the_reference_decides_whether_the_value_or_the_label_is_read(read, tmp_
 def test_a_body_that_is_not_otlp_is_refused(body, protobuf):
     with pytest.raises(RefusedError):
         read_evaluations(body, protobuf=protobuf)
+
+
+def test_a_verdicts_confidence_is_read(read, tmp_path):
+    rng = np.random.default_rng(0)
+    sure = rng.uniform(0.5, 1, 600)
+    lines = (
+        f"{verdict},{each},{(verdict == 'fail') == (rng.random() < each)}"
+        for verdict, each in zip(["pass", "fail"] * 300, sure, strict=True)
+    )
+    (path := tmp_path / "reference.csv").write_text("\n".join(["verdict,confidence,label", *lines]))
+    schema = load_model("m", ModelConfig(reference=path)).schema
+    records = [event(name="x", label="fail", confidence=each) for each in (0.6, 0.95)]
+    body = json.dumps({"verdict": ["fail", "fail"], "confidence": [0.6, 0.95]}).encode()
+    unsure, certain = decode([Message(body)], schema).scores.tolist()
+    assert read(records, schema).scores.tolist() == [unsure, certain] != [certain, certain]

@@ -138,6 +138,10 @@ def as_documents(evaluations: Mapping[str, Sequence[Evaluation]], schema: Schema
         if words:
             verdicts = [_verdict(event.attributes, words) for event in answered]
             document[f"verdict_{own_class}" if own_class else "verdict"] = verdicts
+            key = schema.paths.get("confidence", "confidence")
+            if any(key in event.attributes for event in answered):
+                field = f"confidence_{own_class}" if own_class else "confidence"
+                document[field] = [event.attributes.get(key) for event in answered]
         yield document
 
 

@@ -3,17 +3,20 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 from monitor import limits
 from monitor.errors import RefusedError, RefusedLabelsError, ScoreError, show
+from monitor.formats.answers import refuse_misspelt
 from monitor.formats.message import inflated
 from monitor.formats.schema import LABEL_FIELDS, VERDICT_FIELDS, Schema
 from monitor.formats.tables.columns import find_class_fields
 from monitor.formats.tables.files import unread_format
 from monitor.formats.tables.table import Chunk, find_column
+from monitor.names import loose
 
+SKIPPED = 0.1  # of a sheet's cells, as a reviewer may miss some
 _START_BYTES = 1024
 _JSON_START = re.compile(
     rb'(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*+[{\[]|\0.{4}\s*\{"', re.DOTALL
@@ -42,7 +45,10 @@ def read_sheet(body: bytes, schema: Schema) -> Iterator[Any]:
             for field in LABEL_FIELDS:
                 own = {key: name for key, name in columns.items() if schema.field_of(key) == field}
                 if own:
+                    _refuse_ticks(chunk.columns[ids], [chunk.columns[n] for n in own.values()])
                     yield from _labels(chunk, ids, field, _cells(chunk, own, schema))
+    except RefusedError as refusal:
+        yield RefusedLabelsError(refusal.reason, refusal.detail)
     except ScoreError as error:
         yield RefusedLabelsError("malformed", f"the body is neither JSON nor a sheet: {error}")
 
@@ -70,7 +76,24 @@ def _columns(names: list[str], schema: Schema) -> tuple[str, dict[str, str]]:
     if "id" not in columns or len(columns) < 2:
         missing = "label" + "_<class>" * schema.multi_label if "id" in columns else "id"
         raise ScoreError(f"no column {missing!r} among {show(names)}. Keep the header as it was")
+    if schema.multi_label:
+        headings = (re.fullmatch(r"(?i)(?:judge_)?label_(.+)", name) for name in names)
+        refuse_misspelt([heading[1] for heading in headings if heading], schema)
     return columns.pop("id"), columns
+
+
+def _refuse_ticks(ids: Sequence[Any], columns: list[Sequence[Any]]) -> None:
+    """Some reviewers mark only the rows that hold. As labels, those would say that all do."""
+    rows = [row for key, *row in zip(ids, *filter(any, columns), strict=True) if key]
+    while rows and not any(rows[-1]):
+        rows.pop()
+    given = [loose(cell) for row in rows for cell in row if cell]
+    if len({*given}) == 1 and 1 < len(given) < (1 - SKIPPED) * sum(map(len, rows)):
+        raise RefusedError(
+            "malformed",
+            f"every label is {show(given[0])}, with empty cells between, which count as unseen. "
+            "Fill those in too, or delete the rows that nobody looked at",
+        )
 
 
 def _cells(chunk: Chunk, columns: dict[str, str], schema: Schema) -> list[Any]:
