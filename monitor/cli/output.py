@@ -12,10 +12,16 @@ from monitor.events import Event
 from monitor.export import text
 from monitor.export.periods import PeriodsPanel
 from monitor.export.timeline import Timeline
-from monitor.export.verdict import Clock, RowClock, listed, message, why_none
+from monitor.export.verdict import Clock, RowClock, listed, message, percent, why_none
 from monitor.report import Report
 from monitor.status import ModelStatus
 from monitor.tracking.tracker import Tracker
+
+UNTESTED = {
+    "unusual": "the usual has not been learnt, which takes `replay` and three days of rows",
+    "shift": "the model has no baseline",
+    "misfit": "only labels could show one in this model's answers",
+}
 
 
 def as_json(report: Report, segments: Iterable[Report] | None = None) -> str:
@@ -33,12 +39,13 @@ def show_events(events: Iterable[Event], clock: Clock | None) -> None:
     for event in events:
         if event.fires or (event.is_alert and event.turn == "ended"):
             report = event.report
+            lines = message(report, clock, event.subject)
             line: dict[str, object] = {
                 "time": report.time,
                 "segment": report.segment,
                 "alert": event.subject,
                 "event": "fired" if event.fires else "cleared",
-                "message": " ".join(message(report, clock, event.subject if event.fires else None)),
+                "message": " ".join(lines if event.fires else lines[:1]),
             }
             if isinstance(clock, RowClock):
                 line |= {"time": None, "row": clock.row(report.time.timestamp())}
@@ -54,6 +61,14 @@ def gate(arguments: Namespace, fired: Set[str], status: ModelStatus, min_rows: i
         return 1
     if (whole := status.reports[0]).state == "error" or sum(status.rows.values()) < min_rows:
         raise ScoreError(f"--fail-on has no estimate to go by: {why_none(whole)}.")
+    if whole.many_rejected:
+        lost = percent(whole.rejected_share or 0)
+        raise ScoreError(f"--fail-on cannot pass a file with {lost} of its rows rejected.")
+    if untested := sorted(alert for alert in arguments.fail_on if getattr(whole, alert) is None):
+        reasons = "; ".join(f"{alert}, as {UNTESTED[alert]}" for alert in untested)
+        if {*untested} == arguments.fail_on:
+            raise ScoreError(f"--fail-on could not test for {reasons}.")
+        print(f"prevalence-monitor: not tested for {reasons}.", file=sys.stderr)
     return 0
 
 

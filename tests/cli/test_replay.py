@@ -1,6 +1,7 @@
 import json
 import re
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,11 +83,15 @@ def test_fail_on_gives_1_for_the_alerts_that_it_names(cli, scores_file, command)
     assert (status("Misfit,shift"), status("misfit,unusual")) == (1, 0)
     assert "failing on shift" in cli(f"{command} scores.csv --json --fail-on shift")[2]
     assert cli(f"{command} scores.csv")[0] == 0
-    assert status("unusual") == (2 if "estimate" in command else 0)
+    assert status("unusual") == 2  # It has not been learnt.
+    assert "not tested for unusual" in cli(f"{command} scores.csv --fail-on misfit,unusual")[2]
     scores_file((0.2, 2000), temperature=4)
     assert status("misfit") == 1
     scores_file((0.2, 2000))
     assert status("shift,misfit,unusual") == 0
+    with Path("scores.csv").open("a") as file:
+        file.write("broken,row\n" * 100)
+    assert status("shift") == 2
     scores_file((0.2, 20))
     assert status("shift") == 2
     with pytest.raises(SystemExit):
