@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from monitor.report import Report
+from monitor.report import PeriodClass, Report
 
 SMALLEST = 1e-6
 _GROUNDS = ("rows", "basis", "misfit", "audit_labels", "unreached_share", "unusual_segments")
@@ -91,6 +91,8 @@ def as_seen_by(report: AnyReport, name: str) -> AnyReport:
     own = report.classes[name]
     state = "too_few_rows" if report.state == "ok" and own.prevalence is None else report.state
     grounds = {field: getattr(own, field) for field in _GROUNDS}
+    if isinstance(own, PeriodClass):
+        grounds["partial"] = own.partial
     return replace(report, state=state, classes={name: own}, **grounds)
 
 

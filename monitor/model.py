@@ -72,6 +72,7 @@ class Model:
     most_segments: int
     # Of a multi-label model, which has no versions or baselines but theirs.
     heads: tuple["Model", ...] = ()
+    is_head: bool = False
     # False for a heap of rows, such as a file sorted by label, where "recent" means nothing.
     in_time_order: bool = True
     # What a command that reads a file may do otherwise than the daemon.
@@ -157,7 +158,8 @@ def _fit_heads(name: str, config: ModelConfig, references: list[Reference]) -> M
     }
     for own in classes:
         first, *later = (reference.of_class(own) for reference in references)
-        heads.append(_fit(name, _head_config(config, classes, own), first, own, later).but(**caps))
+        head = _fit(name, _head_config(config, classes, own), first, own, later)
+        heads.append(head.but(is_head=True, **caps))
     span = max((head.span for head in heads), key=lambda span: span.rows)
     return Model(name, config, classes, (), span, heads[0].min_rows, {}, heads=tuple(heads), **caps)
 

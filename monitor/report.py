@@ -115,6 +115,7 @@ class PeriodClass(ClassReport, frozen=True, kw_only=True, gc=False):
     change: float | None = None
     change_lower: float | None = None
     change_upper: float | None = None
+    partial: bool = False  # a multi-label model's classes may begin and end apart
 
 
 class PeriodReport(Report, frozen=True, kw_only=True):

@@ -366,20 +366,15 @@ groups:
             Look for a new model version or a broken feature.
           runbook_url: docs/runbook.md#prevalencemisfit
 
-      # A version that misfits while the whole does not is at fault itself. The wait lets an interval
-      # that has only just left 0 come back.
+      # The wait lets an interval that has only just left 0 come back.
       - alert: PrevalenceVersionWorse
-        expr: |
-          max without (instance, pod) (prevalence_version_accuracy_change_upper_ratio{segment=""}) < 0
-          or max without (instance, pod) (prevalence_version_misfit_alert{segment=""}) == 1
-            unless ignoring (version) model:prevalence_misfit_alert:max == 1
+        expr: max without (instance, pod) (prevalence_version_accuracy_change_upper_ratio{segment=""}) < 0
         for: 15m
         labels:
           severity: warning
         annotations:
           summary: >-
-            Version {{ $labels.version }} of {{ $labels.model }}
-            {{ if lt $value 0.0 }}is less accurate than the first, by the labels{{ else }}misfits{{ end }}
+            Version {{ $labels.version }} of {{ $labels.model }} is less accurate than the first, by the labels
           description: Hold the rollout, and compare the versions on the status page.
           runbook_url: docs/runbook.md#prevalenceversionworse
 
@@ -426,3 +421,16 @@ groups:
             The window holds {{ $value }} rows, and no replica has reached min_rows for six hours,
             so a shift would go unseen. Lengthen the window.
           runbook_url: docs/runbook.md#prevalencetoofewrows
+
+      - alert: PrevalenceClassUnwatched
+        expr: |
+          max without (instance, pod) (prevalence_class_window_rows{segment=""})
+          unless max without (instance, pod) (prevalence_estimate_ratio{segment=""})
+          and ignoring (class, prevalence_state) model:prevalence_state:max{prevalence_state="ok", segment=""} == 1
+        for: 6h
+        labels:
+          severity: warning
+        annotations:
+          summary: No estimate of {{ $labels.class }} in {{ $labels.model }}
+          description: The other classes have one. Check whatever sends this class's scores.
+          runbook_url: docs/runbook.md#prevalenceclassunwatched

@@ -92,6 +92,7 @@ class Question(NamedTuple):
     # True for a baseline. The stream's spread then holds back a new move, but ends none.
     fixed: bool = False
     confirm: Confirm | None = None
+    told: Floats | None = None  # by class and new bucket: rows before this begin no move
 
 
 def ladder(terms: Floats, ends: Integers, longest: float) -> Integers:
@@ -217,6 +218,8 @@ class Detector:
         ways = np.array([moves.on[n].way if n in moves.on else 0 for n in self._names])[:, None]
         firsts, ends, on = self._asked.firsts[new], self._asked.ends[new], ways != 0
         z = np.where(on[..., None], self._staying_z[:, new], self._z[:, new])
+        if (told := self._asked.told) is not None:
+            over = np.where(on[..., None], over, np.maximum(over, told[:, new, None]))
         z *= self._starts[firsts] >= over
         # A move that is on is held to a lower bar, and only its own way counts.
         strength = np.where(on[..., None], ways[..., None] * z / STAYING, np.abs(z))
@@ -230,7 +233,8 @@ class Detector:
         grows, back = np.full((2, *best.shape), -1)
         for k in np.flatnonzero(on).tolist():
             grows[k], back[k] = self._against_the_move(k, moves.on[self._names[k]], new)
-        fades = self._usable[0, new].any(axis=-1) & ~holds & on
+        emptied = (self._seen.rows[0, new] < FEWEST_ROWS).all(axis=-1)
+        fades = (self._usable[0, new].any(axis=-1) | emptied) & ~holds & on
         return _Turns(np.where(holds & ~on, best, -1), grows, back, np.where(fades, 0, -1))
 
     def _beyond(self, at: Integers, on: Mask) -> Mask:

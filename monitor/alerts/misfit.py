@@ -12,6 +12,7 @@ import numpy as np
 
 from monitor.arrays import Floats, Integers, Mask
 from monitor.labels.audit import audit, contradiction, newest_labelled
+from monitor.ledger.buckets import SPOILT
 from monitor.ledger.stretches import Stretches
 from monitor.model import Model
 from monitor.quantify.misfit import explain, misfit
@@ -104,9 +105,9 @@ def follow(
     if not found:
         return
     before, starts = past.rows_before, buckets.times.searchsorted(buckets.times[ends - 1])
-    windows = (
-        (before[ends] - before[starts]) / np.maximum(before[ends] - before[firsts], 1)
-    ).tolist()
+    passed = (before[ends] - before[starts]) / np.maximum(before[ends] - before[firsts], 1)
+    # Nobody is to get used to a version that is left out of the figure.
+    windows = (passed * (unused | (buckets.marks[newest, 0] & SPOILT == 0))).tolist()
     turns = {
         cause: dict(_follow(state.causes.get(cause, Cause()), each, enough, windows))
         for cause, each in found.items()

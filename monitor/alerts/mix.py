@@ -104,10 +104,17 @@ class Scene:
             fixed=True,
             confirm=partial(self._confirm, baseline, complete),
         )
-        yield from self._follow("by_scores", incident.by_scores, asked)
+        turns = list(self._follow("by_scores", incident.by_scores, asked))
+        yield from turns
         if past.sampling and past.labels_before[complete[-1]]:
-            asked = self._of_labels(asked, baseline, complete)
+            # Labels may come after the scores have told of a wave and of its end.
+            told = np.empty((len(self._names), len(ends)))
+            for at, _, moves in (Turn(0, "", incident.by_scores), *turns):
+                told[:, at:] = [[moves.over.get(name, -inf)] for name in self._names]
+            asked = self._of_labels(asked, baseline, complete)._replace(told=told)
             yield from self._follow("by_labels", incident.by_labels, asked)
+        elif incident.by_labels.on:
+            yield Turn(0, "by_labels", Moves())
 
     def _ladder(self, terms: Floats, ends: Integers, longest: float) -> Integers:
         """Rows in no order of time, as in `estimate`, are one stretch."""

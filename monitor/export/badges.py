@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from monitor.export.panel import DRAWN_POINTS, Panel
 from monitor.export.timeline import Timeline
 from monitor.export.verdict import doubted, strays
-from monitor.export.versions import misfitting
 from monitor.figure import leading
 from monitor.report import Report
 from monitor.status import DaemonStatus, ModelStatus
@@ -17,7 +16,6 @@ BADGES = {
     "misfit": "Misfit",
     "shift": "Shift",
     "segment_alert": "Segment alert",
-    "version_misfit": "Version misfit",
     "rejecting": "Rows rejected",
     "source_down": "Source down",
     "stale": "Stale",
@@ -43,7 +41,6 @@ def badges(report: Report, model: ModelStatus | None = None, down: bool = False)
         "shift": report.shift,
         "misfit": report.misfit,
         "segment_alert": bool(whole and not report.unusual and alerting(whole.reports[1:])),
-        "version_misfit": not report.misfit and misfitting(report),
         "rejecting": report.many_rejected or bool(whole and is_rejecting(whole)),
         "source_down": down,
     }

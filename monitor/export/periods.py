@@ -109,9 +109,13 @@ class Change(NamedTuple):
         old, new = self.before.classes[self.name], self.after.classes[self.name]
         before, after = self.shares
         if new.change is not None and math.isclose(new.change, after - before, abs_tol=1e-9):
-            margin = ((new.change_upper or 0) - (new.change_lower or 0)) / 2
+            margin = abs(
+                new.change - ((new.change_lower if after > before else new.change_upper) or 0)
+            )
         else:
-            margin = math.hypot(*((own.upper or 0) - (own.lower or 0) for own in (old, new))) / 2
+            low, high = (old, new) if after > before else (new, old)
+            reaches = (low.upper or 0) - min(before, after), max(before, after) - (high.lower or 0)
+            margin = math.hypot(*reaches)
         return abs(after - before) > margin / 1.96 * NormalDist().inv_cdf(1 - 0.025 / tried)
 
 
@@ -149,7 +153,8 @@ class PeriodsPanel:
             full = [report for report in reports if report.state == "ok" and not report.partial]
             tried = len(full) * len(self.names) * (len(self.by_segment) if segment else 1)
             for name in self.names:
-                if len(known := [report for report in full if _has_share(report, name)]) < 2:
+                known = [each for each in full if _has_share(each, name)]
+                if len(known := [each for each in known if not each.classes[name].partial]) < 2:
                     continue
                 steps = (Change(name, *pair) for pair in pairwise(known))
                 best = sorted((c for c in steps if c.is_clear(tried)), key=lambda c: c.size)
@@ -264,7 +269,7 @@ class PeriodsPanel:
         header = ("from", "segment", "class", "rows", "labels", heading, "95% interval")
         rows = [
             [
-                *(f"{report.start:%Y-%m-%d}{' (part)' * report.partial}", segment, name),
+                *(f"{report.start:%Y-%m-%d}{' (part)' * share.partial}", segment, name),
                 *(f"{own.rows:,}", f"{own.audit_labels:,}" if own.audit_labels else ""),
                 NO_FIGURE[own.state]
                 if share.prevalence is None

@@ -184,12 +184,19 @@ def _unreached(report: Report) -> str:
 
 def _backing(report: Report, name: str) -> str:
     if _backed(report, name):
-        return f"{report.audit_labels:,} labels back this figure."
+        return f"{report.audit_labels:,} labels{_age(report)} back this figure."
     if report.misfit is None:
         return f"{_few(report)} back this figure, and only labels can show drift."
     if report.basis == "label_shift":
         return f"{_few(report)} back this figure, but nothing speaks against it."
     return f"{_few(report)} back this figure."
+
+
+def _age(report: Report) -> str:
+    """Of labels that are all on rows before the window."""
+    end, start = report.audit_end, report.window_start
+    days = (report.time - end).days if end and start and end < start else 0
+    return f", on rows at least {days} day{'s' * (days > 1)} old," if days else ""
 
 
 def doubted(report: Report) -> list[str]:
@@ -219,14 +226,14 @@ def doubt(report: Report, name: str | None = None) -> str | None:
         by_labels = amount(report, own.audited or 0, own.audited_lower, own.audited_upper)
         believe = "" if report.unreached_share else " Trust the labels."
         return f"The labels disagree with the model, and say {subject}{by_labels}.{believe}"
-    if _backed(report, name):
+    if _backed(report, name) and not (_age(report) and report.basis == "scores"):
         # Labels come late, so a misfit may be newer than they are. A period's are its own.
         settled = isinstance(report, PeriodReport) and report.basis == "labels"
         changed = "More than the mix has changed, so the truth may lie outside the interval."
         return changed if report.misfit and not settled else None
     outside = f"{_few(report)} back this figure, so the truth may lie outside the interval."
     if report.misfit or report.basis == "scores":
-        return f"More than the mix has changed. {outside}"
+        return f"More than the mix {'has' if report.misfit else 'seems to have'} changed. {outside}"
     return outside if report.basis == "labels" else None
 
 

@@ -17,15 +17,12 @@ def compare(report: Report) -> Comparison | None:
         return None
     (first, _), *later = report.versions.items()
     findings = [
-        f"Version {version} misfits. {sentence(report.versions[version].misfit_reason)}".strip()
-        for version in misfitting(report)
+        f"Version {version} misfits. {sentence(own.misfit_reason)}".strip()
+        for version, own in report.versions.items()
+        if own.misfit
     ]
     findings += [_which_is_better(own, version, first) for version, own in later]
     return Comparison(leading(report).name, findings)
-
-
-def misfitting(report: Report) -> list[str]:
-    return [version for version, own in report.versions.items() if own.misfit]
 
 
 def _which_is_better(own: Report, version: str, first: str) -> str:

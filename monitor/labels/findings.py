@@ -71,15 +71,21 @@ def accuracy_change(past: Stretches, first: int, other: int, end: int) -> Sequen
     """One version's accuracy less another's, with its interval, by the labels before bucket `end`.
 
     They are compared day by day, as by Mantel and Haenszel, since a rollout gives the later version
-    more of the later days.
+    more of the later days. A version with a new reference may have been mended, and starts anew.
     """
     if not len(buckets := past.buckets[:end]):
         return None
     days, labels = firsts_of(buckets.days), buckets.labels
     terms = np.c_[labels.hits.sum(axis=1), labels.weight, labels.weight_squares].astype(float)
-    hits, weights, squares = np.array(
-        [np.add.reduceat(terms * (buckets.versions == c)[:, None], days) for c in (first, other)]
-    ).transpose(2, 0, 1)
+
+    def by_day(version: int) -> Floats:
+        newest = past.buckets.references[past.buckets.versions == version][-1:].tolist()
+        names = {past.profiles[code].reference for code in newest}
+        alike = [code for code in past.codes if past.profiles[code].reference in names]
+        own = (buckets.versions == version) & np.isin(buckets.references, alike)
+        return np.add.reduceat(terms * own[:, None], days)
+
+    hits, weights, squares = np.array([by_day(first), by_day(other)]).transpose(2, 0, 1)
     if not (both := weights.all(axis=0)).any():
         return None
     accuracies, counts = hits[:, both] / weights[:, both], weights[:, both] ** 2 / squares[:, both]

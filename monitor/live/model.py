@@ -333,7 +333,7 @@ class LiveModel:
         before = next((each.parts for each in reversed(stored) if each.parts), [])
         if {code for part in before for code in part.codes} - {*chain(*self._tracker.codes)}:
             log.info(
-                "model %r has another version or reference. The earlier one's window is set aside",
+                "model %r has dropped a version or reference, whose rows are set aside",
                 self.name,
             )
 

@@ -80,6 +80,7 @@ def periods(
         shared: dict[str, Any] = {"rows": count} | {
             name: fields.get(name) for name in ("basis", "misfit")
         }
+        shared["partial"] = fields.get("partial", False)
         needed = f"the {period.unit} has {count} of the {model.min_rows} rows needed"
         return PeriodReport(
             model=model.name,
@@ -167,7 +168,7 @@ def _changes(
         by_reference.setdefault(profile.reference, []).append(sums.weight / weight)
         voting = profile.voting
         errors[profile.reference] = voting.variances * voting.heaviness / voting.class_rows
-    variance, mix = found.variance + found.variance[earlier], found.if_shifted
+    variance, mix = np.zeros_like(found.variance), found.if_shifted
     for name, shares in by_reference.items():
         # The reference's rows of each class reach a period as far as it holds that class.
         reach = sum(shares) * mix
@@ -178,8 +179,14 @@ def _changes(
         )
         variance -= 2 * one * other * ((reach * reach[earlier]) @ errors[name].T)
     difference = found.prevalence - found.prevalence[earlier]
-    margin = Z95 * np.sqrt(variance.clip(0))
-    return Shares(difference, *np.clip([difference - margin, difference + margin], -1, 1))
+    # As in Newcombe's interval, each period's own error leans the way that its interval does.
+    half = found.shares.width / 2 + 1e-30
+    below, above = (
+        found.variance * np.square((end - found.prevalence) / half) for end in found.shares[1:]
+    )
+    own = np.array([below + above[earlier], above + below[earlier]])
+    down, up = Z95 * np.sqrt((variance + own).clip(0))
+    return Shares(difference, *np.clip([difference - down, difference + up], -1, 1))
 
 
 def _version_names(model: Model, segment: str) -> dict[str, str]:

@@ -254,7 +254,9 @@ class Segment:
 
     @property
     def _longest_silence(self) -> float:
-        return max(MONTH, self.model.span.seconds) if self.name else math.inf
+        """A segment's or a class's alerts end after this, so as not to stay on for ever."""
+        is_part = self.name or self.model.is_head
+        return max(MONTH, self.model.span.seconds) if is_part else math.inf
 
     def is_gone(self, now: float) -> bool:
         """A segment that has long been silent is no longer reported. Its periods stay."""

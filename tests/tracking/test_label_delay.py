@@ -5,8 +5,10 @@ import json
 import numpy as np
 import pytest
 
+from monitor.batch import Batch, Label
+from monitor.export.verdict import trust
 from monitor.ledger.calendar import Period
-from tests.driver import START, Driver, batch_of, model_for, periods_of
+from tests.driver import START, Driver, batch_of, model_for, periods_of, replayed
 from tests.support import draw, run_command, write_table
 
 DAY, MIX, ROWS = 86400, [0.95, 0.05], 40_000
@@ -64,3 +66,44 @@ def test_random_labels_are_never_held_back(seed):
     times = START - np.arange(len(scores))[::-1]
     driver.tracker.add(batch_of(scores[order], times, truths=truths), START, "http")
     assert driver.tracker.tick(START)[0].audit_labels == known.sum()
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("delay", ["6h", "3d"])
+def test_a_waves_late_labels_do_not_fire_its_alert_again(seed, delay):
+    rng, mixes = np.random.default_rng(seed), [MIX] * 6 + [[0.7, 0.3]] + [MIX] * 7
+    days = [draw(rng, mix, 3000, prior=MIX, separation=1.5) for mix in mixes]
+    scores, labels = map(np.concatenate, zip(*days, strict=True))
+    truths = np.where(rng.random(len(labels)) < 0.2, np.array(["c0", "c1"])[labels], "")
+    batch = batch_of(scores, START + np.arange(len(scores)) * DAY / 3000, truths=truths)
+    events = replayed(model_for(*REFERENCE, labels={"sampling": "random", "delay": delay}), batch)
+    assert [each.turn for each in events[1] if each.subject == "shift"] == ["began", "ended"]
+
+
+@pytest.mark.parametrize("left", [0, 5, None], ids=["all taken back", "most", "labels turned off"])
+def test_a_shift_ends_with_the_labels_that_raised_it(rng, left):
+    driver = Driver(model_for(*REFERENCE, labels={"sampling": "random"}))
+    ids, scores = (
+        [f"row-{at}" for at in range(2000)],
+        draw(rng, MIX, 2000, prior=MIX, separation=1.5)[0],
+    )
+    truths = rng.choice(["c0", "c1"], 2000)
+    driver.tick(scores, ids=ids, truths=truths)
+    assert driver.tick(seconds=600).shift
+    if left is None:
+        driver.reload(model_for(*REFERENCE))
+    else:
+        taken = tuple(Label(0, name, None, False) for name in ids[left:])
+        batch = Batch(np.empty((0, 2), np.float32), np.empty(0), np.arange(0), labels=taken)
+        driver.tracker.add(batch, driver.now, "http")
+    assert driver.tick(seconds=600).shift is False
+
+
+def test_old_labels_are_said_to_be_so(rng):
+    driver = Driver(model_for(*REFERENCE, labels={"sampling": "random"}))
+    scores, labels = draw(rng, MIX, 3000, prior=MIX, separation=1.5)
+    driver.tick(scores, truths=np.array(["c0", "c1"])[labels])
+    assert trust(driver.tick(seconds=600)).endswith(" labels back this figure.")
+    for _ in range(9):
+        report = driver.tick(draw(rng, MIX, 3000, prior=MIX, separation=1.5)[0], seconds=DAY)
+    assert "labels, on rows at least 9 days old, back" in trust(report)

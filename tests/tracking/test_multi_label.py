@@ -12,6 +12,7 @@ from monitor.batch import NO_TRUTH, UNSURE_WORD, Batch, Label
 from monitor.config.load import build_config
 from monitor.errors import ConfigError
 from monitor.events import changes, in_turn
+from monitor.export.periods import PeriodsPanel, columns
 from monitor.export.verdict import advice
 from monitor.ledger.calendar import Period
 from monitor.model import fit_model
@@ -42,9 +43,9 @@ def config_of(**settings):
 
 
 def guard(classes=CLASSES, later=(), **settings):
-    columns = list(map(CLASSES.index, classes))
+    own = list(map(CLASSES.index, classes))
     first, *later = (
-        Reference(classes, *(each[:, columns] for each in rows)) for rows in (HELD_OUT, *later)
+        Reference(classes, *(each[:, own] for each in rows)) for rows in (HELD_OUT, *later)
     )
     return fit_model("m", config_of(**settings), first, later=later)
 
@@ -401,3 +402,22 @@ def test_each_row_is_read_against_its_own_version(rng, door):
     last = driver.tracker.periods(Period(1, "day"), "")[-1]
     shares = [own.prevalence for own in last.classes.values()]
     assert shares == pytest.approx(labels[4000:].mean(axis=0), abs=0.015)
+
+
+def test_a_class_that_stops_within_a_week_has_no_change_in_it(rng):
+    batch, week = days_of(rng, 25, 2000, [("spam", 0.6, 18, 19)])[0], Period(1, "week")
+    batch.scores[19 * 2000 :, 1] = np.nan  # after a Monday, with its peak
+    panel = PeriodsPanel(week, periods_of(guard(), [batch], week, START)[0])
+    assert panel.changes == []
+    table = columns([each for each in panel.by_segment[""] if not each.partial][-1:])
+    assert table["partial"] == [False, True, False]
+
+
+def test_the_alert_of_a_class_whose_scores_stop_ends_after_a_month(rng):
+    driver = Driver(guard())
+    driver.tick(draw(rng, 3000, [0.1, 0.7, 0.05])[0])
+    shifted = []
+    for _ in range(4):
+        scores = draw(rng, 500)[0] * [1, np.nan, 1]
+        shifted.append(driver.tick(scores, seconds=9 * DAY).classes["spam"].shift)
+    assert shifted == [True, True, True, False]

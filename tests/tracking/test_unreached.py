@@ -190,3 +190,16 @@ def test_a_bucket_may_have_no_label_but_an_unsure_one():
         truths = ["unsure"] + [""] * 299 if hour == 1 else cells(classes, True)
         report = driver.tick(scores, 3600, truths=truths)
         assert (report.state, report.alerting) == ("ok", False)
+
+
+def test_a_change_leans_as_its_days_intervals_do(rng):
+    """Stuck rows raise the second day's estimate, and stretch its interval down alone."""
+    first, second = (draw(rng, MIX, ROWS, prior=MIX, separation=2.2)[0] for _ in range(2))
+    second[::5] = [0.01, 0.99]
+    times = (START // DAY - 3 + (np.arange(2 * ROWS) + 0.5) / ROWS) * DAY
+    batch = batch_of(np.r_[first, second], times)
+    days = periods_of(model_for(*REFERENCE), [batch], Period(1, "day"), START)[0]
+    before, after = (day.classes["c1"] for day in days)
+    assert after.prevalence - after.lower > 2 * (after.upper - after.prevalence)
+    ends = after.lower - before.prevalence, after.upper - before.prevalence
+    assert (after.change_lower, after.change_upper) == pytest.approx(ends, abs=0.01)

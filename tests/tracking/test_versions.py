@@ -96,6 +96,37 @@ def test_weeks_with_a_rollout_page_for_a_wave_alone(rng):
     assert all(11.5 < (each.report.time.timestamp() - times[0]) / DAY < 11.7 for each in events)
 
 
+@pytest.mark.parametrize("start", [12.2, 12.6])
+@pytest.mark.parametrize("back", [False, True])
+def test_a_wave_in_a_versions_first_hours_does_not_become_the_usual(rng, start, back):
+    times = days(0, 17)
+    day = (times - times[0]) / DAY
+    wave, model = (day > start) & (day < start + 0.3), model_of("old", "new")
+    batch = traffic(rng, times, wave if back else day > start, np.where(wave, 4 * SHARE, SHARE))
+    assert [each.subject for each in begun(model, batch)].count("unusual") == 1
+    next_day = replayed(model, batch[: (day < 13.5).sum()])[0]
+    assert next_day.usual()["c1"].mean == pytest.approx(SHARE, abs=0.02)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_version_stays_named_for_as_long_as_it_is_left_out(rng, fault):
+    driver = Driver(model_of("old", "new"))
+    hours(driver, rng, 4, 0.3)
+    reports = hours(driver, rng, 40, 0.3, fault=fault)[4:]
+    assert all(each.versions["new"].misfit for each in reports)
+    assert len({each.misfit_since for each in reports}) == 1
+
+
+def test_a_version_with_a_new_reference_is_compared_anew(rng):
+    driver = Driver(model_of("old", "new", labels=RANDOM))
+    broken = hours(driver, rng, 8, 0.5, fault="noise", labelled=0.3)[-1].versions["new"]
+    assert broken.accuracy_change_upper < -0.1
+    config, references = driver.tracker.model.config, [FIRST.reference, SECOND.draw(rng, 3000)]
+    first, second = (Reference(("c0", "c1"), *each) for each in references)
+    driver.reload(fit_model("m", config, first, later=[second]))
+    assert hours(driver, rng, 8, 0.5, labelled=0.3)[-1].versions["new"].accuracy_change > -0.05
+
+
 @pytest.mark.parametrize("labelled", [0, 0.05])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_version_that_misfits_is_named_and_left_out_of_the_window(rng, fault, labelled):

@@ -122,13 +122,11 @@ tests:
             exp_annotations: *misfit
       - {alertname: PrevalenceMisfit, eval_time: 245m, exp_alerts: []}
 
-  - name: a version is named when labels show it worse, or when it alone misfits
+  - name: a version is named when labels show it worse, or when it misfits
     interval: 1m
     input_series:
       - {series: 'prevalence_version_accuracy_change_upper_ratio{model="worse", version="v2"}', values: -0.01x30}
       - {series: 'prevalence_version_accuracy_change_upper_ratio{model="unclear", version="v2"}', values: -0.01x5 0.01x25}
-      - {series: 'prevalence_version_misfit_alert{model="alone", version="v1"}', values: 0x30}
-      - {series: 'prevalence_version_misfit_alert{model="alone", version="v2"}', values: 1x30}
       - {series: 'prevalence_version_misfit_alert{model="all", version="v2"}', values: 1x30}
       - {series: 'prevalence_window_rows{model="all"}', values: 900x30}
       - {series: 'prevalence_misfit_alert{model="all"}', values: 1x30}
@@ -141,11 +139,6 @@ tests:
           - exp_labels: {severity: warning, model: worse, version: v2}
             exp_annotations:
               summary: Version v2 of worse is less accurate than the first, by the labels
-              description: Hold the rollout, and compare the versions on the status page.
-              runbook_url: docs/runbook.md#prevalenceversionworse
-          - exp_labels: {severity: warning, model: alone, version: v2}
-            exp_annotations:
-              summary: Version v2 of alone misfits
               description: Hold the rollout, and compare the versions on the status page.
               runbook_url: docs/runbook.md#prevalenceversionworse
       - alertname: PrevalenceMisfit
@@ -205,3 +198,23 @@ tests:
               summary: New or worse misfit in m, class spam
               description: *misfit_text
               runbook_url: docs/runbook.md#prevalencemisfit
+
+  - name: a class without an estimate is named, unless the whole model has none
+    interval: 1m
+    input_series:
+      - {series: 'prevalence_state{model="m", prevalence_state="ok"}', values: 1x400}
+      - {series: 'prevalence_class_window_rows{model="m", class="spam"}', values: 900x400}
+      - {series: 'prevalence_estimate_ratio{model="m", class="spam"}', values: 0.1x400}
+      - {series: 'prevalence_class_window_rows{model="m", class="hate"}', values: 900x400}
+      - {series: 'prevalence_state{model="silent", prevalence_state="ok"}', values: 0x400}
+      - {series: 'prevalence_class_window_rows{model="silent", class="hate"}', values: 900x400}
+    alert_rule_test:
+      - {alertname: PrevalenceClassUnwatched, eval_time: 5h, exp_alerts: []}
+      - alertname: PrevalenceClassUnwatched
+        eval_time: 370m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m, class: hate}
+            exp_annotations:
+              summary: No estimate of hate in m
+              description: The other classes have one. Check whatever sends this class's scores.
+              runbook_url: docs/runbook.md#prevalenceclassunwatched
