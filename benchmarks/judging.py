@@ -1,5 +1,7 @@
 """A simulated judge on the real streams, a labelled past, and rows that never get a label."""
 
+from itertools import product
+
 import numpy as np
 
 from benchmarks import peers
@@ -44,13 +46,13 @@ def print_judges(streams):
 
 def print_blocked(runs=5):
     sets, rows = list(map(Population.read, BLOCKED_SETS)), []
-    for share in BLOCKED_SHARES:
-        rows.append([f"{share:.1%}"])
+    for labelled, share in product((0.2, 0.02), BLOCKED_SHARES):
+        rows.append([f"{share:.1%}", f"{labelled:.0%}"])
         for fault, told in ((False, False), (True, False), (True, True)):
-            how = {"fault": fault, "told": told, "labelled": 0.2, "runs": runs}
+            how = {"fault": fault, "told": told, "labelled": labelled, "runs": runs}
             rows[-1].append(f"{np.mean([blocked(each, share, **how) for each in sets]):.0%}")
-    header = ["Blocked", "No fault", "A fault", "A fault, with `threshold` set"]
-    print_table("Coverage when the top scores get no label, and a fifth of the rest", header, rows)
+    header = ["Blocked", "Of the rest, labelled", "No fault", "A fault", "With `threshold` set"]
+    print_table("Coverage when the top scores get no label", header, rows)
 
 
 def main():
