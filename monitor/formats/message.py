@@ -99,6 +99,8 @@ def _parse(text: bytes) -> Any:
     except RecursionError:
         return RefusedError("over_limit", "the JSON is nested too deep. Flatten it")
     except ValueError as error:
+        if not text.strip():
+            return RefusedError("malformed", "the body is empty")
         if _CONTROL_BYTE.search(text, 0, 256):
             detail = "the body is binary. Protobuf and Avro are not read: send JSON"
             return RefusedError("malformed", detail)

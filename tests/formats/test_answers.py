@@ -133,6 +133,7 @@ def test_fields_follow_the_scores_through_a_batch():
         ({"p_ok": 0.5, "p_fraud": 0.2, "p_spam": 0.3}, "'p_spam' is a class"),
         (b"\n\x05fraud\x12\x011\x1a\x02", "Protobuf and Avro"),
         (b"\0\0\0\0\x07\x04\xcd\xcc\xcc=", "Protobuf and Avro"),
+        (b" \r\n", "the body is empty"),
     ],
 )
 def test_what_has_no_one_reading_is_refused(body, words):
