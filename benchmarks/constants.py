@@ -27,12 +27,10 @@ ESTIMATOR = {
 }
 TEACHING = {
     "DRIFT_SIZES": (0, 0),
-    "FLEETING": 0,
     "FADING": NONE,
     "SCALING": 0,
     "TRUSTED": 0.5,
     "DOUBTED": NONE,
-    "TAKEN_BACK": 0,
     "FEW_LABELS": 1,
 }
 USUAL = {
@@ -42,7 +40,7 @@ USUAL = {
     "LONG_POWER": 0,
     "HALVING_POWER": 0,
 }
-DOUBLED = {"TRUSTED": 0.975, "QUANTILE": 0.95, "TAKEN_BACK": 1, "STEADY": 0.9}
+DOUBLED = {"TRUSTED": 0.975, "QUANTILE": 0.95, "STEADY": 0.9}
 BURST_MONTHS = range(100, 110)
 
 
@@ -120,7 +118,8 @@ def main():
     waves = [trial for each in streams if (trial := Trial.wave(each, rng)).judged[0]]
     print_estimates("No labels", estimator, ESTIMATOR, unlabelled, real=real, wave=waves, pure=pure)
     print_estimates("2% labelled", teaching, TEACHING, labelled, real=real, pure=pure)
-    print_estimates("Late labels", teaching, {"STALE": 1e6}, partial(labelled, late=3), real=real)
+    late = partial(labelled, late=3)
+    print_estimates("Late labels", teaching, {"FADING": 1e6}, late, real=real)
     print_estimates("A judge", teaching, {"BIAS_SIZES": (0, 0), "STEADY": 0.5}, judged, real=real)
     print_paging()
     print_bursts()

@@ -6,7 +6,7 @@ from benchmarks.printing import print_table
 from tests.trials.populations import real_populations
 from tests.trials.rollouts import Ramp, comparisons
 
-SEEDS, ATTACK_ODDS, COMPARISONS = 2, 4, 20
+SEEDS, ATTACK_ODDS, COMPARISONS = 2, 4, 50
 
 
 def main():
@@ -25,7 +25,9 @@ def main():
         ["The same with no rollout", f"{np.median(without):.1f}"],
     ]
     for points in (0, 3):
-        held, told = np.mean([comparisons(each, points, COMPARISONS) for each in sets], axis=0)
+        found = [comparisons(each, points, COMPARISONS) for each in sets]
+        held, told, withheld = np.mean(found, axis=0)
         result = f"its interval holds {held:.1%} of the time, and leaves out 0 in {told:.0%}"
+        result += f". It is withheld in {withheld:.0%}"
         rows.append([f"A difference in accuracy of {points} points", result])
     print_table(f"{len(months)} months with a rollout", ["", "Result"], rows)

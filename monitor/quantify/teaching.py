@@ -23,19 +23,15 @@ from monitor.quantify.sums import JudgeSums, LabelSums, Sums, Terms
 # All are tuned on real streams: see the benchmark `constants`.
 # The standard deviation of mild and of strong drift, in those of one label about its score.
 DRIFT_SIZES = (0.12, 0.5)
-# The share of that variance that is new in each run, and the runs over which the rest fades.
-FLEETING, FADING = 0.05, 4.0
+FADING = 4.0  # runs, over which drift fades, and with it what a label has shown
 # Drift may also scale the mean score's move, or the step from there, by this standard deviation.
-SCALING = 0.5
+SCALING = 1.0
 # The chance of label shift before any label: where the scores show no strain, and where they do.
 TRUSTED, DOUBTED = 0.95, 0.15
-# EMQ's move from the mean score is right only under label shift. Labels test that directly, so on
-# a drifting stream they undo up to this part of it.
-TAKEN_BACK = 0.7
 # The same two sizes for a judge's bias, in standard deviations of one label about its fit, and the
 # chance of the first. The reference's pairs count as so many runs older than any others.
 BIAS_SIZES, STEADY, REFERENCE_AGE = (0.06, 0.5), 0.8, 40.0
-STALE = 8.0  # runs after the newest label, by which half of the scores' own interval is back
+UNCHECKED = 0.2  # the most of the interval that a judge takes off, once true labels have stopped
 FEW_LABELS = 20.0  # as many as this count as much as what the scores alone suggest
 
 
@@ -127,18 +123,14 @@ def teach(sums: Sums, scores: Scores, labelling: Labelling) -> Taught:
     # Labels on the run's first part alone miss how the rest has drifted.
     noises[:, -1] += (labelling.awaited * DRIFT_SIZES[0]) ** 2 * variance
 
-    judge = None
+    judge, worth = None, 0 * count
     if labelling.judged is not None:
         judge = Judge.of(labelling.judged, rows, scores.profile.pairs, variance)
-        count = count + judge.worth
+        count, worth = count + judge.worth, judge.worth
 
     mean_scores = rows.mean(rows.scores)
     steps = with_own(scores.earlier, scores.shares.prevalence) - mean_scores
-    undone = (
-        TAKEN_BACK * scores.doubt * (1 - scores.profile.strength) * count / (count + FEW_LABELS)
-    )
-    guesses = steps * (1 - undone[:, None])
-    errors = (labels.mean(labels.truths - labels.scores) - guesses) * seen
+    errors = (labels.mean(labels.truths - labels.scores) - steps) * seen
 
     lengths = np.maximum(rows.rows / (sums.rows[:, None] + 1e-9), 1e-3)[..., 0]
     ages = with_own(labelling.ages, np.zeros(len(sums)))
@@ -153,17 +145,17 @@ def teach(sums: Sums, scores: Scores, labelling: Labelling) -> Taught:
         np.stack([trust, *[(1 - trust) / len(DRIFT_SIZES)] * len(DRIFT_SIZES)]),
         np.arange(len(processes)) == 0,
     )
-    if judge and judge.worth.any():
-        measured = _with_judge(measured, processes, judge, guesses, ages, lengths)
+    if judge and worth.any():
+        measured = _with_judge(measured, processes, judge, steps, ages)
     error, error_variance, shifted = _posterior(measured)
 
-    mix = normalised(np.maximum(mean_scores[:, -1] + guesses[:, -1] + error, 0) + 1e-12)
+    mix = normalised(np.maximum(scores.shares.prevalence + error, 0) + 1e-12)
     # The scores' own interval gives way as labels come, so that one label changes little.
     kept = (FEW_LABELS / (count + FEW_LABELS)) ** 2
     taught = _interval(scores.shares, mix, error_variance, scores.rows, kept, shifted)
     # It returns as the newest true label grows old: drift, or a judge, may since have changed.
-    age = np.where(seen, ages[..., None], ages.max(axis=1)[:, None, None] + REFERENCE_AGE)
-    stale = (age := age.min(axis=1)) / (age + STALE)
+    age = np.where(seen, ages[..., None], FADING).min(axis=1)
+    stale = np.minimum(age / FADING, 1 - UNCHECKED * worth / (worth + FEW_LABELS))
     taught = taught.holding(*(mix + stale * (end - mix) for end in scores.shares[1:]))
     some = (count > 0).any(axis=1, keepdims=True)
     taught = Shares(*map(np.where, [some] * 3, taught, scores.shares))
@@ -191,22 +183,21 @@ def _diagonal(noises: Floats) -> Floats:
     return matrices
 
 
-def _drift(ages: Floats, lengths: Floats) -> Floats:
+def _drift(ages: Floats) -> Floats:
     """(runs, 1, times, times): how alike the drift of any two runs is."""
     apart = np.abs(ages[:, None] - ages[..., None])
-    own = np.eye(ages.shape[1]) / lengths[:, None]
-    alike: Floats = (FLEETING * own + (1 - FLEETING) / np.sqrt(1 + apart / FADING))[:, None]
+    alike: Floats = 1 / np.sqrt(1 + apart / FADING)[:, None]
     return alike
 
 
 def _with_judge(
-    seen: _Measures, processes: Floats, judge: Judge, guesses: Floats, ages: Floats, lengths: Floats
+    seen: _Measures, processes: Floats, judge: Judge, steps: Floats, ages: Floats
 ) -> _Measures:
     """The judge's views and its biases are further measures. Each form comes with each size of
     the bias's drift."""
     times, response = ages.shape[1], judge.response[..., None, None]
     ages = np.c_[ages, ages.max(axis=1) + REFERENCE_AGE]
-    drift = judge.scatter[..., None, None] * _drift(ages, np.c_[lengths, np.ones(len(ages))])
+    drift = judge.scatter[..., None, None] * _drift(ages)
     # How each measure follows the errors, and the bias, at each time.
     follows = np.tile(np.eye(times + 1), (3, 1))[
         np.r_[:times, times + 1 : 2 * times + 1, -times - 1 : 0]
@@ -226,7 +217,7 @@ def _with_judge(
     covariances += of_bias @ bias @ of_bias.T
     covariances[..., :times, :times] = np.tile(seen.covariances, copies)
     covariances[..., times:, times:] += _diagonal(np.hstack([judge.view_noises, judge.bias_noises]))
-    views = judge.views - judge.response[:, None] * guesses
+    views = judge.views - judge.response[:, None] * steps
     return _Measures(
         np.concatenate([seen.values, np.hstack([views, judge.biases]).swapaxes(1, 2)], axis=-1),
         covariances,
@@ -252,7 +243,7 @@ def _covariances(
     shift += by_class(cap * scores.of_reference)
     across = [move.swapaxes(1, 2) for move in moves]
     scaled = sum(SCALING**2 * move[..., None] * move[..., None, :] for move in across)
-    drift = by_class(variance) * _drift(ages, lengths)
+    drift = by_class(variance) * _drift(ages)
     return np.stack([shift, *(shift + scaled + size**2 * drift for size in DRIFT_SIZES)])
 
 

@@ -107,3 +107,16 @@ def test_old_labels_are_said_to_be_so(rng):
     for _ in range(9):
         report = driver.tick(draw(rng, MIX, 3000, prior=MIX, separation=1.5)[0], seconds=DAY)
     assert "labels, on rows at least 9 days old, back" in trust(report)
+
+
+def test_labels_that_have_stopped_no_longer_narrow_the_interval(rng):
+    model = model_for(*REFERENCE, labels={"sampling": "random"}, window="3000")
+    taught, alone = Driver(model), Driver(model)
+    scores, labels = draw(rng, MIX, 3000, prior=MIX, separation=1.5)
+    taught.tick(scores, truths=np.array(["c0", "c1"])[labels])
+    alone.tick(scores)
+    for _ in range(5):
+        scores = draw(rng, MIX, 3000, prior=MIX, separation=1.5)[0]
+        old, none = (each.tick(scores, seconds=DAY).classes["c1"] for each in (taught, alone))
+    assert old.lower <= none.lower + 1e-6
+    assert old.upper >= none.upper - 1e-6

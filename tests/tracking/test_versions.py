@@ -191,8 +191,9 @@ def test_a_flood_in_both_versions_is_no_swap(rng, later):
 
 @pytest.mark.parametrize("points", [0, 3])
 def test_the_change_in_accuracy_holds_the_truth(points):
-    held, told_apart = rollouts.comparisons(FIRST, points, runs=20)
+    held, told_apart, withheld = rollouts.comparisons(FIRST, points, runs=20)
     assert held >= 0.85
+    assert withheld <= 0.1
     assert told_apart >= 0.7 if points else told_apart <= 0.1
 
 

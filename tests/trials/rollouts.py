@@ -103,7 +103,10 @@ def less_accurate(population, points):
 
 
 def comparisons(population, points, runs, labelled=0.1):
-    """How often the interval for the difference in accuracy holds the truth, and excludes 0."""
+    """How often the interval for the difference in accuracy holds the truth, and excludes 0.
+
+    The third figure is how often there is none, since chance has left a hole in the labels.
+    """
     rng, both, found = np.random.default_rng(8), (population, less_accurate(population, points)), []
     model = model_of(*(each.draw(rng, 3000) for each in both), labels=RANDOM, window="2000")
     for _ in range(runs):
@@ -117,5 +120,7 @@ def comparisons(population, points, runs, labelled=0.1):
             driver.tracker.add(batch_with(scores, versions, truths=truths), driver.now, "http")
         own = driver.tick().versions["v1"]
         lower, upper = own.accuracy_change_lower, own.accuracy_change_upper
-        found.append([lower <= accuracy(both[1]) - accuracy(both[0]) <= upper, lower * upper > 0])
-    return np.mean(found, axis=0)
+        if lower is not None:
+            truth = accuracy(both[1]) - accuracy(both[0])
+            found.append([lower <= truth <= upper, lower * upper > 0])
+    return *np.mean(found, axis=0), 1 - len(found) / runs
