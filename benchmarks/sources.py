@@ -14,7 +14,7 @@ from monitor import Reporter
 from tests.sources.apache import ApacheKafka
 from tests.sources.brokers import encoded
 from tests.support import RunningDaemon, eventually
-from tests.trials.recovery import KINDS, MODEL, counted, open_feed, scores
+from tests.trials.recovery import MODEL, counted, open_feed, scores
 
 SHAPES = ((300_000, 1), (4_000, 1_000))  # messages, and rows in each
 SCALE_SHAPES = ((600_000, 1), (40_000, 100))
@@ -44,7 +44,7 @@ def bare_kafka(feed):
             yield len([message.value() for message in consumer.consume(CHUNK // 10, 0.1)])
 
 
-BARE = {"file": bare_file, "redis": bare_redis, "kafka": bare_kafka}
+BARE = {"file": bare_file, "redis": bare_redis}  # Kafka is timed on a real broker, below.
 
 
 def rate(arrivals, total):
@@ -77,7 +77,7 @@ def throughput():
     print(
         "| Source | Rows a message | Rows a second | Bare client | Share |\n|---|--:|--:|--:|--:|"
     )
-    for kind in KINDS[1:]:
+    for kind in BARE:
         for messages, rows in SHAPES:
             values = scores(0, rows)
             body = {"scores": np.c_[1 - values, values].round(4).tolist(), "timestamp": time.time()}
