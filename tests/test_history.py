@@ -124,6 +124,19 @@ Loaded.past = past
         assert has_learnt(daemon)["rows"] == 200
 
 
+def test_periods_wait_for_a_history_that_is_still_being_read(tmp_path, model):
+    slow = """
+import time
+from monitor.tracking import history
+
+read = history.read_history
+history.read_history = lambda *arguments: time.sleep(3) or read(*arguments)
+"""
+    with RunningDaemon(tmp_path, {"m": model}, env=with_code(tmp_path, slow)) as daemon:
+        days = json.loads(daemon.request("/v1/models/m/periods")[1])
+    assert sum(day["rows"] for day in days) == HOURS * HOURLY_ROWS
+
+
 def test_a_baseline_is_of_whole_days_and_not_of_this_hour(tmp_path, model, now):
     with RunningDaemon(tmp_path, {"m": model}) as daemon:
         has_learnt(daemon)

@@ -56,8 +56,10 @@ class Fleet:
             unchanged = name in self.models and model.loaded.model.same_as(loaded[name].model)
             if name in self.models and not unchanged:
                 model.reconfigure(loaded[name])
-            reading = self._reader.submit(model.read_history, lambda: not self._stopped)
-            wait([reading], deadline - time.monotonic())
+            if model.loaded.model.config.history:
+                reading = self._reader.submit(model.read_history, lambda: not self._stopped)
+                model.history_read = reading
+                wait([reading], deadline - time.monotonic())
             if unchanged:
                 continue
             model.tick(on_time=False)

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from itertools import chain, takewhile
@@ -82,6 +83,7 @@ class LiveModel:
         self._told_of_labels = self._told_of_ids = False
         self.saves_memory = False
         self._history_stamp: object = None
+        self.history_read: Future[None] | None = None
         self._saved_progress: object = None
         self.last_arrival = -math.inf  # by the monotonic clock
         self.paused_until = 0.0  # by the monotonic clock, while a source refills the window

@@ -175,6 +175,8 @@ class Routes:
         segment = plain_name(query.get("segment", ""))
         try:
             period = Period.parse(query.get("by") or "1d")
+            if model.history_read:  # Until then they would lack its rows, and not say so.
+                await asyncio.shield(asyncio.wrap_future(model.history_read))
             reports = await asyncio.to_thread(
                 model.periods, period, None if segment == "*" else segment
             )
