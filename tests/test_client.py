@@ -406,6 +406,32 @@ def test_a_pool_loses_no_row_as_it_ends(sink, tmp_path, method):
     assert len(ids) == len(set(ids)) == 80
 
 
+IMPORTS = """
+import sys, threading
+import numpy as np
+from monitor import Reporter
+
+late = []
+
+def note(event, arguments):
+    if event == "import" and threading.current_thread() is not threading.main_thread():
+        late.append(arguments[0])
+
+sys.addaudithook(note)
+with Reporter(sys.argv[1]) as reporter:
+    reporter.record(0.5, id="one")
+    times = np.arange(50_000).astype("datetime64[s]") + np.timedelta64(20_000, "D")
+    reporter.record(np.full((50_000, 2), 0.5), id=np.arange(50_000), timestamp=times)
+    reporter.label("one", "fraud")
+assert reporter.sent == 50_002
+assert not late, late
+"""
+
+
+def test_the_sending_thread_imports_nothing_that_a_fork_could_cut_short(sink):
+    subprocess.run([sys.executable, "-c", IMPORTS, sink.url], check=True, timeout=120)
+
+
 JOBS = """
 import sys, threading
 from monitor import Reporter

@@ -46,7 +46,10 @@ class Connection:
             self._open = partial(http.client.HTTPSConnection, context=context)
         else:
             self._open = http.client.HTTPConnection
-        self._address = parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+        # Sockets would load this codec on the sending thread. A process that is forked during that
+        # import can never use it, and would lose all of its rows.
+        host = parts.hostname.encode("idna").decode()
+        self._address = host, parts.port or (443 if parts.scheme == "https" else 80)
         self.model = model
         self._path = f"{parts.path.rstrip('/')}/v1/models/{quote(model, safe='')}/"
         self._headers = {"Content-Type": "application/json"}
