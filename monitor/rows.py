@@ -140,7 +140,9 @@ class Rows(Columns, frozen=True, eq=False):
     def lacking(self) -> Integers:
         """A hash of the classes for which each has no score, and 0 where there is none."""
         missing = np.isnan(self.scores)
-        return row_sums(missing.astype("f4")) if missing.any() else np.zeros(len(self), np.uint64)
+        return (
+            row_sums(missing.astype("f4")) if missing.any() else constant(0, np.uint64, len(self))
+        )
 
     def without_labels(self) -> Self:
         return self.replace(**{n: _DEFAULTS[n][: len(self)] for n in ("keys", "truths", "judged")})
@@ -182,13 +184,14 @@ class Rows(Columns, frozen=True, eq=False):
         copies and weight, so counts stay exact and every stretch of time keeps its weight.
         """
         kinds = [self.lacking(), self.versions, self.sources, self.segments]
-        order = np.lexsort(kinds)
-        copies = self.copies[order]
+        kinds = [kind for kind in kinds if not is_constant(kind)]
+        order = np.lexsort(kinds) if kinds else np.arange(len(self))
+        copies = take_rows(self.copies, order)
         ends = copies.cumsum(dtype=float)
-        runs = np.floor((ends - copies) / strides.take(self.segments[order]))
+        runs = np.floor((ends - copies) / strides.take(take_rows(self.segments, order)))
         firsts = firsts_of(runs, *(take_rows(kind, order) for kind in kinds))
         totals = np.add.reduceat(copies, firsts)
-        weighting = np.multiply(copies, self.weights[order], dtype=float)
+        weighting = np.multiply(copies, take_rows(self.weights, order), dtype=float)
         run_weights = np.add.reduceat(weighting, firsts)
         # Each run's shares sum to 1, so run i takes up the line from i to i + 1.
         line = (weighting / run_weights.repeat(np.diff(firsts, append=len(order)))).cumsum()

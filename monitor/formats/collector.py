@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial, reduce
 from itertools import repeat
-from operator import iconcat
+from operator import countOf, iconcat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -238,7 +238,8 @@ class Collector:
 
 def _all_alike(rows: list[Any]) -> bool:
     """In type and length."""
-    return len(set(map(type, rows))) == 1 == len(set(map(len, rows)))
+    kind, size = type(rows[0]), len(rows[0])
+    return countOf(map(type, rows), kind) == len(rows) == countOf(map(len, rows), size)
 
 
 def _column(name: str, parts: list[_Part], counts: list[int] | None, schema: Schema) -> _Column:
