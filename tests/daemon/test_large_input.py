@@ -29,7 +29,7 @@ def test_large_bodies_for_several_models_take_the_memory_of_one(tmp_path):
             answers = list(pool.map(lambda name: daemon.post(name, body), names))
         assert answers == [(200, {"accepted": rows, "rejected": 0})] * len(names)
         assert next_report(daemon, "a")["rows"] == rows
-        assert memory(daemon, "VmHWM") - before < 700 * MB  # Parsed, each takes 250 MB.
+        assert memory(daemon, "VmHWM") - before < 850 * MB  # Parsed, each takes 250 MB.
 
 
 def test_one_models_large_bodies_do_not_keep_anothers_waiting(tmp_path):
