@@ -65,8 +65,8 @@ class Window:
         return rows if rows.calibrated.shape[1] else self.calibrated(rows)
 
     def shed(self) -> None:
-        """Free what is worked out from the scores, half of the memory, until it is next read."""
-        self.rows = self.rows.uncalibrated()
+        """Free the calibrated scores, half of the memory, until they are next read."""
+        self.rows = self.rows.uncalibrated().replace(steps=self.rows.steps)
 
     def start(self) -> float | None:
         """The time of the oldest row in any segment's window."""
@@ -82,7 +82,7 @@ class Window:
             else:
                 self.aside = Rows.join([self.aside, rows[members]])
         if running:
-            new = Rows.join(running)
+            new = self._with_steps(Rows.join(running))
             self.rows = Rows.join(
                 [self.rows, self.calibrated(new) if self.rows.calibrated.shape[1] else new]
             )
@@ -90,7 +90,8 @@ class Window:
 
     def replace(self, rows: Rows, aside: Rows) -> None:
         """After an edit, some of those that were set aside may fit again."""
-        self.rows, self.aside, self._valid_until = rows.uncalibrated(), aside[:0], -math.inf
+        self.rows = self._with_steps(rows.uncalibrated())
+        self.aside, self._valid_until = aside[:0], -math.inf
         self.add(aside)
 
     def expire(self, now: float) -> None:
@@ -119,12 +120,16 @@ class Window:
         )
 
     def calibrated(self, rows: Rows) -> Rows:
-        scores, steps = np.empty(rows.scores.shape, np.float32, "F"), np.empty(len(rows), np.int32)
+        scores = np.empty(rows.scores.shape, np.float32, "F")
         for version, members in rows.by_version():
-            quantifier, own = self.quantifiers[version], rows.scores[members]
-            scores[members] = quantifier.calibration.apply(own)
-            steps[members] = steps_of(own, quantifier.threshold)
-        return rows.replace(calibrated=scores, steps=steps)
+            scores[members] = self.quantifiers[version].calibration.apply(rows.scores[members])
+        return rows.replace(calibrated=scores)
+
+    def _with_steps(self, rows: Rows) -> Rows:
+        steps = np.empty(len(rows), np.int32)
+        for version, members in rows.by_version():
+            steps[members] = steps_of(rows.scores[members], self._exact[version].threshold)
+        return rows.replace(steps=steps)
 
     def _match_rounding(self, version: int, arrived: Rows) -> None:
         held = spread_sample(self.rows.scores)[spread_sample(self.rows.versions) == version]
