@@ -1,4 +1,4 @@
-"""Verdicts on real data. The benchmark `guards` has the same trials, with more windows."""
+"""Verdicts on real data. The benchmark `guards` has the same trials."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,8 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("yes_or_no", [True, False])
 @pytest.mark.parametrize("reference_rows", [None, 200])
 def test_a_real_judge_is_corrected_with_an_honest_interval(column, yes_or_no, reference_rows):
-    found = judge_trial(column, 150, yes_or_no=yes_or_no, reference_rows=reference_rows)
+    # Fewer references leave coverage too uncertain to tell 93% from 95%.
+    found = judge_trial(column, 1000, yes_or_no=yes_or_no, reference_rows=reference_rows)
     counted = found.pop("Counting")
     for figures in found.values():
         assert figures.coverage >= 0.93
